@@ -1,0 +1,3 @@
+from thingwatch.cli.app import main
+
+main()

@@ -1,0 +1,54 @@
+"""The `thingwatch` command: its subcommands, and how it ends."""
+
+import os
+import signal
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from thingwatch import __version__
+from thingwatch.core.errors import ThingwatchError, cause_of
+from thingwatch.core.summary import EXIT_ERROR
+from thingwatch.core.text import printable
+
+# Each is a module of this package with a function of the same name.
+COMMANDS = (
+    "demo", "scan", "flows", "train", "evaluate", "compare", "audit", "explain", "image", "watch",
+    "serve", "recipes",
+)  # fmt: skip
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for name in COMMANDS:
+    if find_spec(f"thingwatch.cli.{name}"):
+        app.command()(getattr(import_module(f"thingwatch.cli.{name}"), name))
+
+
+def show_version(asked: bool) -> None:
+    if asked:
+        print(f"thingwatch {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Find malware and attacks on IoT networks from traffic, executables and memory features."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="thingwatch")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
+    except (ThingwatchError, OSError) as error:
+        file = getattr(error, "filename", None)
+        message = f"{file}: {cause_of(error)}" if file else cause_of(error)
+        print(f"thingwatch: {printable(message)}", file=sys.stderr)
+        sys.exit(EXIT_ERROR)

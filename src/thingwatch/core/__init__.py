@@ -1,0 +1,1 @@
+"""Shared types, errors, limits and atomic writes."""

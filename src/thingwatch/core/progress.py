@@ -1,0 +1,48 @@
+"""A progress bar on stderr, drawn only on a terminal and only once the work has taken a while."""
+
+import sys
+import time
+from types import TracebackType
+from typing import TYPE_CHECKING, Self
+
+from thingwatch.core.text import printable
+
+if TYPE_CHECKING:
+    import rich.progress
+
+QUIET_SECONDS = 1.0
+
+
+class Progress:
+    """`with Progress("home.pcap", total) as progress: progress.update(done)`."""
+
+    def __init__(self, description: str, total: float | None) -> None:
+        self._description = description
+        self._total = total
+        self._shows_at = time.monotonic() + QUIET_SECONDS
+        self._bar: rich.progress.Progress | None = None
+
+    def update(self, done: float) -> None:
+        if self._bar is None and time.monotonic() >= self._shows_at and sys.stderr.isatty():
+            self._bar = self._start()
+        if self._bar is not None:
+            self._bar.update(self._bar.task_ids[0], completed=done)
+
+    def _start(self) -> "rich.progress.Progress":
+        from rich import console, markup, progress
+
+        bar = progress.Progress(
+            console=console.Console(stderr=True), transient=True, redirect_stdout=False
+        )
+        bar.add_task(markup.escape(printable(self._description)), total=self._total)
+        bar.start()
+        return bar
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
+    ) -> None:
+        if self._bar is not None:
+            self._bar.stop()

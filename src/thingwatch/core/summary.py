@@ -1,0 +1,43 @@
+"""What a run read, left out and concluded."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from thingwatch.core.verdict import Result, RowVerdicts, Status
+
+EXIT_NOTHING_FOUND = 0
+EXIT_FOUND = 1
+EXIT_ERROR = 2
+
+
+@dataclass(slots=True)
+class Summary:
+    """`read` counts packets, log lines, rows or files; `skipped` counts those of them left out."""
+
+    read: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)
+    verdicts: Counter[Status] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
+
+    def skip(self, reason: str, count: int = 1) -> None:
+        if count:
+            self.skipped[reason] += count
+
+    def count(self, result: Result) -> None:
+        if isinstance(result, RowVerdicts):
+            for verdict, rows in result.rows["verdict"].value_counts().iter_rows():
+                self.verdicts[Status(verdict)] += rows
+        else:
+            self.verdicts[result.verdict] += 1
+
+    def add(self, other: "Summary") -> None:
+        self.read += other.read
+        self.skipped += other.skipped
+        self.verdicts += other.verdicts
+        self.notes += other.notes
+
+    @property
+    def exit_code(self) -> int:
+        if any(status.is_finding for status in +self.verdicts):
+            return EXIT_FOUND
+        return EXIT_ERROR if self.verdicts[Status.ERROR] else EXIT_NOTHING_FOUND

@@ -1,0 +1,110 @@
+"""What a scan says about a device, a file or a row."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    import polars as pl
+
+
+class Kind(StrEnum):
+    DEVICE = "device"
+    FILE = "file"
+    ROW = "row"
+
+
+class Status(StrEnum):
+    """Verdicts, gravest first."""
+
+    MALICIOUS = "malicious"
+    ATTACKED = "attacked"
+    SUSPICIOUS = "suspicious"
+    ERROR = "error"
+    UNKNOWN = "unknown"
+    CLEAN = "clean"
+
+    @property
+    def rank(self) -> int:
+        return list(Status).index(self)
+
+    @property
+    def is_finding(self) -> bool:
+        return self in (Status.MALICIOUS, Status.ATTACKED, Status.SUSPICIOUS)
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """One reason for a verdict. Fields other than `summary` are set where they apply."""
+
+    summary: str
+    label: str | None = None
+    verdict: Status | None = None
+    peer: str | None = None
+    port: int | None = None
+    count: int | None = None
+    start: datetime | None = None
+    end: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Verdict:
+    kind: Kind
+    source: str
+    subject: str
+    verdict: Status
+    label: str | None = None
+    score: float | None = None
+    evidence: tuple[Evidence, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DeviceVerdict(Verdict):
+    kind: Kind = Kind.DEVICE
+    mac: str | None
+    first_seen: datetime
+    last_seen: datetime
+    flows: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FileVerdict(Verdict):
+    kind: Kind = Kind.FILE
+    sha256: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class RowVerdicts:
+    """Verdicts on many rows of one table, kept in columns so that writing them is fast.
+
+    `rows` has the text columns `subject`, `verdict`, `label` and `evidence` (one summary, or
+    null), and the number `score`.
+    """
+
+    source: str
+    rows: "pl.DataFrame" = field(repr=False)
+
+    def __iter__(self) -> "Iterator[Verdict]":
+        columns = self.rows.select("subject", "verdict", "label", "score", "evidence")
+        for subject, verdict, label, score, evidence in columns.iter_rows():
+            yield Verdict(
+                kind=Kind.ROW,
+                source=self.source,
+                subject=subject,
+                verdict=Status(verdict),
+                label=label,
+                score=score,
+                evidence=(Evidence(evidence),) if evidence else (),
+            )
+
+
+Result = Verdict | RowVerdicts
+
+
+def unreadable(source: str, cause: str) -> FileVerdict:
+    return FileVerdict(
+        source=source, subject=source, verdict=Status.ERROR, evidence=(Evidence(cause),)
+    )

@@ -1,0 +1,1 @@
+"""Splits, audit, metrics, plots and the report."""

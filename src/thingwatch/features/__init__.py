@@ -1,0 +1,1 @@
+"""Records to arrays. Training and scanning share this code."""

@@ -1,0 +1,1 @@
+"""Packets to Zeek-compatible flows: Numba kernels over chunks, in a table of bounded size."""

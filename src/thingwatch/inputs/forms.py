@@ -1,0 +1,61 @@
+"""Tells inputs apart by their first bytes."""
+
+import re
+from enum import StrEnum
+
+
+class Form(StrEnum):
+    EMPTY = "empty file"
+    CAPTURE = "capture"
+    ZEEK_TEXT = "Zeek log"
+    ZEEK_JSON = "Zeek JSON log"
+    EVE = "Suricata EVE log"
+    TABLE = "table"
+    EXECUTABLE = "executable"
+    IMAGE = "image"
+    WIDE_TEXT = "UTF-16 text"
+    OTHER = "other file"
+
+    @property
+    def is_traffic(self) -> bool:
+        return self in (Form.CAPTURE, Form.ZEEK_TEXT, Form.ZEEK_JSON, Form.EVE)
+
+
+_MAGIC = {
+    Form.CAPTURE: tuple(
+        bytes.fromhex(magic)[::order]
+        for magic in ("a1b2c3d4", "a1b23c4d", "a1b2cd34", "0a0d0d0a")
+        for order in (1, -1)
+    ),
+    Form.EXECUTABLE: (b"\x7fELF", b"MZ", b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe"),
+    Form.IMAGE: (b"\x89PNG", b"\xff\xd8\xff"),
+    Form.WIDE_TEXT: (b"\xff\xfe", b"\xfe\xff"),
+}
+_PARQUET = b"PAR1"
+_ZIP = b"PK\x03\x04"
+_ORIGINATOR = rb"id[._ ]?orig[._ ]?h"
+_ZEEK_JSON = re.compile(rb'"(' + _ORIGINATOR + rb'|orig_h)"\s*:', re.IGNORECASE)
+_ZEEK_TEXT = re.compile(rb"^#(separator|fields)|" + _ORIGINATOR, re.IGNORECASE | re.MULTILINE)
+_EVE = re.compile(rb'"event_type"\s*:')
+_SEPARATOR = re.compile(rb"[,;\t|]")
+
+
+def form_of(head: bytes) -> Form:
+    """What a file is, by its first bytes after decompression."""
+    if not head.strip():
+        return Form.EMPTY
+    for form, magic in _MAGIC.items():
+        if head.startswith(magic):
+            return form
+    if head.startswith(_PARQUET) or (head.startswith(_ZIP) and b"xl/" in head):
+        return Form.TABLE
+    if b"\0" in head[:1024]:
+        return Form.OTHER
+    for form, mark in (
+        (Form.EVE, _EVE),
+        (Form.ZEEK_JSON, _ZEEK_JSON),
+        (Form.ZEEK_TEXT, _ZEEK_TEXT),
+    ):
+        if mark.search(head):
+            return form
+    return Form.TABLE if _SEPARATOR.search(head) else Form.OTHER

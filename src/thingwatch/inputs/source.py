@@ -1,0 +1,145 @@
+"""One input as a stream of decompressed bytes, with what it is."""
+
+import io
+import lzma
+import os
+import stat
+import sys
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO, cast
+
+from isal.igzip_lib import IsalError
+from xopen import xopen
+
+from thingwatch.core.errors import InputError
+from thingwatch.inputs.forms import form_of
+
+if sys.version_info >= (3, 14):
+    from compression.zstd import ZstdError
+else:
+    from backports.zstd import ZstdError
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+STDIN = "-"
+HEAD_BYTES = 1 << 16
+_DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, IsalError, ZstdError)
+
+PathLike = str | os.PathLike[str]
+
+
+class _Counted(io.RawIOBase):
+    """Counts the bytes read. It has no name, so that xopen goes by content, not by extension."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = cast(io.RawIOBase, file)
+        self.position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        count = self._file.readinto(buffer) or 0
+        self.position += count
+        return count
+
+
+class Source(io.RawIOBase):
+    """A readable stream. `head` has been looked at, and is still the first thing read.
+
+    Where compressed data breaks off, the stream ends there and `damage` says why: a reader that
+    cannot use part of a file must check it.
+    """
+
+    def __init__(self, name: str, file: BinaryIO, path: Path | None = None) -> None:
+        self.name = name
+        self.path = path
+        self.size = path.stat().st_size if path else None
+        self.damage: str | None = None
+        self._file = file
+        self._stored = _Counted(file)
+        buffered = io.BufferedReader(self._stored)
+        self._stream = cast(io.BufferedIOBase, xopen(buffered, "rb", threads=0))
+        self.compressed = self._stream is not buffered
+        self._unread = memoryview(b"")
+        self.head = self._read_head()
+        self._unread = memoryview(self.head)
+        self.form = form_of(self.head)
+
+    @property
+    def position(self) -> int:
+        """Stored bytes read so far, out of `size`."""
+        return self._stored.position
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        target = memoryview(buffer).cast("B")
+        if self._unread:
+            count = min(len(target), len(self._unread))
+            target[:count], self._unread = self._unread[:count], self._unread[count:]
+            return count
+        if self.damage:
+            return 0
+        try:
+            return self._stream.readinto1(target)
+        except _DAMAGE as error:
+            if not self.compressed:
+                raise
+            cut_short = isinstance(error, EOFError)
+            self.damage = f"the compressed data is {'cut short' if cut_short else 'damaged'}"
+            return 0
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
+    def _read_head(self) -> bytes:
+        head = b""
+        while len(head) < HEAD_BYTES and (more := self.read(HEAD_BYTES - len(head))):
+            head += more
+            if self.path is None and form_of(head).is_traffic:
+                break  # a live pipe may take minutes to give more
+        return head
+
+
+def open_source(path: PathLike) -> Source:
+    """Open a file, or stdin for `-`."""
+    name = os.fspath(path)
+    if name == STDIN:
+        return Source(name, open(sys.stdin.fileno(), "rb", buffering=0, closefd=False))  # noqa: SIM115
+    # Without O_NONBLOCK, opening a named pipe that has no writer never returns.
+    descriptor = os.open(name, os.O_RDONLY | os.O_NONBLOCK)
+    mode = os.fstat(descriptor).st_mode
+    if not (stat.S_ISREG(mode) or stat.S_ISFIFO(mode)):
+        os.close(descriptor)
+        raise InputError("a folder, not a file" if stat.S_ISDIR(mode) else "not a regular file")
+    os.set_blocking(descriptor, True)
+    file = open(descriptor, "rb", buffering=0)  # noqa: SIM115
+    return Source(name, file, Path(name) if stat.S_ISREG(mode) else None)
+
+
+def walk(paths: Iterable[PathLike]) -> Iterator[str]:
+    """The given files, and those under the given folders, in name order.
+
+    Each folder is entered once, so a loop of links ends. A folder that cannot be listed is
+    yielded itself, so that opening it reports the cause.
+    """
+    entered: set[str] = set()
+    waiting = [os.fspath(path) for path in paths][::-1]
+    while waiting:
+        path = waiting.pop()
+        if path == STDIN or not os.path.isdir(path):
+            yield path
+        elif (real := os.path.realpath(path)) not in entered:
+            entered.add(real)
+            try:
+                names = sorted(os.listdir(path), reverse=True)
+            except OSError:
+                yield path
+            else:
+                waiting += [os.path.join(path, name) for name in names]

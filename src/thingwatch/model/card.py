@@ -1,0 +1,46 @@
+"""model.json: what a model is, what it was made from, and how to feed it."""
+
+from enum import StrEnum
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+FORMAT_VERSION = 1
+
+
+class InputKind(StrEnum):
+    TRAFFIC = "traffic"  # windows of a host's flows, to judge devices
+    FLOW = "flow"  # single flows from captures and logs, as rows
+    TABLE = "table"
+    FILE = "file"
+
+
+class DataFile(BaseModel):
+    """Training data, by name and content. Folders above it stay out of the model."""
+
+    name: str
+    sha256: str
+
+
+class ModelCard(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format_version: int = FORMAT_VERSION
+    recipe: str
+    input_kind: InputKind
+    feature_version: int
+    preprocessing: dict[str, Any]
+    classes: list[str]
+    benign_classes: list[str]
+    thresholds: dict[str, float]
+    settings: dict[str, Any] = {}
+    data: list[DataFile]
+    split: dict[str, Any]
+    seed: int
+    limits: list[str]
+
+    @model_validator(mode="after")
+    def _benign_are_classes(self) -> Self:
+        if strangers := set(self.benign_classes) - set(self.classes):
+            raise ValueError(f"benign classes {sorted(strangers)} are not among the classes")
+        return self

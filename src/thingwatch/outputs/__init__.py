@@ -1,0 +1,1 @@
+"""Verdicts to text, JSON, CSV, HTML and alerts."""

@@ -1,0 +1,1 @@
+"""Wires inputs to verdicts once, for the command line, Python and HTTP alike."""

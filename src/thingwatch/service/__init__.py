@@ -1,0 +1,1 @@
+"""The watch loop, the API and the page."""

@@ -1,0 +1,1 @@
+"""Devices, baselines and incidents in SQLite."""
