@@ -26,7 +26,14 @@ if TYPE_CHECKING:
 
 STDIN = "-"
 HEAD_BYTES = 1 << 16
-_DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, IsalError, ZstdError)
+_DAMAGE: tuple[type[Exception], ...] = (
+    EOFError,
+    OSError,
+    zlib.error,
+    lzma.LZMAError,
+    IsalError,
+    ZstdError,
+)
 
 PathLike = str | os.PathLike[str]
 
@@ -111,7 +118,7 @@ def open_source(path: PathLike) -> Source:
     """Open a file, or stdin for `-`."""
     name = os.fspath(path)
     if name == STDIN:
-        return Source(name, open(sys.stdin.fileno(), "rb", buffering=0, closefd=False))  # noqa: SIM115
+        return Source(name, open(sys.stdin.fileno(), "rb", buffering=0, closefd=False))
     # Without O_NONBLOCK, opening a named pipe that has no writer never returns.
     descriptor = os.open(name, os.O_RDONLY | os.O_NONBLOCK)
     mode = os.fstat(descriptor).st_mode
