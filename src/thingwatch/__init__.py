@@ -1,3 +1,52 @@
-"""Finds malware and attacks on IoT networks from traffic, executables and memory features."""
+"""Finds malware and attacks on IoT networks from traffic, executables and memory features.
+
+The verbs are those of the command line. Each is imported when it is first used.
+"""
+
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from thingwatch import flows as _flows_package
+
+if TYPE_CHECKING:
+    from thingwatch.core.errors import ThingwatchError as ThingwatchError
+    from thingwatch.core.summary import Summary as Summary
+    from thingwatch.core.verdict import DeviceVerdict as DeviceVerdict
+    from thingwatch.core.verdict import Evidence as Evidence
+    from thingwatch.core.verdict import FileVerdict as FileVerdict
+    from thingwatch.core.verdict import Status as Status
+    from thingwatch.core.verdict import Verdict as Verdict
+    from thingwatch.pipeline.demo import demo as demo
+    from thingwatch.pipeline.scan import scan as scan
 
 __version__ = "0.1.0"
+
+_HOMES = {
+    "core.errors": ("ThingwatchError",),
+    "core.summary": ("Summary",),
+    "core.verdict": ("DeviceVerdict", "Evidence", "FileVerdict", "Status", "Verdict"),
+    "pipeline.demo": ("demo",),
+    "pipeline.scan": ("scan",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(["flows", *(name for names in _HOMES.values() for name in names)])
+
+
+class _FlowsVerb(ModuleType):
+    """`thingwatch.flows` names both the meter's package and the verb, so the package is callable."""
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return import_module(f"{__name__}.pipeline.flows").flows(*arguments, **options)
+
+
+_flows_package.__class__ = _FlowsVerb

@@ -1,6 +1,7 @@
 """A progress bar on stderr, drawn only on a terminal and only once the work has taken a while."""
 
 import sys
+import threading
 import time
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
@@ -19,7 +20,9 @@ class Progress:
     def __init__(self, description: str, total: float | None) -> None:
         self._description = description
         self._total = total
-        self._shows_at = time.monotonic() + QUIET_SECONDS
+        # Work that was spread over threads is shown as one bar, by the thread that spread it.
+        is_main = threading.current_thread() is threading.main_thread()
+        self._shows_at = time.monotonic() + (QUIET_SECONDS if is_main else float("inf"))
         self._bar: rich.progress.Progress | None = None
 
     def update(self, done: float) -> None:

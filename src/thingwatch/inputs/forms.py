@@ -59,3 +59,11 @@ def form_of(head: bytes) -> Form:
         if mark.search(head):
             return form
     return Form.TABLE if _SEPARATOR.search(head) else Form.OTHER
+
+
+def why_not_traffic(form: Form) -> str:
+    if form == Form.EMPTY:
+        return "the file is empty"
+    if form == Form.WIDE_TEXT:
+        return "the text is in UTF-16; save it as UTF-8"
+    return "not a capture (pcap, pcapng), a Zeek conn.log or a Suricata EVE log"

@@ -3,6 +3,7 @@
 import io
 import lzma
 import os
+import select
 import stat
 import sys
 import zlib
@@ -10,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, cast
 
-from isal.igzip_lib import IsalError
+from isal import isal_zlib
 from xopen import xopen
 
 from thingwatch.core.errors import InputError
@@ -31,7 +32,7 @@ _DAMAGE: tuple[type[Exception], ...] = (
     OSError,
     zlib.error,
     lzma.LZMAError,
-    IsalError,
+    cast(type[Exception], isal_zlib.error),
     ZstdError,
 )
 
@@ -80,6 +81,12 @@ class Source(io.RawIOBase):
     def position(self) -> int:
         """Stored bytes read so far, out of `size`."""
         return self._stored.position
+
+    def wait(self, seconds: float) -> bool:
+        """Whether a read can return within that time. Only a pipe may say no."""
+        if self.path is not None or self._unread:
+            return True
+        return bool(select.select([self._file], [], [], seconds)[0])
 
     def readable(self) -> bool:
         return True

@@ -18,6 +18,7 @@ CARD = "model.json"
 NETWORK = "model.onnx"
 METRICS = "metrics.json"
 REPORT = "report.html"
+HISTORY = "history.csv"
 SHIPPED = Path(__file__).parent / "shipped"
 MAX_FILE_BYTES = 2 << 30
 _MODEL_SUFFIXES = {".onnx", ".safetensors"}
@@ -59,7 +60,7 @@ def check_replaceable(path: Path) -> None:
         raise UsageError(f"{path} is a file; the model needs a folder")
     is_model = (path / CARD).is_file()
     for entry in sorted(path.iterdir()):
-        ours = entry.name in (CARD, METRICS, REPORT) or entry.suffix in _MODEL_SUFFIXES
+        ours = entry.name in (CARD, METRICS, REPORT, HISTORY) or entry.suffix in _MODEL_SUFFIXES
         if not (is_model and ours):
             raise UsageError(
                 f"{path} holds {entry.name}, which is not part of a model; choose another folder"

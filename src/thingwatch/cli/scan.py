@@ -1,0 +1,54 @@
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from thingwatch.outputs.formats import Format, writer_of
+
+if TYPE_CHECKING:
+    from thingwatch.core.summary import Summary
+    from thingwatch.pipeline.scan import Scan
+
+
+def scan(
+    paths: Annotated[list[str], typer.Argument(help="Files, folders, or - for stdin.")],
+    model: Annotated[
+        list[Path] | None, typer.Option(help="A model folder. Traffic needs none. Repeatable.")
+    ] = None,
+    output_format: Annotated[Format, typer.Option("--format", help="How to print.")] = Format.TEXT,
+    home_net: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CIDR", help="Where your devices are. Default: private ranges."),
+    ] = None,
+    merge: Annotated[
+        bool, typer.Option("--merge", help="Read rotated files in time order, as one network.")
+    ] = False,
+    report: Annotated[Path | None, typer.Option(help="Also write an HTML page here.")] = None,
+) -> None:
+    """Find infected and attacked devices in traffic, or judge files and rows with a model.
+
+    Exits with 1 if something was found, else 2 if an input could not be read, else 0.
+    """
+    from thingwatch.pipeline import scan as pipeline
+
+    run = pipeline.scan(paths, model=model, home_net=home_net or (), merge=merge, report=report)
+    raise typer.Exit(print_scan(run, output_format).exit_code)
+
+
+def print_scan(run: "Scan", output_format: Format) -> "Summary":
+    from thingwatch.core.text import printable
+    from thingwatch.core.verdict import FileVerdict, Status
+    from thingwatch.outputs.summary import summary_lines
+
+    writer = writer_of(output_format, sys.stdout)
+    for result in run.results():
+        writer.write(result)
+        if isinstance(result, FileVerdict) and result.verdict == Status.ERROR:
+            causes = "; ".join(item.summary for item in result.evidence)
+            print(printable(f"thingwatch: {result.subject}: {causes}"), file=sys.stderr)
+    writer.finish(run.summary)
+    sys.stdout.flush()
+    if output_format == Format.CSV and set(+run.summary.verdicts) != {Status.ERROR}:
+        print(*summary_lines(run.summary), sep="\n", file=sys.stderr)
+    return run.summary

@@ -1,0 +1,71 @@
+"""How Numba compiles our kernels: cached, without the GIL and without reference counting."""
+
+import sys
+import zlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.core import event
+from numba.extending import register_jitable
+from numpy.typing import NDArray
+
+Record: TypeAlias = Any  # one row of a structured array; Numba reads its fields as attributes
+Records: TypeAlias = NDArray[Any]
+Bytes: TypeAlias = NDArray[np.uint8]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Kernels allocate nothing, and counting references to their arguments would double their time.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_PACKAGE = Path(__file__).parents[1]
+_numba: Any = numba
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls."""
+    folder = Path(function.__code__.co_filename).parent
+    # Numba's cache notices changes to this function's file only, not to the steps that it calls.
+    function.__qualname__ += f"_{_fingerprint(folder):08x}"
+    return cast(Function, _numba.njit(nogil=True, cache=True, **_OPTIONS)(function))
+
+
+def step(function: Function) -> Function:
+    """Let kernels call a function, which is compiled into them."""
+    return cast(Function, cast(Any, register_jitable)(forceinline=True, **_OPTIONS)(function))
+
+
+def rare_step(function: Function) -> Function:
+    """A step off the hot path. It stays a call, which keeps compile time down."""
+    return cast(Function, cast(Any, register_jitable)(**_OPTIONS)(function))
+
+
+def record(**fields: Any) -> np.dtype[np.void]:
+    """A structured type, laid out as a C struct."""
+    return np.dtype(list(fields.items()), align=True)
+
+
+@cache
+def _fingerprint(folder: Path) -> int:
+    files = {Path(__file__), *folder.glob("*.py"), *(_PACKAGE / "flows").glob("*.py")}
+    source = b"".join(file.read_bytes() for file in sorted(files))
+    return zlib.crc32(source, bool(_numba.config.BOUNDSCHECK))
+
+
+class _CompileNotice(event.Listener):
+    told = False
+
+    def on_start(self, event: Any) -> None:
+        if not self.told and event.data["dispatcher"].__module__.startswith("thingwatch"):
+            self.told = True
+            print(
+                "thingwatch: compiling for this machine; later runs start at once", file=sys.stderr
+            )
+
+    def on_end(self, event: Any) -> None:
+        pass
+
+
+cast(Any, event).register("numba:compile", _CompileNotice())

@@ -1,0 +1,1 @@
+"""Windows of traffic to one verdict a device."""

@@ -1,0 +1,52 @@
+"""Single machine instructions that Numba has no words for."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils
+
+from thingwatch.core.jit import Bytes
+
+_intrinsic: Any = extending.intrinsic
+_cgutils: Any = cgutils
+_WORD = ir.IntType(64)
+
+
+def _loader(size: int, big_endian: bool) -> Callable[[Bytes, int], int]:
+    """An unaligned load of an unsigned number. NUMBA_BOUNDSCHECK=1 checks both of its ends."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        at = arguments[1]
+        if context.enable_boundscheck:
+            for end in (at, builder.add(at, _WORD(size - 1))):
+                _cgutils.do_boundscheck(context, builder, end, array.nitems)
+        pointer = builder.bitcast(builder.gep(array.data, [at]), ir.IntType(8 * size).as_pointer())
+        value = builder.load(pointer, align=1)
+        return builder.zext(builder.bswap(value) if big_endian else value, _WORD)
+
+    def load(_: Any, data: Any, at: Any) -> Any:
+        return types.int64(data, types.int64), emit
+
+    return cast(Callable[[Bytes, int], int], _intrinsic(load))
+
+
+u8 = _loader(1, big_endian=False)
+be16, be32, be64 = (_loader(size, big_endian=True) for size in (2, 4, 8))
+le16, le32 = (_loader(size, big_endian=False) for size in (2, 4))
+
+
+def _folded_product(_: Any, left: Any, right: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        wide = ir.IntType(128)
+        product = builder.mul(*(builder.zext(factor, wide) for factor in arguments))
+        high = builder.lshr(product, wide(64))
+        return builder.xor(builder.trunc(high, _WORD), builder.trunc(product, _WORD))
+
+    return types.int64(types.int64, types.int64), emit
+
+
+# The two halves of a 128-bit product, XORed: the mixing step of our hashes.
+folded_product: Callable[[int, int], int] = _intrinsic(_folded_product)

@@ -1,0 +1,105 @@
+"""Suricata's EVE flow records, restated in Zeek's columns."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import polars as pl
+
+from thingwatch.flows.decode import ICMP6_PAIRS, ICMP_PAIRS
+from thingwatch.flows.records import FIN, RST, SECOND, SYN
+from thingwatch.inputs.logs.columns import SOUND
+from thingwatch.inputs.logs.json_lines import read_json_lines
+from thingwatch.inputs.logs.values import microseconds, number
+
+OTHER_EVENT = "not a flow event"
+ETHERNET_BYTES = 14  # EVE counts the link header, and does not say which link it was
+TCP_OVERHEAD, UDP_OVERHEAD = 52, 28  # IP and transport headers, TCP's with timestamps
+SYN_OPTIONS = 8
+_SIDES = {"orig": "toserver", "resp": "toclient"}
+
+
+def _texts(*names: str) -> dict[str, pl.DataType]:
+    return dict.fromkeys(names, pl.String())
+
+
+_SCHEMA = {
+    **_texts("event_type", "src_ip", "dest_ip", "src_port", "dest_port", "proto"),
+    **_texts("icmp_type", "icmp_code"),
+    "flow": pl.Struct(
+        _texts("start", "end", "pkts_toserver", "pkts_toclient", "bytes_toserver", "bytes_toclient")
+    ),
+    "tcp": pl.Struct(_texts("tcp_flags_ts", "tcp_flags_tc")),
+}
+
+
+class Eve:
+    def __init__(self) -> None:
+        self.passed_over: Counter[str] = Counter()
+
+    def rows(self, block: bytes) -> Iterator[pl.DataFrame]:
+        events = read_json_lines(block, _SCHEMA)
+        # Alerts hold a partial `flow` too, which would count those packets twice.
+        flows = events.filter(pl.col("event_type").eq_missing("flow") | ~pl.col(SOUND))
+        self.passed_over[OTHER_EVENT] += len(events) - len(flows)
+        counted = flows.lazy().unnest("flow", "tcp").with_columns(**_counts())
+        yield counted.select(SOUND, r"^(orig|resp)_.*$", **_endpoints(), **_outcome()).collect()
+
+    def why_nothing(self) -> str:
+        return "the EVE log has no flow events; add `flow` to the types of eve-log in suricata.yaml"
+
+
+def _counts() -> dict[str, pl.Expr]:
+    is_tcp = pl.col("proto").str.to_lowercase().is_in(["tcp", "6", "006"])
+    columns = {"is_tcp": is_tcp}
+    for side, direction in _SIDES.items():
+        packets = number(pl.col(f"pkts_{direction}"))
+        ip_bytes = number(pl.col(f"bytes_{direction}")) - ETHERNET_BYTES * packets
+        tcp_headers = TCP_OVERHEAD * packets + SYN_OPTIONS
+        headers = pl.when(is_tcp).then(tcp_headers).otherwise(UDP_OVERHEAD * packets)
+        columns[f"{side}_pkts"] = pl.col(f"pkts_{direction}")
+        columns[f"{side}_ip_bytes"] = ip_bytes.clip(0)
+        columns[f"{side}_bytes"] = (ip_bytes - headers).clip(0)
+    return columns
+
+
+def _endpoints() -> dict[str, pl.Expr]:
+    replies = {str(request): str(reply) for request, reply in ICMP_PAIRS + ICMP6_PAIRS}
+    paired = pl.col("icmp_type").replace_strict(replies, default=None, return_dtype=pl.String)
+    start, end = microseconds(pl.col("start")), microseconds(pl.col("end"))
+    return {
+        "ts": pl.col("start"),
+        "duration": ((end - start) / SECOND).clip(0),
+        "id.orig_h": pl.col("src_ip"),
+        "id.resp_h": pl.col("dest_ip"),
+        "id.orig_p": pl.coalesce("src_port", "icmp_type", pl.lit("0")),
+        "id.resp_p": pl.coalesce("dest_port", paired, "icmp_code", pl.lit("0")),
+        "proto": pl.col("proto"),
+    }
+
+
+def _outcome() -> dict[str, pl.Expr]:
+    """EVE keeps which flags each side sent, but not their order. Other protocols go by counts."""
+
+    def flag(direction: str, bit: int) -> pl.Expr:
+        flags = pl.col(f"tcp_flags_{direction}").str.to_integer(base=16, strict=False)
+        return flags.fill_null(0) & bit > 0
+
+    opened, accepted = flag("ts", SYN), flag("tc", SYN)
+    silent = number(pl.col("resp_pkts")) == 0
+    states = {
+        "REJ": flag("tc", RST) & opened & ~accepted & (pl.col("resp_bytes") == 0),
+        "RSTRH": flag("tc", RST) & ~opened,
+        "SF": flag("ts", FIN) & flag("tc", FIN),
+        "RSTR": flag("tc", RST),
+        "RSTOS0": flag("ts", RST) & opened & silent,
+        "RSTO": flag("ts", RST) & ~silent,
+        "SH": flag("ts", FIN) & silent,
+        "S2": flag("ts", FIN),
+        "S3": flag("tc", FIN),
+        "S0": opened & silent,
+        "S1": opened & accepted,
+        "OTH": pl.lit(True),
+    }
+    state = pl.coalesce(pl.when(holds).then(pl.lit(name)) for name, holds in states.items())
+    has_flags = pl.col("is_tcp") & (pl.col("tcp_flags_ts").fill_null("00") != "00")
+    return {"conn_state": pl.when(has_flags).then(state)}

@@ -1,0 +1,68 @@
+"""Writes flows as a Zeek conn.log, JSON lines, CSV or Parquet."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+from thingwatch.core.errors import UsageError
+from thingwatch.inputs.flow_frames import STATISTICS
+
+Frames = Iterator[pl.DataFrame]
+FlowWriter = Callable[[pl.DataFrame, Frames, BinaryIO], None]  # the first frame, then the rest
+
+_ZEEK_TYPES = {
+    "ts": "time", "id.orig_h": "addr", "id.resp_h": "addr", "id.orig_p": "port",
+    "id.resp_p": "port", "proto": "enum", "duration": "interval", "tunnel_parents": "set[string]",
+    "local_orig": "bool", "local_resp": "bool",
+}  # fmt: skip
+_ZEEK_PREAMBLE = (
+    "#separator \\x09\n#set_separator\t,\n#empty_field\t(empty)\n#unset_field\t-\n#path\tconn\n"
+)
+
+
+def writer_for(path: Path | None) -> FlowWriter:
+    writers = {".log": _zeek, ".jsonl": _json_lines, ".csv": _csv, ".parquet": _parquet}
+    suffix = path.suffix.lower() if path else ".log"
+    if suffix not in writers:
+        raise UsageError(f"cannot tell the format from {path}; end it in {', '.join(writers)}")
+    return writers[suffix]
+
+
+def _all(first: pl.DataFrame, rest: Frames) -> Frames:
+    yield first
+    yield from rest
+
+
+def _zeek(first: pl.DataFrame, rest: Frames, out: BinaryIO) -> None:
+    schema = first.drop(STATISTICS).schema
+    types = [
+        _ZEEK_TYPES.get(name, "count" if kind.is_integer() else "string")
+        for name, kind in schema.items()
+    ]
+    header = "\t".join(["#fields", *schema]) + "\n" + "\t".join(["#types", *types]) + "\n"
+    out.write((_ZEEK_PREAMBLE + header).encode())
+    truth = pl.col(pl.Boolean).replace_strict({True: "T", False: "F"}, return_dtype=pl.String)
+    for frame in _all(first, rest):
+        rows = frame.drop(STATISTICS).with_columns(truth)
+        text = rows.write_csv(
+            separator="\t", include_header=False, null_value="-", float_precision=6
+        )
+        out.write(text.encode())
+
+
+def _json_lines(first: pl.DataFrame, rest: Frames, out: BinaryIO) -> None:
+    for frame in _all(first, rest):
+        out.write(frame.write_ndjson().encode())
+
+
+def _csv(first: pl.DataFrame, rest: Frames, out: BinaryIO) -> None:
+    for frame in _all(first, rest):
+        out.write(frame.write_csv(include_header=frame is first, float_precision=6).encode())
+
+
+def _parquet(first: pl.DataFrame, rest: Frames, out: BinaryIO) -> None:
+    stream = register_io_source(lambda *_: _all(first, rest), schema=first.schema)
+    stream.sink_parquet(out, compression="lz4", statistics=False, row_group_size=1 << 16)

@@ -1,0 +1,67 @@
+"""Verdicts as one JSON object a line."""
+
+import json
+from dataclasses import fields
+from datetime import datetime
+from typing import Any, BinaryIO
+
+from thingwatch.core.summary import Summary
+from thingwatch.core.text import printable
+from thingwatch.core.verdict import Evidence, Kind, Result, RowVerdicts, Verdict
+from thingwatch.outputs.summary import verdict_counts
+
+
+def plain(item: Verdict | Evidence) -> dict[str, Any]:
+    """In JSON's types. Evidence leaves out the fields that do not apply."""
+    values = {field.name: _plain_value(getattr(item, field.name)) for field in fields(item)}
+    if isinstance(item, Evidence):
+        return {name: value for name, value in values.items() if value is not None}
+    return values
+
+
+def plain_summary(summary: Summary) -> dict[str, Any]:
+    return {
+        "kind": "summary",
+        "read": summary.read,
+        "skipped": dict(summary.skipped),
+        "verdicts": verdict_counts(summary),
+        "notes": summary.notes,
+    }
+
+
+def json_line(values: dict[str, Any]) -> bytes:
+    return json.dumps(values, separators=(",", ":")).encode() + b"\n"
+
+
+def _plain_value(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [plain(evidence) for evidence in value]
+    return value.isoformat(timespec="microseconds") if isinstance(value, datetime) else value
+
+
+class JsonLinesWriter:
+    def __init__(self, out: BinaryIO) -> None:
+        self._out = out
+
+    def write(self, result: Result) -> None:
+        if isinstance(result, RowVerdicts):
+            self._write_rows(result)
+        else:
+            self._out.write(json_line(plain(result)))
+
+    def finish(self, summary: Summary) -> None:
+        self._out.write(json_line(plain_summary(summary)))
+
+    def _write_rows(self, verdicts: RowVerdicts) -> None:
+        import polars as pl
+
+        listed = pl.concat_list(pl.struct(summary="evidence"))
+        verdicts.rows.select(
+            pl.lit(Kind.ROW.value).alias("kind"),
+            pl.lit(printable(verdicts.source)).alias("source"),
+            "subject",
+            "verdict",
+            "label",
+            "score",
+            evidence=pl.when(pl.col("evidence").is_not_null()).then(listed).otherwise([]),
+        ).write_ndjson(self._out)

@@ -1,0 +1,91 @@
+"""A scan as one self-contained HTML page."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import islice
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from thingwatch import __version__
+from thingwatch.core.atomic import atomic_file
+from thingwatch.core.summary import Summary
+from thingwatch.core.text import counted, duration_text, printable
+from thingwatch.core.verdict import DeviceVerdict, Result, RowVerdicts, Status, Verdict
+from thingwatch.outputs.summary import verdict_counts
+
+MOST_SHOWN = 2000  # of the clean subjects, and again of the rest
+TICKS = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Timeline:
+    devices: list[DeviceVerdict]
+    start: datetime
+    length: timedelta
+
+    @classmethod
+    def of(cls, devices: list[DeviceVerdict]) -> "Timeline":
+        start = min(device.first_seen for device in devices)
+        end = max(device.last_seen for device in devices)
+        return cls(devices, start, max(end - start, timedelta(milliseconds=1)))
+
+    def bar(self, start: datetime, end: datetime) -> str:
+        """CSS that places a bar."""
+        left, width = (start - self.start) / self.length, (end - start) / self.length
+        return f"left:{left:.2%};width:{width:.2%}"
+
+    @property
+    def ticks(self) -> list[str]:
+        moments = [self.start + self.length * at / (TICKS - 1) for at in range(TICKS)]
+        if self.length < timedelta(seconds=TICKS):
+            return [f"{moment:%M:%S.%f}"[:-3] for moment in moments]
+        shape = "%b %d %H:%M" if self.length > timedelta(hours=12) else "%H:%M:%S"
+        return [moment.strftime(shape) for moment in moments]
+
+    @property
+    def span(self) -> str:
+        return f"{self.start:%Y-%m-%d %H:%M:%S} UTC, {duration_text(self.length.total_seconds())}"
+
+
+class ReportWriter:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._clean: list[Verdict] = []
+        self._others: list[Verdict] = []
+
+    def write(self, result: Result) -> None:
+        if isinstance(result, RowVerdicts):
+            flagged = result.rows.filter(result.rows["verdict"] != Status.CLEAN.value)
+            room = max(0, MOST_SHOWN - len(self._others))
+            self._others += islice(RowVerdicts(result.source, flagged), room)
+            return
+        kept = self._clean if result.verdict == Status.CLEAN else self._others
+        if len(kept) < MOST_SHOWN:
+            kept.append(result)
+
+    def finish(self, summary: Summary) -> None:
+        shown = sorted(self._others, key=lambda verdict: verdict.verdict.rank) + self._clean
+        devices: dict[str, list[DeviceVerdict]] = defaultdict(list)
+        for verdict in shown:
+            if isinstance(verdict, DeviceVerdict):
+                devices[verdict.source].append(verdict)
+        pages = Environment(
+            loader=PackageLoader("thingwatch.outputs", "."),
+            autoescape=True,
+            undefined=StrictUndefined,
+            finalize=lambda value: printable(value) if isinstance(value, str) else value,
+        )
+        page = pages.get_template("report.html.jinja").render(
+            findings=[v for v in shown if isinstance(v, DeviceVerdict) and v.verdict.is_finding],
+            timelines={source: Timeline.of(each) for source, each in devices.items()},
+            others=[verdict for verdict in shown if not isinstance(verdict, DeviceVerdict)],
+            hidden=summary.verdicts.total() - len(shown),
+            counts=verdict_counts(summary),
+            summary=summary,
+            counted=counted,
+            version=__version__,
+        )
+        with atomic_file(self._path) as draft:
+            draft.write_text(page, encoding="utf-8")
