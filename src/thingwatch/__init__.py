@@ -43,7 +43,7 @@ def __dir__() -> list[str]:
 
 
 class _FlowsVerb(ModuleType):
-    """`thingwatch.flows` names both the meter's package and the verb, so the package is callable."""
+    """`thingwatch.flows` names both the meter's package and the verb, so it is callable."""
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         return import_module(f"{__name__}.pipeline.flows").flows(*arguments, **options)

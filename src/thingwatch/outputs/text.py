@@ -57,7 +57,10 @@ class TextWriter:
         padded = [
             [cell.ljust(width) for cell, width in zip(row, widths, strict=True)] for row in rows
         ]
-        lines = [typer.style(printable(devices[0].source), bold=True), "  ".join(padded[0])]
+        lines = [
+            typer.style(printable(devices[0].source), bold=True),
+            "  ".join(padded[0]).rstrip(),
+        ]
         for device, (verdict, *cells) in zip(shown, padded[1:], strict=True):
             lines.append("  ".join([_coloured(verdict, device.verdict), *cells]))
             lines += _evidence_lines(device)

@@ -25,7 +25,7 @@ def evidence_of(finding: Finding, as_source: bool, verdict: Status) -> Evidence:
     peer = case.target if as_source else case.source
     count, words = _WORDINGS[case.behaviour](finding, tally, _place(finding, as_source))
     return Evidence(
-        summary=words.format(over=f"over {duration_text((tally.end - tally.start) / SECOND)}"),
+        summary=words.format(over=_over(tally)),
         label=case.behaviour.label,
         verdict=verdict,
         peer=address_text(peer) if peer else None,
@@ -34,6 +34,11 @@ def evidence_of(finding: Finding, as_source: bool, verdict: Status) -> Evidence:
         start=moment(tally.start),
         end=moment(tally.end),
     )
+
+
+def _over(tally: Tally) -> str:
+    seconds = (tally.end - tally.start) / SECOND
+    return f"{'over' if seconds >= 1 else 'in'} {duration_text(seconds)}"
 
 
 def _with_port(address: Address, port: int | None) -> str:
@@ -60,11 +65,12 @@ def _distinct(tally: Tally, noun: str) -> str:
 
 
 def _volume(tally: Tally) -> str:
-    seconds = (tally.end - tally.start) / SECOND
+    seconds, size = (tally.end - tally.start) / SECOND, tally.count(Count.UNWANTED_BYTES)
     rate = (
-        f"{tally.count(Count.UNWANTED_PACKETS) / seconds:,.0f} a second, " if seconds >= 1 else ""
+        [f"{tally.count(Count.UNWANTED_PACKETS) / seconds:,.0f} a second"] if seconds >= 1 else []
     )
-    return f"({rate}{size_text(tally.count(Count.UNWANTED_BYTES))})"
+    parts = rate + ([size_text(size)] if size else [])
+    return f" ({', '.join(parts)})" if parts else ""
 
 
 def _retrying(finding: Finding, tally: Tally, place: str) -> tuple[int, str]:
@@ -82,15 +88,19 @@ def _pair_flood(finding: Finding, tally: Tally, place: str) -> tuple[int, str]:
     packets, flows = tally.count(Count.UNWANTED_PACKETS), tally.count(Count.FLOWS)
     if packets < flows / 2:
         return flows, f"{flows:,} connections {place} {{over}}"
-    return packets, f"{packets:,} {_protocol(finding)} packets {place} {{over}} {_volume(tally)}"
+    return packets, f"{packets:,} {_protocol(finding)} packets {place} {{over}}{_volume(tally)}"
 
 
 def _crowd_flood(finding: Finding, tally: Tally, place: str) -> tuple[int, str]:
     packets = tally.count(Count.UNWANTED_PACKETS)
-    kind = "replies that it never asked for" if finding.is_reflected else "unwanted packets"
+    kind = (
+        "packets, mostly replies that it never asked for,"
+        if finding.is_reflected
+        else "unwanted packets"
+    )
     return (
         packets,
-        f"{packets:,} {kind} from {_distinct(tally, 'source')} {{over}} {_volume(tally)}",
+        f"{packets:,} {kind} from {_distinct(tally, 'source')} {{over}}{_volume(tally)}",
     )
 
 

@@ -129,6 +129,11 @@ class Findings:
             finding.is_changed = False
         return changed
 
+    def forget(self, before: int) -> None:
+        """Drop the findings that ended before this time, so that a new case starts from nothing."""
+        kept = {case: found for case, found in self.by_case.items() if found.tally.end >= before}
+        self.by_case = kept
+
     def standing(self) -> list[Finding]:
         """Without those that only restate another: a flood also looks like endless retries."""
         covered = {cover for case in self.by_case for cover in _covers(case)}

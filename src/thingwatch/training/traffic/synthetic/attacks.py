@@ -7,6 +7,7 @@ from thingwatch.training.traffic.synthetic import flows as shapes
 from thingwatch.training.traffic.synthetic.flows import (
     DEVICE,
     HOME,
+    HOUR,
     MINUTE,
     OUTSIDE,
     Dice,
@@ -33,7 +34,10 @@ def unsteady_controller(dice: Dice) -> list[Records]:
     )
     fewest_lost = 0.05 if "dD" in dropped.history else 0.35
     lost, taken = dice.split(_retry_times(dice), dice.rng.uniform(fewest_lost, 0.95))
-    return [flows(shapes.UNANSWERED, lost), flows(dropped, taken, size=dice.between(55, 150))]
+    calls = [flows(shapes.UNANSWERED, lost), flows(dropped, taken, size=dice.between(55, 150))]
+    if "dD" in dropped.history and dice.chance(0.5):  # another copy of the bot stays connected
+        calls.append(flows(shapes.OPEN, 0, seconds=dice.between(10 * MINUTE, 24 * HOUR)))
+    return calls
 
 
 def _beside_other_traffic(dice: Dice, flood: Records) -> list[Records]:
@@ -135,6 +139,7 @@ def few_fast_reflectors(dice: Dice) -> list[Records]:
 
 C2 = (dead_controller, unsteady_controller)
 FLOODS = (
-    stream_flood, stream_flood, ping_or_syn_stream, flood_from_many_ports, connection_flood,
-    spoofed_flood, reflection_or_botnet, few_fast_reflectors,
+    stream_flood, stream_flood, stream_flood, stream_flood, ping_or_syn_stream,
+    flood_from_many_ports, connection_flood, spoofed_flood, reflection_or_botnet,
+    few_fast_reflectors,
 )  # fmt: skip
