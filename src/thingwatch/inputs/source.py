@@ -1,5 +1,7 @@
 """One input as a stream of decompressed bytes, with what it is."""
 
+import bz2
+import gzip
 import io
 import lzma
 import os
@@ -7,40 +9,36 @@ import select
 import stat
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, cast
-
-from isal import isal_zlib
-from xopen import xopen
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 from thingwatch.core.errors import InputError
 from thingwatch.inputs.forms import form_of
 
 if sys.version_info >= (3, 14):
-    from compression.zstd import ZstdError
+    from compression import zstd
 else:
-    from backports.zstd import ZstdError
+    from backports import zstd
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 STDIN = "-"
 HEAD_BYTES = 1 << 16
-_DAMAGE: tuple[type[Exception], ...] = (
-    EOFError,
-    OSError,
-    zlib.error,
-    lzma.LZMAError,
-    cast(type[Exception], isal_zlib.error),
-    ZstdError,
-)
+_DECOMPRESSORS: dict[bytes, Callable[[BinaryIO], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\x28\xb5\x2f\xfd": zstd.open,
+    b"\xfd7zXZ": lzma.open,
+    **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
+}
+_DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 
 PathLike = str | os.PathLike[str]
 
 
 class _Counted(io.RawIOBase):
-    """Counts the bytes read. It has no name, so that xopen goes by content, not by extension."""
+    """Counts the bytes read, for the progress bar."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = cast(io.RawIOBase, file)
@@ -70,8 +68,10 @@ class Source(io.RawIOBase):
         self._file = file
         self._stored = _Counted(file)
         buffered = io.BufferedReader(self._stored)
-        self._stream = cast(io.BufferedIOBase, xopen(buffered, "rb", threads=0))
-        self.compressed = self._stream is not buffered
+        start = buffered.peek()
+        opener = next((op for magic, op in _DECOMPRESSORS.items() if start.startswith(magic)), None)
+        self._stream: io.BufferedIOBase = opener(buffered) if opener else buffered
+        self.compressed = opener is not None
         self._unread = memoryview(b"")
         self.head = self._read_head()
         self._unread = memoryview(self.head)

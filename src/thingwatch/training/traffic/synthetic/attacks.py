@@ -3,6 +3,7 @@
 import numpy as np
 
 from thingwatch.core.jit import Records
+from thingwatch.flows.records import ICMP, TCP
 from thingwatch.training.traffic.synthetic import flows as shapes
 from thingwatch.training.traffic.synthetic.flows import (
     DEVICE,
@@ -63,8 +64,8 @@ def ping_or_syn_stream(dice: Dice) -> list[Records]:
     shape = dice.pick(
         shapes.PING, shapes.PING, shapes.ICMP_ERROR, shapes.UNANSWERED, shapes.REJECTED
     )
-    size = dice.between(28, 1500) if shape.protocol == shapes.ICMP else dice.between(40, 80)
-    streams = np.zeros(dice.pick(1, 1, 30) if shape.protocol == shapes.TCP else 1)
+    size = dice.between(28, 1500) if shape.protocol == ICMP else dice.between(40, 80)
+    streams = np.zeros(dice.pick(1, 1, 30) if shape.protocol == TCP else 1)
     flood = flows(shape, streams, packets=rate * seconds / len(streams), size=size, seconds=seconds)
     return _beside_other_traffic(dice, flood)
 
@@ -118,7 +119,7 @@ def reflection_or_botnet(dice: Dice) -> list[Records]:
         shapes.PING,
         shapes.UNANSWERED,
     )
-    size = dice.between(40, 80) if shape.protocol == shapes.TCP else dice.between(70, 4000)
+    size = dice.between(40, 80) if shape.protocol == TCP else dice.between(70, 4000)
     times = dice.rng.uniform(0, seconds / max(1, packets / 2), sources)
     flood = flows(
         shape, times, OUTSIDE + np.arange(sources), DEVICE, packets, size, seconds - times

@@ -3,6 +3,7 @@
 import numpy as np
 
 from thingwatch.core.jit import Records
+from thingwatch.flows.records import TCP
 from thingwatch.training.traffic.synthetic import flows as shapes
 from thingwatch.training.traffic.synthetic.flows import (
     DEVICE,
@@ -57,7 +58,7 @@ def long_ping(dice: Dice) -> list[Records]:
 def burst_of_retries(dice: Dice) -> list[Records]:
     times = dice.every(1 / dice.between(2, 20), 10)
     shape = dice.pick(shapes.UNANSWERED, shapes.REJECTED, shapes.ONE_WAY, shapes.STRAY_ACK)
-    packets = dice.between(2, 8) if shape.protocol == shapes.TCP else dice.between(2, 100)
+    packets = dice.between(2, 8) if shape.protocol == TCP else dice.between(2, 100)
     return [flows(shape, times, packets=packets, seconds=dice.between(3, 120))]
 
 

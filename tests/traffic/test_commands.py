@@ -1,0 +1,155 @@
+import csv
+import gzip
+import json
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+
+import thingwatch
+from tests.traffic import scenes
+from tests.traffic.packets import capture, talk
+from tests.traffic.scenes import DEVICE, WEB, made
+
+
+@pytest.fixture
+def files(tmp_path):
+    (tmp_path / "clean.txt").write_bytes(capture(talk(WEB)))
+    (tmp_path / "sweep.pcap").write_bytes(capture(made(scenes.sweep)))
+    (tmp_path / "empty.pcap").touch()
+    return tmp_path
+
+
+def test_demo(run, tmp_path):
+    done = run("demo", cwd=tmp_path)
+    assert done.returncode == 0
+    assert "Verdicts: 1 malicious, 1 attacked, 1 suspicious, 4 clean" in done.stdout
+    page = (tmp_path / "thingwatch-demo" / "report.html").read_text()
+    assert "1,920 unanswered connections to 203.0.113.9:6667" in page
+    assert "http" not in page.replace("http-equiv", "")
+
+
+def test_json_lines_and_a_bad_file_among_good_ones(run, files):
+    done = run("scan", files, "--format", "jsonl")
+    clean, error, found, summary = map(json.loads, done.stdout.splitlines())
+    assert done.returncode == 1
+    assert (clean["verdict"], clean["evidence"], clean["source"]) == (
+        "clean",
+        [],
+        str(files / "clean.txt"),
+    )
+    assert (error["kind"], error["verdict"]) == ("file", "error")
+    assert (
+        found.items()
+        >= {"kind": "device", "subject": DEVICE, "verdict": "malicious", "label": "scan"}.items()
+    )
+    assert (found["mac"], found["first_seen"]) == (
+        "02:00:00:00:00:14",
+        "2023-11-14T22:13:20.000000+00:00",
+    )
+    assert summary.items() >= {"kind": "summary", "read": 1510, "skipped": {}}.items()
+    assert summary["verdicts"] == {"malicious": 1, "error": 1, "clean": 1}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "empty"),
+        (b"\0\1\2", "not a capture"),
+        (b"\x7fELF" + bytes(99), "thingwatch train"),
+        (b"a,b\n1,2\n", "--model"),
+        (None, "no such file"),
+    ],
+)
+def test_a_bad_file_gets_one_line_and_exit_code_2(run, tmp_path, content, cause):
+    if content is not None:
+        (tmp_path / "input").write_bytes(content)
+    done = run("scan", "input", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    (line,) = done.stderr.splitlines()
+    assert line.startswith("thingwatch: input: ")
+    assert cause in line
+
+
+def test_stdin(run, files):
+    done = run("scan", "-", stdin=gzip.compress((files / "clean.txt").read_bytes()))
+    assert done.returncode == 0
+    assert "clean    192.168.1.5" in done.stdout
+
+
+def test_names_stay_text(run, files):
+    name = "=cmd()<script>\x1b[2J"
+    (files / "sweep.pcap").rename(files / name)
+    done = run("scan", name, "--format", "csv", "--report", "page.html", cwd=files)
+    (row,) = csv.DictReader(done.stdout.splitlines())
+    assert (row["source"], row["verdict"]) == ("'=cmd()<script>\\x1b[2J", "malicious")
+    assert "<script>" not in (files / "page.html").read_text()
+    assert "\x1b" not in run("scan", name, cwd=files).stdout
+
+
+def test_an_input_is_never_overwritten(run, files):
+    (files / "clean.txt").rename(files / "clean.log")
+    before = (files / "clean.log").read_bytes()
+    for command in (
+        ("scan", ".", "--report", "clean.log"),
+        ("flows", "clean.log", "-o", "clean.log"),
+    ):
+        done = run(*command, cwd=files)
+        assert (done.returncode, "also an input" in done.stderr) == (2, True)
+    assert (files / "clean.log").read_bytes() == before
+
+
+def test_flows_in_every_format(run, files):
+    expected = pl.concat(thingwatch.flows(files / "sweep.pcap"))
+    columns = ("ts", "id.resp_h", "conn_state", "orig_ip_bytes", "orig_l2_addr")
+    (files / "stdout").write_text(run("flows", files / "sweep.pcap").stdout)
+    for name in ("f.log", "f.jsonl", "f.csv", "f.parquet"):
+        assert run("flows", "sweep.pcap", "-o", name, cwd=files).returncode == 0
+    assert pl.read_parquet(files / "f.parquet").equals(expected)
+    for name in ("stdout", "f.log", "f.jsonl", "f.csv"):
+        assert (
+            pl.concat(thingwatch.flows(files / name))
+            .select(columns)
+            .equals(expected.select(columns))
+        )
+
+
+def test_a_closed_pipe_ends_quietly(files):
+    command = [sys.executable, "-m", "thingwatch", "flows", files / "sweep.pcap"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.read(10)
+        process.stdout.close()
+        assert b"Error" not in process.stderr.read()
+
+
+def test_rotated_pieces_merged_give_the_verdicts_of_the_whole(tmp_path):
+    packets = sorted(made(scenes.calling_a_dead_controller) + made(scenes.guessing_at_a_prompt))
+    (tmp_path / "pieces").mkdir()
+    for number, start in enumerate(range(0, len(packets), 777)):
+        (tmp_path / "pieces" / f"{99 - number}.pcap").write_bytes(
+            capture(packets[start : start + 777])
+        )
+    (tmp_path / "whole.pcap").write_bytes(capture(packets))
+
+    def judged(name, **options):
+        return [
+            (v.subject, v.verdict, v.flows, v.evidence)
+            for v in thingwatch.scan(tmp_path / name, **options)
+        ]
+
+    assert judged("pieces", merge=True) == judged("whole.pcap") != judged("pieces")
+
+
+def test_a_folder_with_no_files_or_a_loop_of_links(tmp_path):
+    (tmp_path / "loop").symlink_to(tmp_path)
+    (verdict,) = thingwatch.scan(tmp_path)
+    assert (verdict.verdict, verdict.evidence[0].summary) == ("error", "the folder has no files")
+
+
+def test_scanning_traffic_needs_no_training_library(files):
+    script = "import sys, thingwatch; list(thingwatch.scan(sys.argv[1])); print(*sys.modules)"
+    (files / "flood").write_bytes(capture(made(scenes.syn_flood)))
+    loaded = subprocess.check_output([sys.executable, "-c", script, files], text=True).split()
+    assert "onnxruntime" in loaded
+    assert not {"torch", "sklearn", "lightgbm"} & set(loaded)

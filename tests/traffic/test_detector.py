@@ -1,0 +1,201 @@
+import random
+
+import numpy as np
+import pytest
+
+import thingwatch
+from tests.traffic import scenes
+from tests.traffic.packets import START, capture, ethernet, pcap, source_of, talk, tcp, udp
+from tests.traffic.scenes import ATTACKS, CLOUD, DEVICE, NEIGHBOUR, ORDINARY, WEB, made
+from thingwatch.core.summary import Summary
+from thingwatch.features.traffic import tracker
+from thingwatch.flows.meter import Meter
+from thingwatch.inputs.capture import CaptureReader
+from thingwatch.inputs.traffic import read_flows
+from thingwatch.pipeline.flows import write_flows
+from thingwatch.pipeline.judges import Judges
+
+
+@pytest.fixture
+def judge(tmp_path):
+    def verdicts(packets, start=START, **options):
+        path = tmp_path / "traffic.pcap"
+        path.write_bytes(packets if isinstance(packets, bytes) else capture(packets, start))
+        return {verdict.subject: verdict for verdict in thingwatch.scan(path, **options)}
+
+    return verdicts
+
+
+def findings(verdicts):
+    verdicts = verdicts.values() if isinstance(verdicts, dict) else verdicts
+    return {
+        each.subject: (each.verdict, each.label) for each in verdicts if each.verdict != "clean"
+    }
+
+
+def name_of(scene):
+    return scene.__name__
+
+
+@pytest.mark.parametrize("scene", ORDINARY, ids=name_of)
+def test_hard_ordinary_traffic_is_clean(judge, scene):
+    verdicts = judge(made(scene))
+    assert verdicts
+    assert findings(verdicts) == {}
+
+
+@pytest.mark.parametrize("period", [1, 10, 60])
+@pytest.mark.parametrize("worked", [True, False])
+def test_an_hours_outage_is_at_most_suspicious(judge, period, worked):
+    assert judge(made(scenes.outage, period=period, worked=worked))[DEVICE].verdict in (
+        "clean",
+        "suspicious",
+    )
+
+
+def test_a_long_outage_of_the_whole_internet_is_not_malicious(judge):
+    unanswered = [
+        packet for packet in made(scenes.calling_a_dead_controller) if packet[1][13] == 168
+    ]
+    assert judge(unanswered)[DEVICE].verdict == "suspicious"
+
+
+@pytest.mark.parametrize("scene", ATTACKS, ids=name_of)
+def test_attacks_are_found_on_any_port_at_any_time_and_in_the_log_too(judge, scene, tmp_path):
+    usual = findings(judge(made(scene)))
+    weak = scene in (scenes.slow_sweep, scenes.guessing_by_requests)
+    assert usual[DEVICE] == ("suspicious" if weak else "malicious", ATTACKS[scene])
+    assert findings(judge(made(scene, port=48101), start=123_456_789)) == usual
+    write_flows(tmp_path / "traffic.pcap", tmp_path / "conn.log")
+    assert findings(thingwatch.scan(tmp_path / "conn.log")) == usual
+
+
+def test_evidence_holds_the_real_counts_peers_and_times(judge):
+    verdicts = judge(made(scenes.port_scan))
+    (sent,), (received,) = verdicts[DEVICE].evidence, verdicts[NEIGHBOUR].evidence
+    assert sent.summary == f"1,000 probes to {NEIGHBOUR}, on 1,000 TCP ports, over 2 s"
+    assert (sent.count, sent.peer, received.peer) == (1000, NEIGHBOUR, DEVICE)
+    assert (sent.start.timestamp(), sent.end.timestamp()) == pytest.approx(
+        (START, START + 1.999), abs=0.001
+    )
+    assert (verdicts[NEIGHBOUR].verdict, verdicts[DEVICE].mac) == ("attacked", "02:00:00:00:00:14")
+
+
+def private(chance):
+    return f"10.{chance.randrange(256)}.{chance.randrange(256)}.{chance.randrange(256)}"
+
+
+@pytest.mark.parametrize("source", [scenes.outside, private])
+def test_spoofed_sources_make_one_verdict_on_their_victim(judge, source):
+    verdicts = judge(made(scenes.spoofed_flood, source=source) + talk(WEB, 1, NEIGHBOUR, DEVICE))
+    assert findings(verdicts) == {DEVICE: ("attacked", "flood")}
+    assert set(verdicts) == {DEVICE, NEIGHBOUR}
+
+
+def test_a_victim_that_answers_is_not_taken_for_a_scanner(judge):
+    chance = random.Random(1)
+    scripts = ("<SA >R", ">S <SA <SA")
+    packets = scenes.joined(
+        talk(scripts[0], n / 1000, DEVICE, scenes.outside(chance), 80, scenes.own_port(n))
+        + talk(scripts[1], n / 1000, scenes.outside(chance), DEVICE, 8081, scenes.own_port(n))
+        for n in range(4000)
+    )
+    assert findings(judge(packets)) == {DEVICE: ("attacked", "flood")}
+
+
+def test_an_attacker_at_home_is_not_hidden_by_a_crowd(judge):
+    own = [scenes.syn(1 + n / 2000, NEIGHBOUR, 80, n) for n in range(3000)]
+    verdicts = judge(made(scenes.spoofed_flood, victim=NEIGHBOUR) + own)
+    assert findings(verdicts) == {DEVICE: ("malicious", "flood"), NEIGHBOUR: ("attacked", "flood")}
+
+
+def test_home_net_chooses_the_devices(judge):
+    packets = made(scenes.syn_flood)
+    assert findings(judge(packets, home_net="203.0.113.0/24")) == {CLOUD: ("attacked", "flood")}
+    with pytest.raises(thingwatch.ThingwatchError, match="'kitchen' is not a network"):
+        judge(packets, home_net="kitchen")
+
+
+def test_with_nobody_at_home_the_busiest_hosts_are_judged(tmp_path):
+    (tmp_path / "a").write_bytes(capture(made(scenes.spoofed_flood, victim=CLOUD)))
+    run = thingwatch.scan(tmp_path / "a")
+    assert [(each.subject, each.verdict) for each in run] == [(CLOUD, "attacked")]
+    assert "busiest" in run.summary.notes[0]
+
+
+def test_a_global_ipv6_address_is_at_home_if_its_mac_is(judge):
+    own, router = bytes.fromhex("020000000014"), bytes.fromhex("020000000001")
+    frames = [(time, ethernet(packet)) for time, packet in talk(WEB, client=DEVICE)]
+    for n in range(300):
+        probe = tcp("2001:db8:1::14", f"2001:db8:{n + 16:x}::1", (5000, 23), "S")
+        frames.append((1 + n / 10, ethernet(probe, source=own, target=router)))
+    verdicts = judge(pcap(frames))
+    assert {name: each.verdict for name, each in verdicts.items()} == {
+        "2001:db8:1::14": "malicious",
+        DEVICE: "clean",
+    }
+
+
+def test_a_mostly_unreadable_capture_is_not_clean(judge):
+    frame = ethernet(udp(DEVICE, CLOUD, (1, 2)))
+    assert judge(pcap([(0, frame)] + [(1, frame[:30])] * 5))[DEVICE].verdict == "unknown"
+
+
+def detector(**options):
+    return Judges([], []).shipped.detector(**options)
+
+
+def flows_in(packets):
+    return np.concatenate(list(read_flows(source_of(capture(packets)), Summary())))
+
+
+def judged(batches):
+    judge = detector()
+    for flows in batches:
+        judge.add(flows)
+    return judge.verdicts("", Summary())
+
+
+@pytest.fixture(scope="module")
+def mixture():
+    parts = (
+        scenes.calling_a_dead_controller,
+        scenes.guessing_at_a_prompt,
+        scenes.sweep,
+        scenes.polling,
+    )
+    return flows_in(scenes.joined(map(made, parts)))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_order_and_batches_of_flows_change_no_verdict(mixture, seed):
+    rng, whole = np.random.default_rng(seed), judged([mixture])
+    assert judged(np.array_split(mixture, rng.integers(2, 300))) == whole
+    assert findings(judged([rng.permutation(mixture)])) == findings(whole)
+
+
+def test_a_full_window_table_keeps_the_findings(mixture, monkeypatch):
+    def labels():
+        return {
+            (each.subject, item.label, item.verdict)
+            for each in judged([mixture])
+            for item in each.evidence
+        }
+
+    roomy = labels()
+    monkeypatch.setattr(tracker, "MAX_WINDOWS", 512)
+    assert labels() == roomy
+
+
+@pytest.mark.parametrize(
+    "scene", [scenes.udp_flood, scenes.udp_sweep, scenes.syn_flood, scenes.port_scan], ids=name_of
+)
+def test_a_provisional_finding_comes_while_the_flows_are_open(scene):
+    live, meter = detector(live=True), Meter(looks=True)
+    opening = [packet for packet in made(scene) if packet[0] < 3]
+    for batch in CaptureReader(source_of(capture(opening)), Summary()):
+        for flows in [*meter.feed(batch.packets), *meter.idle(1_000_000)]:
+            assert flows["provisional"].all()
+            live.add(flows)
+    assert [found.case.behaviour.label for found in live.poll()] == [ATTACKS[scene]]
+    assert live.poll() == []
