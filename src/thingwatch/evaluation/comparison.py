@@ -1,7 +1,8 @@
 """Scores of several recipes on the same folds or seeds: mean, spread and paired tests."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -53,3 +54,18 @@ class Comparison:
     def against_first(self, recipe: str, measure: str = "macro_f1") -> PairedTest:
         first = next(iter(self.scores.values()))
         return PairedTest.of(first[measure], self.scores[recipe][measure])
+
+    def plain(self) -> dict[str, Any]:
+        """Everything, in JSON's types."""
+        recipes = {
+            recipe: {
+                measure: {
+                    "folds": list(values),
+                    **asdict(self.estimate(recipe, measure)),
+                    "lead_of_first": asdict(self.against_first(recipe, measure)),
+                }
+                for measure, values in measures.items()
+            }
+            for recipe, measures in self.scores.items()
+        }
+        return {"recipes": recipes, "notes": list(self.notes)}

@@ -11,4 +11,4 @@ class Epoch:
     accuracy: float
     validation_loss: float
     validation_accuracy: float
-    cpu_seconds: float
+    cpu_seconds: float | None = None

@@ -22,12 +22,12 @@ class Curve:
     def __init__(self) -> None:
         self._counts = np.zeros((SCORE_BINS, 2), np.int64)
 
-    def add(self, positive: NDArray[np.bool_], score: Floats) -> None:
+    def add(self, positive: NDArray[np.bool_], score: Floats, times: int = 1) -> None:
         with np.errstate(divide="ignore"):
             log_odds = np.log(score) - np.log1p(-np.minimum(score, 1))
         place = (np.clip(log_odds / LOG_ODDS_LIMIT, -1, 1) + 1) / 2 * (SCORE_BINS - 1)
         cells = place.astype(np.int64) * 2 + positive
-        self._counts += np.bincount(cells, minlength=2 * SCORE_BINS).reshape(-1, 2)
+        self._counts += times * np.bincount(cells, minlength=2 * SCORE_BINS).reshape(-1, 2)
 
     @property
     def defined(self) -> bool:
@@ -67,6 +67,7 @@ class Scores:
 
     def __init__(self, classes: Sequence[str], benign: Sequence[str] = ()) -> None:
         self.classes = list(classes)
+        self.notes: list[str] = []  # what a reader of these scores must know
         self._malicious = np.array([name not in benign for name in classes])
         self.confusion = np.zeros((len(classes), len(classes)), np.int64)
         self.curves = [Curve() for _ in classes]
@@ -93,6 +94,15 @@ class Scores:
         self._log_loss -= float(np.log(np.maximum(on_truth, 1e-15)).sum())
         self._brier += float(((chances**2).sum(1) - 2 * on_truth + 1).sum())
         return self
+
+    def add_class(self, name: str, benign: bool) -> None:
+        """A class that first occurs midway, and that no earlier row was given any chance of."""
+        curve = Curve()
+        curve.add(np.zeros(1, bool), np.zeros(1), int(self.confusion.sum()))
+        self.classes.append(name)
+        self.curves.append(curve)
+        self._malicious = np.append(self._malicious, not benign)
+        self.confusion = np.pad(self.confusion, (0, 1))
 
     def calibration(self) -> tuple[Floats, Floats, Floats]:
         """Rows, mean confidence and accuracy in each bin of confidence that has rows."""

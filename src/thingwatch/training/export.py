@@ -20,13 +20,16 @@ class _WithProbabilities(nn.Module):
         return probabilities_of(self.network(inputs))
 
 
-def to_onnx(network: nn.Module, example: Tensor) -> bytes:
-    """`example` is a batch of at least two inputs; the graph takes batches of any length."""
+def to_onnx(network: nn.Module, example: Tensor, *, logits: bool = True) -> bytes:
+    """`example` is a batch of at least two inputs; the graph takes batches of any length.
+
+    With `logits=False` the network's output is exported as it is.
+    """
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the exporter warns of its own internals
         program = torch.onnx.export(
-            _WithProbabilities(network).eval(),
+            (_WithProbabilities(network) if logits else network).eval(),
             (example,),
             input_names=["inputs"],
             output_names=["probabilities"],

@@ -25,7 +25,7 @@ class Settings(BaseModel):
         known = type(self).model_fields
         if strangers := sorted(set(changes) - set(known)):
             raise UsageError(
-                f"this recipe has no setting {strangers[0]!r}; it has {', '.join(sorted(known))}"
+                f"there is no setting {strangers[0]!r} here; choose from {', '.join(sorted(known))}"
             )
         try:
             return self.model_validate({**dict(self), **changes})
@@ -39,13 +39,13 @@ class Schedule(Settings):
     """How the training loop runs. A patience of 0 turns its rule off."""
 
     epochs: PositiveInt = 50
-    batch_size: int = Field(64, ge=2)
+    batch_size: int = Field(default=64, ge=2)
     learning_rate: PositiveFloat = 1e-3
     weight_decay: NonNegativeFloat = 0.0
-    label_smoothing: float = Field(0.0, ge=0, lt=1)
+    label_smoothing: float = Field(default=0.0, ge=0, lt=1)
     rate_schedule: Literal["plateau", "cosine"] = "plateau"
     plateau_patience: NonNegativeInt = 3
-    plateau_factor: float = Field(0.5, gt=0, le=1)
+    plateau_factor: float = Field(default=0.5, gt=0, le=1)
     min_rate: NonNegativeFloat = 1e-6
     stop_patience: NonNegativeInt = 6
     keep_epoch: Literal["loss", "accuracy", "last"] = "loss"

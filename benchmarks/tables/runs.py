@@ -1,0 +1,144 @@
+"""Trains the table recipes on the public data sets, keeping one small JSON file a run.
+
+    python -m benchmarks.tables.runs DATA_FOLDER
+
+A run that has its file is not repeated. `benchmarks.tables.results` turns the files into tables.
+"""
+
+import argparse
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from thingwatch.core.atomic import atomic_file
+from thingwatch.evaluation.tables.importance import permutation_importance
+from thingwatch.evaluation.tables.parts import Plan, parts_of
+from thingwatch.evaluation.tables.scoring import scored
+from thingwatch.evaluation.tables.survey import Choices, Survey, survey
+from thingwatch.inputs.tables.labelled import Tables
+from thingwatch.training.request import TrainRequest
+from thingwatch.training.tables.fit import fit_model
+from thingwatch.training.tables.robustness import accuracy_under_attack
+from thingwatch.training.tables.setup import recipe_for
+
+RESULTS = Path(__file__).parents[1] / "results" / "tables"
+FOLDS = 5
+UNSW = "unsw-nb15/UNSW_NB15_testing-set.csv.gz"
+MALMEM = "cic-malmem-2022/malmem-37655.csv.gz"
+
+
+@dataclass(frozen=True)
+class Task:
+    title: str
+    file: str
+    target: str
+    leak: str | None = None
+
+
+# This copy of MalMem has no Category; `type` and `family` are the parts of it that name the label.
+TASKS = {
+    "unsw-2": Task("UNSW-NB15, binary", UNSW, "binary", "attack_cat"),
+    "unsw-10": Task("UNSW-NB15, 10 classes", UNSW, "category", "label"),
+    "malmem-2": Task("MalMem, binary", MALMEM, "binary", "type"),
+    "malmem-4": Task("MalMem, 4 classes", MALMEM, "category", "family"),
+    "malmem-16": Task("MalMem, 16 classes", MALMEM, "family", "type"),
+    "ciciot-3": Task("CICIoT2023, 3 web attacks", "ciciot2023", "family"),
+}
+COMPARED = ("unsw-10", "malmem-4", "malmem-16")
+TREES = ("auto", "boosted-trees")
+# The most epochs: on binary UNSW-NB15 and CICIoT2023; in the other runs; with a leak put back.
+EPOCHS = {
+    "dlrcm1": (50, 12, 5),
+    "dlrcm2": (50, 12, 5),
+    "dlrcm3": (50, 12, 5),
+    "btwmm3": (15, 5, 3),
+    "mtwpm4": (50, 12, 5),
+    "dnn": (50, 12, 5),
+    "lstm": (50, 12, 5),
+    "multiscale-cnn": (15, 4, 2),
+    "wrn": (10, 3, 2),
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    task: str
+    recipe: str
+    fold: int = 0
+    leak: bool = False
+
+    @property
+    def file(self) -> Path:
+        return RESULTS / self.task / f"{self.recipe}-{'leak' if self.leak else self.fold}.json"
+
+    @property
+    def epochs(self) -> int | None:
+        if self.recipe in TREES:
+            return None
+        longest, usual, leaking = EPOCHS[self.recipe]
+        return leaking if self.leak else longest if self.task in ("unsw-2", "ciciot-3") else usual
+
+
+def runs() -> Iterator[Run]:
+    """The most telling first."""
+    every = (*TREES, *EPOCHS)
+    yield from (Run("unsw-2", recipe) for recipe in every)
+    yield from (
+        Run(task, name, fold) for fold in range(FOLDS) for task in COMPARED for name in TREES
+    )
+    yield from (Run(task, recipe) for task in (*COMPARED, "malmem-2") for recipe in every)
+    yield from (Run("ciciot-3", recipe) for recipe in (*TREES, "dnn", "lstm", "multiscale-cnn"))
+    for task in ("unsw-2", "malmem-4", "malmem-2"):
+        yield from (Run(task, recipe, leak=True) for recipe in every[1:])
+    for fold in range(1, FOLDS):
+        yield from (Run(task, recipe, fold) for task in COMPARED for recipe in EPOCHS)
+    for task in ("unsw-10", "malmem-16"):
+        yield from (Run(task, recipe, leak=True) for recipe in every[1:])
+
+
+@cache
+def surveyed(data: Path, task: Task, leak: bool) -> Survey:
+    keep = [task.leak] if leak and task.leak else []
+    return survey(Tables.at([data / task.file]), Choices(target=task.target, keep=keep))
+
+
+def measure(run: Run, data: Path) -> dict[str, object]:
+    found = surveyed(data, TASKS[run.task], run.leak)
+    recipe = recipe_for(TrainRequest(data=(), output=Path(), recipe=run.recipe, epochs=run.epochs))
+    share = recipe.settings.validation_share
+    plan = Plan(test_share=0, validation_share=share, seed=0, folds=FOLDS, fold=run.fold)
+    with parts_of(found, plan) as parts:
+        trained = fit_model(recipe, found, parts, seed=0)
+        (test,) = parts.test()
+    metrics = scored(trained.model, [test]).scores.metrics()
+    result = {name: round(metrics[name], 5) for name in ("accuracy", "macro_f1", "roc_auc")}
+    result |= {
+        "test_rows": len(test),
+        "epochs": run.epochs and len(trained.learners[0].history),
+        "cpu_seconds": round(trained.cpu_seconds, 1),
+    }
+    if run.recipe == "wrn" and run.task in ("malmem-2", "malmem-4") and not (run.fold or run.leak):
+        result["under_attack"] = accuracy_under_attack(trained, test)
+        falls = permutation_importance(trained.model, parts.validation)
+        result["importance"] = {
+            name: {parts.columns.names[at]: round(fall[at], 3) for at in (-fall).argsort()[:4]}
+            for name, fall in zip(found.classes, falls.T, strict=True)
+        }
+    return result
+
+
+def finish_runs(data: Path) -> None:
+    for run in runs():
+        if not run.file.exists():
+            result = measure(run, data)
+            with atomic_file(run.file) as draft:
+                draft.write_text(json.dumps(result) + "\n")
+            print(run, result, flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    finish_runs(parser.parse_args().data)

@@ -1,0 +1,25 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from thingwatch.cli import learning
+
+
+def evaluate(
+    model: Annotated[Path, typer.Argument(help="A model folder.")],
+    data: learning.Data,
+    target: learning.Target = None,
+    labels: learning.Labels = None,
+    report: Annotated[Path | None, typer.Option(help="Also write an HTML page here.")] = None,
+    printed: learning.PrintAs = learning.Printed.TEXT,
+) -> None:
+    """Score a trained model on other labelled data."""
+    from thingwatch.training import verbs
+
+    scores = verbs.evaluate(model, data, labels=labels, target=target, report=report)
+    learning.warn(scores.notes)
+    if printed == learning.Printed.JSON:
+        learning.print_json(scores.metrics() | {"notes": scores.notes})
+    else:
+        learning.print_lines(learning.score_lines(scores.metrics(), "Scores"))

@@ -1,0 +1,34 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from thingwatch.cli import learning
+
+
+def explain(
+    path: Annotated[str, typer.Argument(help="A table, a capture, a log or a file.")],
+    model: Annotated[Path, typer.Option(help="A model folder.")],
+    row: Annotated[
+        str | None, typer.Option(help="The row's id or number, as scan prints it. Default: first.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="For a file: the picture to write.")
+    ] = None,
+    printed: learning.PrintAs = learning.Printed.TEXT,
+) -> None:
+    """Show the features behind one row's verdict, or the bytes behind a file's."""
+    from thingwatch.core.verdict import Kind
+    from thingwatch.outputs.json_lines import plain
+    from thingwatch.training import verbs
+
+    verdict = verbs.explain(path, model, row=row, output=output)
+    if printed == learning.Printed.JSON:
+        learning.print_json(plain(verdict))
+        return
+    name = (
+        f"{verdict.source} row {verdict.subject}" if verdict.kind == Kind.ROW else verdict.subject
+    )
+    score = None if verdict.score is None else f"{verdict.score:.2f}"
+    heading = "  ".join(filter(None, (verdict.verdict, verdict.label, score, name)))
+    learning.print_lines([heading, *(f"    {item.summary}" for item in verdict.evidence)])

@@ -1,0 +1,104 @@
+"""The options and the printing that train, evaluate, compare and audit share."""
+
+import json
+from collections.abc import Iterable, Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from thingwatch.core.errors import UsageError
+from thingwatch.core.text import printable
+
+
+class Printed(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+Data = Annotated[list[Path], typer.Argument(help="Labelled tables or traffic, or folders of them.")]
+Target = Annotated[
+    str | None,
+    typer.Option(metavar="COL", help="The label column; or binary, category or family."),
+]
+Group = Annotated[
+    str | None,
+    typer.Option(
+        metavar="COL",
+        help="The column whose values a split keeps whole, or none. For files: a path pattern.",
+    ),
+]
+Labels = Annotated[Path | None, typer.Option(help="A TOML file of rules that label traffic.")]
+Keep = Annotated[
+    list[str] | None, typer.Option(metavar="COL", help="Put back a dropped column. Repeatable.")
+]
+Benign = Annotated[
+    list[str] | None, typer.Option(metavar="CLASS", help="A harmless class. Repeatable.")
+]
+Epochs = Annotated[int | None, typer.Option(min=1, help="The most epochs of any network.")]
+Seed = Annotated[
+    int, typer.Option(min=0, max=2**31 - 1, help="Decides the split and the training.")
+]
+Changes = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="A setting; see recipes NAME. Repeatable."),
+]
+Config = Annotated[Path | None, typer.Option(help="A TOML file of settings; --set overrules it.")]
+PrintAs = Annotated[Printed, typer.Option("--format", help="How to print.")]
+
+
+def settings_from(config: Path | None, changes: list[str] | None) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        settings = tomllib.loads(config.read_text("utf-8-sig")) if config else {}
+    except ValueError as error:
+        raise UsageError(f"{config} is not TOML: {error}") from error
+    for change in changes or ():
+        key, equals, value = change.partition("=")
+        if not equals:
+            raise UsageError(f"--set takes KEY=VALUE, not {change!r}")
+        settings[key.strip()] = value.strip()
+    return {key.replace("-", "_"): value for key, value in settings.items()}
+
+
+def print_json(values: Any) -> None:
+    print(json.dumps(values, indent=1))
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(printable(line))
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        typer.echo(f"thingwatch: {printable(warning)}", err=True)
+
+
+def aligned(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def dropped_lines(dropped: dict[str, str]) -> list[str]:
+    """One line a reason, with the columns that it applies to."""
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in dropped.items():
+        by_reason.setdefault(reason, []).append(name)
+    lines = [f"  {', '.join(names)}: {reason}" for reason, names in by_reason.items()]
+    return ["Left out:", *lines] if lines else []
+
+
+def score_lines(scores: dict[str, Any], title: str) -> list[str]:
+    lines = [f"{title}: accuracy {scores['accuracy']:.2%}, macro-F1 {scores['macro_f1']:.4f}"]
+    if classes := scores.get("per_class"):
+        measures = ("precision", "recall", "f1")
+        rows = [
+            (name, *(f"{found[key]:.4f}" for key in measures), f"{found['support']:,}")
+            for name, found in classes.items()
+        ]
+        lines += aligned([("CLASS", "PRECISION", "RECALL", "F1", "EXAMPLES"), *rows], "  ")
+    return lines

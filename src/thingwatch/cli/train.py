@@ -1,0 +1,63 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from thingwatch.cli import learning
+
+
+def train(
+    data: learning.Data,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The model folder to write.")],
+    recipe: Annotated[str, typer.Option(metavar="NAME", help="See thingwatch recipes.")] = "auto",
+    target: learning.Target = None,
+    group: learning.Group = None,
+    test: Annotated[
+        list[Path] | None, typer.Option(help="Test on this, not on a split of DATA. Repeatable.")
+    ] = None,
+    labels: learning.Labels = None,
+    keep: learning.Keep = None,
+    benign: learning.Benign = None,
+    epochs: learning.Epochs = None,
+    seed: learning.Seed = 0,
+    changes: learning.Changes = None,
+    config: learning.Config = None,
+) -> None:
+    """Train a model on labelled tables, traffic or files, and score it without leaks.
+
+    After an interruption, the same command goes on from the last finished epoch.
+    """
+    from thingwatch.model.folder import REPORT
+    from thingwatch.training import verbs
+
+    metrics = verbs.train(
+        data,
+        output,
+        recipe=recipe,
+        test=test or (),
+        labels=labels,
+        target=target,
+        group=group,
+        keep=keep or (),
+        benign=benign or (),
+        epochs=epochs,
+        seed=seed,
+        settings=learning.settings_from(config, changes),
+    )
+    scores, split = metrics.get("test"), metrics.get("split", {})
+    learning.warn([*metrics.get("warnings", ()), *(scores or {}).get("notes", ())])
+    lines = learning.dropped_lines(metrics.get("dropped_columns", {}))
+    lines += [f"Skipped {count:,}: {reason}" for reason, count in split.get("skipped", {}).items()]
+    if repeats := split.get("duplicates"):
+        lines.append(f"Duplicates left out: {repeats:,}")
+    if shared := split.get("shared_with_test"):
+        lines.append(f"Left out for repeating a test row or sharing its group: {shared:,}")
+    if sampled := split.get("sampled_rows"):
+        lines.append(
+            f"Beyond memory: networks saw every row; trees a class-balanced sample of {sampled:,}"
+        )
+    if scores:
+        lines += learning.score_lines(scores, "Test")
+    if best := metrics.get("baselines", {}).get("best_column"):
+        lines.append(f"The best single column, {best['name']}, gives {best['accuracy']:.2%}")
+    learning.print_lines([*lines, f"Wrote {output}; its report is {output / REPORT}"])

@@ -1,0 +1,60 @@
+"""A table model's probabilities to a verdict on each row."""
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from thingwatch.core.verdict import Status
+from thingwatch.features.tables.columns import Matrix
+from thingwatch.inputs.tables.names import PROBLEM
+from thingwatch.model.tables.model import MALICIOUS, TableModel
+
+SUBJECT = " subject"
+_STATUSES = (Status.CLEAN, Status.SUSPICIOUS, Status.MALICIOUS, Status.UNKNOWN, Status.ERROR)
+_CLEAN, _SUSPICIOUS, _MALICIOUS, _UNKNOWN, _ERROR = range(len(_STATUSES))
+_STATUS_TEXT = pl.Series([status.value for status in _STATUSES])
+
+
+def row_verdicts(model: TableModel, batch: pl.DataFrame) -> pl.DataFrame:
+    """The columns of RowVerdicts. `score` is the probability of any malicious class."""
+    rows = model.spec.columns.encode(batch)
+    chances = model.probabilities(rows)
+    label, is_malicious = model.predicted(chances), model.is_malicious
+    if model.benign:
+        score = chances[:, is_malicious].sum(1)
+        flagged = (score > 0.5) | is_malicious[label]
+        label = np.where(flagged, model.predicted(chances * is_malicious), label)
+        status = flagged.astype(np.uint8) + (flagged & (score > model.thresholds[MALICIOUS]))
+    else:
+        # A model that has seen nothing harmless can say which class fits, not that it is harmful.
+        score = chances[np.arange(len(rows)), label]
+        status = np.full(len(rows), _SUSPICIOUS, np.uint8)
+
+    strange, worst = model.strange(rows)
+    broken = batch[PROBLEM].is_not_null().to_numpy()
+    status[strange], status[broken] = _UNKNOWN, _ERROR
+    evidence = batch[PROBLEM].clone()
+    if len(unknown := np.flatnonzero(strange & ~broken)):
+        evidence.scatter(unknown, _why_unknown(model, rows[unknown], worst[unknown]))
+    judged = pl.Series(status < _UNKNOWN)
+    return pl.select(
+        subject=batch[SUBJECT],
+        verdict=_STATUS_TEXT.gather(status),
+        label=pl.when(judged).then(pl.Series(model.classes).gather(label)),
+        score=pl.when(judged).then(pl.Series(score.astype(np.float64).round(4))),
+        evidence=evidence,
+    )
+
+
+def _why_unknown(model: TableModel, rows: Matrix, worst: NDArray[np.int64]) -> pl.Series:
+    columns, ranges = model.spec.columns, model.spec.ranges
+    openings = [f"unlike the training data: {name} is " for name in columns.names]
+    endings = [
+        f", where it was {columns.shown(at, low)} to {columns.shown(at, high)}"
+        for at, (low, high) in enumerate(zip(ranges.low, ranges.high, strict=True))
+        if at < len(columns.numbers)
+    ] + [""] * len(columns.texts)
+    gaps = [columns.shown(at, np.nan) for at in range(len(openings))]
+    values = pl.Series(rows[np.arange(len(rows)), worst], nan_to_null=True)
+    shown = values.cast(pl.String).str.strip_suffix(".0").fill_null(pl.Series(gaps).gather(worst))
+    return pl.Series(openings).gather(worst) + shown + pl.Series(endings).gather(worst)

@@ -1,0 +1,1 @@
+"""Auditing, splitting and scoring labelled tables."""

@@ -1,0 +1,73 @@
+"""The features behind one row's verdict."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from thingwatch.core.errors import InputError, UsageError, cause_of
+from thingwatch.core.summary import Summary
+from thingwatch.core.verdict import Evidence, RowVerdicts, Verdict
+from thingwatch.detect.rows import SUBJECT, row_verdicts
+from thingwatch.evaluation.tables.importance import shapley_values
+from thingwatch.inputs.source import PathLike, Source, open_source
+from thingwatch.inputs.tables.names import ROW
+from thingwatch.model.folder import ModelFolder
+from thingwatch.model.tables.model import TableModel
+from thingwatch.pipeline.rows import RowJudge
+
+MOST_FEATURES = 8
+LEAST_PART = 0.005
+
+
+def explain_row(folder: ModelFolder, path: PathLike, row: str | None = None) -> Verdict:
+    """`row` is a subject as `scan` prints it, or else a row's number. The default is the first."""
+    judge = RowJudge(folder)
+    try:
+        with open_source(path) as source:
+            if not judge.accepts(source):
+                raise InputError(f"{folder.path} is not a model for this {source.form}")
+            chosen = _chosen(judge, source, row)
+    except InputError as error:
+        raise InputError(f"{path}: {cause_of(error)}") from error
+    (verdict,) = RowVerdicts(source.name, row_verdicts(judge.model, chosen))
+    if verdict.label is None:
+        return verdict
+    return replace(verdict, evidence=_reasons(judge.model, chosen, verdict.label))
+
+
+def _chosen(judge: RowJudge, source: Source, row: str | None) -> pl.DataFrame:
+    numbered = None
+    for batch in judge.batches(source, Summary()):
+        named = batch if row is None else batch.filter(pl.col(SUBJECT) == row)
+        if named.height:
+            return named.head(1)
+        if (found := batch.filter(pl.col(ROW).cast(pl.String) == row)).height:
+            numbered = found
+    if numbered is None:
+        raise UsageError(f"{source.name} has no row {row}")
+    return numbered
+
+
+def _reasons(model: TableModel, chosen: pl.DataFrame, name: str) -> tuple[Evidence, ...]:
+    """The row is set against a typical benign one or, failing that, the next likeliest class."""
+    columns, label = model.spec.columns, model.classes.index(name)
+    (values,) = columns.encode(chosen)
+    (chances,) = model.probabilities(values[None])
+    rivals = chances + (~model.is_malicious if name not in model.benign else 0)
+    rivals[label] = -1
+    rival = int(rivals.argmax())
+    typical = np.array(model.spec.typical[rival], np.float32)
+    parts = shapley_values(model, values, typical, label)
+    opening = Evidence(
+        f"{name} has probability {chances[label]:.2f}, against {chances[label] - parts.sum():z.2f} "
+        f"for a typical {model.classes[rival]} row"
+    )
+    return opening, *(
+        Evidence(
+            f"{parts[at]:+.2f} from {columns.names[at]} = {columns.shown(at, values[at])} "
+            f"(typical {model.classes[rival]}: {columns.shown(at, typical[at])})"
+        )
+        for at in np.argsort(-np.abs(parts))[:MOST_FEATURES]
+        if abs(parts[at]) >= LEAST_PART
+    )

@@ -1,0 +1,199 @@
+"""Columns that give the label away or only identify the row, told by structure, not accuracy.
+
+A measurement may predict the label ever so well, but it varies within a class and its classes
+lie along its scale. A copy of the label does not vary; a code has no scale; an identifier never
+repeats.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from thingwatch.inputs.tables.labelled import MAX_CLASSES
+
+EXCEPTIONS = 0.001  # the share of rows that may break a rule, as mislabelled rows do
+MIN_ROWS = 20  # fewer show no structure
+MIN_GROUPS = 5  # in each class, for a column to serve as the split's groups
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uid|uuid|idx|index|hash|ts|timestamp)$|^unnamed)|[a-z]I[dD]$"
+)
+_IDENTIFYING_TEXT = {
+    "it holds addresses, which identify hosts": (
+        r"^(\d{1,3}\.){3}\d{1,3}|^([0-9a-f]{0,4}:){2,7}[0-9a-f]{0,4}$|^([0-9a-f]{2}-){5}"
+    ),
+    "it holds dates or times, which identify the recording": (
+        r"^\d{4}[-/.]\d\d?[-/.]\d\d?|^\d\d?[-/.]\d\d?[-/.]\d{2,4}\b|^\d\d?:\d\d"
+    ),
+}
+_YEARS_2000_TO_2100 = (9.4e8, 4.1e9)
+
+Codes = NDArray[Any]
+
+
+@dataclass(slots=True)
+class Leaks:
+    reasons: dict[str, str] = field(default_factory=dict)
+    # A dropped column whose values look like the samples that several rows came from.
+    group: str | None = None
+
+
+def find_leaks(rows: pl.DataFrame, labels: Codes, suspects: Sequence[str]) -> Leaks:
+    """Judge the `suspects` among the columns of `rows`, which are in file order."""
+    leaks = Leaks()
+    if rows.height < MIN_ROWS or not suspects:
+        return leaks
+    for name in suspects:
+        if reason := _identifies(rows[name]):
+            leaks.reasons[name] = reason
+    # Repeated rows would make any column seem to determine the label.
+    rest = [name for name in rows.columns if name not in leaks.reasons] or rows.columns
+    first = rows.select(rest).hash_rows().is_first_distinct()
+    if first.sum() >= MIN_ROWS:
+        rows, labels = rows.filter(first), labels[first.to_numpy()]
+
+    codes = {name: _codes(rows[name]) for name in suspects}
+    telling_texts = [
+        name
+        for name in suspects
+        if rows[name].dtype == pl.String and _determines(codes[name], labels)
+    ]
+    for name in suspects:
+        twins = (text for text in telling_texts if _same_partition(codes[name], codes[text]))
+        if reason := _gives_away(rows[name], codes[name], labels, next(twins, None)):
+            leaks.reasons[name] = reason
+    groupings = [name for name in leaks.reasons if _could_group(codes[name], labels)]
+    leaks.group = min(groupings, key=lambda name: codes[name].max(), default=None)
+    return leaks
+
+
+def _identifies(column: pl.Series) -> str | None:
+    values = column.drop_nulls()
+    distinct = values.n_unique()
+    if len(values) < MIN_ROWS:
+        return None
+    if column.dtype == pl.String:
+        for reason, pattern in _IDENTIFYING_TEXT.items():
+            if values.head(5000).str.contains(f"(?i){pattern}").sum() > 0.9 * min(
+                len(values), 5000
+            ):
+                return reason
+        lone = values.is_unique().sum() > len(values) / 4 or distinct > len(values) / 2
+        return "it identifies the row: many of its values occur once" if lone else None
+    numbers = values.to_numpy()
+    if _ID_NAME.search(column.name) and distinct > min(len(values) / 2, 256):
+        return "it identifies the row, by its name and its many values"
+    low, high = numbers.min(), numbers.max()
+    earliest, latest = _YEARS_2000_TO_2100
+    is_time = any(earliest * unit < low and high < latest * unit for unit in (1, 1e3, 1e6, 1e9))
+    if is_time and high < 1.5 * low and distinct > MIN_ROWS:
+        return "it holds timestamps, which identify the recording"
+    if not _whole(numbers):
+        return None
+    # Counts drawn at random collide about half as often as they fall side by side.
+    gaps = np.diff(np.sort(numbers))
+    side_by_side, collisions = (gaps == 1).sum(), (gaps == 0).sum()
+    counts_up = (np.diff(numbers) > 0).mean() > 0.99
+    if counts_up or (side_by_side >= MIN_ROWS - 1 and collisions <= side_by_side / 50):
+        return "it numbers the rows"
+    return None
+
+
+def _gives_away(column: pl.Series, codes: Codes, labels: Codes, twin: str | None) -> str | None:
+    classes = len(np.unique(labels))
+    if values := _values_fixed_by(labels, codes):
+        return (
+            "it is a copy of the target"
+            if values == classes
+            else "it is a coarser copy of the target"
+        )
+    if _values_fixed_by(labels, column.is_null().to_numpy().astype(np.int64)):
+        return "it is filled in for some classes only"
+    if not _determines(codes, labels):
+        return None
+    if column.dtype == pl.String:
+        return "each of its values belongs to one class, so it names the label"
+    numbers = column.drop_nulls().to_numpy()
+    if not _whole(numbers):
+        return None
+    if twin:
+        return f"it is a code for {twin}, which names the label"
+    class_of_value, _, rows = _commonest(codes, labels)
+    consecutive = numbers.min() in (0, 1) and np.ptp(numbers) == codes.max() <= MAX_CLASSES
+    some_class_has_one = (np.bincount(class_of_value) == 1).any()
+    if (consecutive and some_class_has_one) or not _along_scale(class_of_value, rows):
+        return "it is a code: each value belongs to one class, in no order of size"
+    return None
+
+
+def _along_scale(class_of_value: Codes, rows: Codes) -> bool:
+    """Whether most of each class lies in one unbroken stretch of the column's values."""
+    starts = np.flatnonzero(np.diff(class_of_value, prepend=-1))
+    longest = np.zeros(class_of_value.max() + 1)
+    np.maximum.at(longest, class_of_value[starts], np.add.reduceat(rows, starts))
+    return bool(longest.sum() >= 0.8 * rows.sum())
+
+
+def _codes(column: pl.Series) -> Codes:
+    """Values as their ranks from 0; missing is the lowest."""
+    ranks = column.rank("dense").fill_null(0).to_numpy().astype(np.int64)
+    return np.asarray(ranks - ranks.min())
+
+
+def _whole(numbers: NDArray[Any]) -> bool:
+    return bool((numbers == np.round(numbers)).all())
+
+
+def _commonest(keys: Codes, values: Codes) -> tuple[Codes, Codes, Codes]:
+    """For each key that occurs, in order: its commonest value, how often, and its own count."""
+    counts = (
+        pl.DataFrame({"key": keys, "value": values})
+        .group_by("key", "value")
+        .len()
+        .sort("key", "len", "value")
+        .group_by("key", maintain_order=True)
+        .agg(pl.last("value"), pl.last("len"), total=pl.sum("len"))
+    )
+    value, agreeing, total = (counts[name].to_numpy() for name in ("value", "len", "total"))
+    return value.astype(np.int64), agreeing.astype(np.int64), total.astype(np.int64)
+
+
+def _values_fixed_by(labels: Codes, codes: Codes) -> int:
+    """How many values the column takes, if each class has just one and they are not all alike."""
+    if codes.max() > len(labels) * EXCEPTIONS + labels.max():
+        return 0
+    value, agreeing, total = _commonest(labels, codes)
+    values = len(np.unique(value))
+    return values if values > 1 and (total - agreeing <= EXCEPTIONS * total).all() else 0
+
+
+def _determines(codes: Codes, labels: Codes) -> bool:
+    """Whether values repeat, and a value's first row gives the class of its other rows."""
+    repeats = len(codes) - (codes.max() + 1)
+    if repeats < max(MIN_ROWS / 2, len(codes) / 4):
+        return False
+    _, agreeing, total = _commonest(codes, labels)
+    # Where one class has nearly all the rows, any column is nearly always right.
+    minority = len(labels) - np.bincount(labels).max()
+    wrong = (total - agreeing).sum()
+    return bool(minority >= MIN_ROWS / 4 and wrong <= min(EXCEPTIONS * repeats, minority / 20))
+
+
+def _same_partition(first: Codes, second: Codes) -> bool:
+    count = first.max() + 1
+    return bool(second.max() + 1 == count == len(np.unique(first * count + second)))
+
+
+def _could_group(codes: Codes, labels: Codes) -> bool:
+    label, agreeing, total = _commonest(codes, labels)
+    groups = np.bincount(label, minlength=labels.max() + 1)
+    return bool(
+        len(total) < 0.9 * len(codes)
+        and (total - agreeing).sum() <= EXCEPTIONS * len(codes)
+        and groups.min() >= MIN_GROUPS
+        and len(total) >= 4 * MIN_GROUPS
+    )

@@ -1,0 +1,79 @@
+"""The columns that a model reads, and their rows as one matrix."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+
+FEATURE_VERSION = 1
+MAX_CATEGORIES = 200
+NO_TEXT = "-"
+_LARGEST = float(np.finfo(np.float32).max)
+
+Matrix = NDArray[np.float32]
+
+
+class Fitted(BaseModel):
+    """Learnt from training rows, and stored in model.json."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Columns(Fitted):
+    """Numbers come first, then each text as its place among the column's categories.
+
+    NaN stands for a missing or infinite number, and for a category not seen in training.
+    """
+
+    numbers: list[str]
+    texts: dict[str, list[str]]
+
+    @classmethod
+    def fit(cls, rows: pl.DataFrame, numbers: Sequence[str], texts: Sequence[str]) -> Self:
+        categories = {}
+        for name in texts:
+            counts = rows[name].fill_null(NO_TEXT).alias("text").value_counts()
+            commonest = counts.sort("count", "text", descending=[True, False]).head(MAX_CATEGORIES)
+            categories[name] = sorted(commonest["text"])
+        return cls(numbers=list(numbers), texts=categories)
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.numbers, *self.texts]
+
+    def encode(self, rows: pl.DataFrame) -> Matrix:
+        codes = [_codes(rows[name], categories) for name, categories in self.texts.items()]
+        wide = pl.DataFrame([*(rows[name] for name in self.numbers), *codes])
+        matrix: Matrix = wide.cast(pl.Float32).to_numpy(order="c", writable=True)
+        if (infinite := np.isinf(matrix)).any():
+            exact = wide.cast(pl.Float64).to_numpy()[infinite]
+            matrix[infinite] = np.where(np.isinf(exact), np.nan, np.sign(exact) * _LARGEST)
+        return matrix
+
+    def shown(self, column: int, value: float) -> str:
+        """One value of the matrix, as a person would read it."""
+        if column >= len(self.numbers):
+            categories = self.texts[self.names[column]]
+            return "an unseen category" if np.isnan(value) else categories[int(value)]
+        if np.isnan(value):
+            return "missing"
+        return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def _codes(texts: pl.Series, categories: list[str]) -> pl.Series:
+    """A text matches its category exactly or, where only one is so spelled, in any case."""
+    texts = texts.fill_null(NO_TEXT)
+    exact = {category: code for code, category in enumerate(categories)}
+    codes = texts.replace_strict(exact, default=None, return_dtype=pl.Float32)
+    if not codes.has_nulls():
+        return codes
+    lower = [category.lower() for category in categories]
+    folded = {text: code for code, text in enumerate(lower) if lower.count(text) == 1}
+    if len(folded) < len(categories):
+        return codes  # case has meaning here, as in Zeek's history
+    return codes.fill_null(
+        texts.str.to_lowercase().replace_strict(folded, default=None, return_dtype=pl.Float32)
+    )

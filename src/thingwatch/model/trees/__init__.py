@@ -1,0 +1,1 @@
+"""Boosted trees, run by a compiled kernel."""

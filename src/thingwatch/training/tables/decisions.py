@@ -1,0 +1,51 @@
+"""What validation rows settle: the blend, the classes' weights and the thresholds."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thingwatch.evaluation.metrics import macro_f1
+from thingwatch.features.tables.columns import Matrix
+
+FALSE_ALARMS = 0.01  # of benign validation rows, called malicious rather than suspicious
+UNKNOWN_SHARE = 0.002  # of validation rows, at most
+LEAST_STRANGENESS = 1.5  # one value 3.5 widths beyond its range, or four surprises
+LEAST_WEIGHT = 0.05
+# Each class's probability is divided by its share to one of these powers.
+PRIOR_POWERS = (0.0, 0.125, 0.25, 0.375, 0.5)
+
+
+def blend_weights(members: Sequence[Matrix], labels: NDArray[Any]) -> NDArray[np.float64]:
+    """The mixture with the least log loss, by expectation-maximisation. Useless members get 0."""
+    likelihoods = np.stack([chances[np.arange(len(labels)), labels] for chances in members]) + 1e-6
+    weights = np.full(len(members), 1 / len(members))
+    for _ in range(50):
+        weighted = weights[:, None] * likelihoods
+        weights = (weighted / weighted.sum(0)).mean(1)
+    weights[weights < LEAST_WEIGHT] = 0
+    return np.asarray(weights / weights.sum())
+
+
+def class_weights(chances: Matrix, labels: NDArray[Any], counts: NDArray[Any]) -> list[float]:
+    """Leans towards rare classes as far as macro-F1 gains.
+
+    It is one number, not one a class, since a rare class has too few rows to tune its own.
+    """
+    choices = [(counts.max() / np.maximum(counts, 1)) ** power for power in PRIOR_POWERS]
+    scores = [macro_f1(labels, (chances * weights).argmax(1)) for weights in choices]
+    steadied = np.convolve(np.pad(scores, 1, "edge"), [0.25, 0.5, 0.25], "valid")
+    return [float(weight) for weight in choices[int(steadied.argmax())]]
+
+
+def malicious_threshold(chances: Matrix, labels: NDArray[Any], is_malicious: NDArray[Any]) -> float:
+    benign_scores = chances[~is_malicious[labels]][:, is_malicious].sum(1)
+    if not len(benign_scores):
+        return 0.5
+    return float(np.clip(np.quantile(benign_scores, 1 - FALSE_ALARMS), 0.5, 0.999))
+
+
+def unknown_threshold(strangeness: NDArray[np.float64]) -> float:
+    usual = np.quantile(strangeness, 1 - UNKNOWN_SHARE, method="lower")
+    return max(float(usual), LEAST_STRANGENESS)

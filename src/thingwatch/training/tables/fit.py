@@ -1,0 +1,166 @@
+"""A recipe and the parts of a split to a trained table model."""
+
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from thingwatch.evaluation.metrics import macro_f1
+from thingwatch.evaluation.tables.parts import Parts
+from thingwatch.evaluation.tables.survey import Survey
+from thingwatch.features.tables.ranges import Ranges, quantiles
+from thingwatch.features.tables.steps import transform
+from thingwatch.model.tables.model import MALICIOUS, UNKNOWN, TableModel
+from thingwatch.model.tables.spec import Member, TableSpec
+from thingwatch.training.recipes.tables import Network, TableRecipe, Trees
+from thingwatch.training.search import Choice, Range, tune
+from thingwatch.training.tables import decisions
+from thingwatch.training.tables.fitting import Given, fit_steps
+from thingwatch.training.tables.learners import Job, TrainedLearner, train_network, train_trees
+from thingwatch.training.tables.material import Material
+from thingwatch.training.tables.settings import TableSettings
+
+SEARCHED: dict[str, Range | Choice] = {
+    "learning_rate": Range(1e-4, 1e-2, log=True),
+    "batch_size": Choice((32, 64, 128, 256)),
+    "weight_decay": Choice((0.0, 0.01, 0.05, 0.1)),
+    "tree_rate": Range(0.02, 0.2, log=True),
+    "leaves": Range(8, 128, log=True),
+    "leaf_rows": Range(5, 100, log=True),
+    "l2": Range(0.1, 30.0, log=True),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Trained:
+    model: TableModel
+    learners: list[TrainedLearner]  # one for each of the model's members
+    settings: TableSettings
+    material: Material
+    validation: dict[str, float]
+    cpu_seconds: float
+
+
+def fit_model(
+    recipe: TableRecipe, survey: Survey, parts: Parts, seed: int, checkpoints: Path | None = None
+) -> Trained:
+    started = time.process_time()
+    material = Material.of(parts, recipe.settings, seed)
+    if recipe.settings.search:
+        recipe = _searched(recipe, survey, material, seed)
+    trained = _fit(recipe, survey, material, seed, checkpoints)
+    return replace(trained, cpu_seconds=time.process_time() - started)
+
+
+def _fit(
+    recipe: TableRecipe, survey: Survey, material: Material, seed: int, checkpoints: Path | None
+) -> Trained:
+    settings, validation = recipe.settings, material.validation
+    jobs, learners = [], []
+    for number, learner in enumerate(recipe.learners, 1):
+        name = "model" if len(recipe.learners) == 1 else f"{_kind(learner)}-{number}"
+        steps = fit_steps(learner.steps, Given(material.training, material.columns, settings, seed))
+        jobs.append(Job(name, material, steps, seed, checkpoints and checkpoints / name))
+        learners.append(_train(learner, settings, jobs[-1]))
+
+    answers = [
+        learner(transform(job.steps, validation.values))
+        for learner, job in zip(learners, jobs, strict=True)
+    ]
+    weights = decisions.blend_weights(answers, validation.labels)
+    blend = np.average(answers, axis=0, weights=weights).astype(np.float32)
+    used = np.flatnonzero(weights)
+    if settings.refit and not material.passes:
+        for place in used:
+            learners[place] = _refit(recipe.learners[place], settings, jobs[place], learners[place])
+
+    training, numbers = material.training, len(material.columns.numbers)
+    leaning = [1.0] * len(survey.classes)
+    if getattr(settings, "class_weights", False):
+        leaning = decisions.class_weights(blend, validation.labels, material.counts)
+    spec = TableSpec(
+        dataset=survey.dataset.name,
+        target=survey.reading.target,
+        columns=material.columns,
+        members=[
+            Member(
+                name=jobs[n].name,
+                kind=_kind(recipe.learners[n]),
+                weight=weights[n],
+                steps=jobs[n].steps,
+            )
+            for n in used
+        ],
+        class_weights=leaning,
+        ranges=Ranges.fit(training.values, training.labels, numbers),
+        typical=[
+            _typical(training.values[training.labels == n], numbers) for n in range(len(leaning))
+        ],
+    )
+    is_malicious = ~np.isin(survey.classes, survey.benign)
+    thresholds = {
+        MALICIOUS: decisions.malicious_threshold(blend, validation.labels, is_malicious),
+        UNKNOWN: decisions.unknown_threshold(spec.ranges.strangeness(validation.values)[0]),
+    }
+    kept = [learners[place] for place in used]
+    model = TableModel(spec, kept, survey.classes, survey.benign, thresholds)
+    predicted = model.predicted(blend)
+    scores = {
+        "accuracy": float((predicted == validation.labels).mean()),
+        "macro_f1": macro_f1(validation.labels, predicted),
+    }
+    return Trained(model, kept, settings, material, scores, 0.0)
+
+
+def _kind(learner: Network | Trees) -> Any:
+    return "trees" if isinstance(learner, Trees) else "network"
+
+
+def _train(learner: Network | Trees, settings: Any, job: Job) -> TrainedLearner:
+    if isinstance(learner, Trees):
+        return train_trees(learner, settings, job)
+    return train_network(learner, settings, job)
+
+
+def _refit(
+    learner: Network | Trees, settings: TableSettings, job: Job, first: TrainedLearner
+) -> TrainedLearner:
+    """Train again with the validation rows too, for as long as they showed to be best."""
+    length: dict[str, Any] = {"trees": first.rounds, "tree_patience": 0}
+    if isinstance(learner, Network):
+        length = {
+            "epochs": first.rounds,
+            "stop_patience": 0,
+            "plateau_patience": 0,
+            "keep_epoch": "last",
+        }
+    again = replace(
+        job,
+        name=f"{job.name}, on all rows",
+        material=job.material.with_validation_rows(),
+        checkpoint=job.checkpoint and job.checkpoint.with_suffix(".refit"),
+    )
+    return replace(_train(learner, settings.overridden(length), again), history=first.history)
+
+
+def _typical(rows: Any, numbers: int) -> list[float | None]:
+    medians = quantiles(rows[:, :numbers], [0.5], np.nan)[0].tolist()
+    texts = np.nan_to_num(rows[:, numbers:]).astype(np.int64).T
+    commonest = [float(np.bincount(codes).argmax()) for codes in texts]
+    return [None if np.isnan(value) else value for value in medians + commonest]
+
+
+def _searched(recipe: TableRecipe, survey: Survey, material: Material, seed: int) -> TableRecipe:
+    """The recipe with the settings that the grey wolf search found best on validation rows."""
+    current = dict(recipe.settings)
+    space = {name: values for name, values in SEARCHED.items() if name in current}
+
+    def cost(tried: dict[str, Any]) -> float:
+        candidate = replace(recipe, settings=recipe.settings.overridden({**tried, "refit": False}))
+        return 1 - _fit(candidate, survey, material, seed, None).validation["macro_f1"]
+
+    start = {name: current[name] for name in space}
+    best, _ = tune(cost, space, recipe.settings.search, seed=seed, start=start)
+    return replace(recipe, settings=recipe.settings.overridden(best))

@@ -1,0 +1,41 @@
+"""From what `train` or `compare` was asked to a recipe, a survey of the data and a split plan."""
+
+from dataclasses import replace
+
+from thingwatch.evaluation.tables.parts import Plan
+from thingwatch.evaluation.tables.survey import Choices
+from thingwatch.training.recipes import recipe_named
+from thingwatch.training.recipes.tables import TableRecipe
+from thingwatch.training.request import TrainRequest
+from thingwatch.training.tables.settings import NetworkSettings, TableSettings
+
+
+def recipe_for(request: TrainRequest) -> TableRecipe:
+    recipe = recipe_named(request.recipe, "tables")
+    assert isinstance(recipe, TableRecipe)
+    changes = dict(request.settings)
+    if request.epochs is not None and isinstance(recipe.settings, NetworkSettings):
+        changes |= {"epochs": request.epochs, "most_examples": None}
+    return replace(recipe, settings=recipe.settings.overridden(changes))
+
+
+def choices_for(request: TrainRequest, settings: TableSettings) -> Choices:
+    return Choices(
+        target=request.target,
+        group=request.group,
+        keep=request.keep,
+        benign=request.benign,
+        columns=settings.columns,
+        drop=settings.drop,
+        text_columns=settings.text_columns,
+        max_rows=settings.max_rows,
+        seed=request.seed,
+    )
+
+
+def plan_for(request: TrainRequest, settings: TableSettings) -> Plan:
+    return Plan(
+        test_share=0 if request.test else settings.test_share,
+        validation_share=settings.validation_share,
+        seed=request.seed,
+    )

@@ -1,0 +1,78 @@
+"""`train` on tables and single flows: from the request to the model folder."""
+
+from dataclasses import asdict
+from typing import Any
+
+import polars as pl
+
+from thingwatch.evaluation.tables.parts import Parts, parts_of
+from thingwatch.evaluation.tables.scoring import data_files
+from thingwatch.evaluation.tables.survey import Survey, survey
+from thingwatch.features.tables.columns import FEATURE_VERSION
+from thingwatch.inputs.tables.datasets import FLOWS
+from thingwatch.inputs.tables.labelled import Tables
+from thingwatch.model.card import DataFile, InputKind, ModelCard
+from thingwatch.model.folder import HISTORY, REPORT, check_replaceable, new_model
+from thingwatch.training.request import TrainRequest
+from thingwatch.training.resume import resume_folder
+from thingwatch.training.tables.fit import Trained, fit_model
+from thingwatch.training.tables.outcome import measure
+from thingwatch.training.tables.report import report_of
+from thingwatch.training.tables.setup import choices_for, plan_for, recipe_for
+
+_ALWAYS = (
+    "The scores hold for data like the training data. Rows far outside it are answered unknown."
+)
+
+
+def train_table(request: TrainRequest) -> None:
+    recipe = recipe_for(request)
+    check_replaceable(request.output)
+    tables = Tables.at(request.data, request.labels, request.target)
+    test = Tables.at(request.test, request.labels, request.target) if request.test else None
+    found = survey(tables, choices_for(request, recipe.settings))
+    with parts_of(found, plan_for(request, recipe.settings), test) as parts:
+        data = data_files(tables)
+        labels = request.labels and request.labels.read_bytes()
+        identity = [asdict(request), data, test and data_files(test), labels]
+        with resume_folder(request.output, identity) as checkpoints:
+            trained = fit_model(recipe, found, parts, request.seed, checkpoints)
+            write_model(request, trained, found, parts, test, data)
+
+
+def write_model(
+    request: TrainRequest,
+    trained: Trained,
+    found: Survey,
+    parts: Parts,
+    test: Tables | None,
+    data: list[DataFile],
+) -> None:
+    model, loaded_bytes = trained.model, 0
+    files: dict[str, bytes] = {}
+    history: list[dict[str, Any]] = []
+    for member, learner in zip(model.spec.members, trained.learners, strict=True):
+        made = learner.files()
+        files |= {member.name + suffix: content for suffix, content in made.items()}
+        loaded_bytes += len(made[".safetensors" if member.kind == "trees" else ".onnx"])
+        history += [{"learner": member.name, **asdict(epoch)} for epoch in learner.history]
+    outcome = measure(trained, found, parts, test, loaded_bytes)
+    card = ModelCard(
+        recipe=request.recipe,
+        input_kind=InputKind.FLOW if found.dataset is FLOWS else InputKind.TABLE,
+        feature_version=FEATURE_VERSION,
+        preprocessing=model.spec.model_dump(),
+        classes=list(model.classes),
+        benign_classes=list(model.benign),
+        thresholds=dict(model.thresholds),
+        settings=trained.settings.model_dump(mode="json", exclude={"tensorboard"}),
+        data=data,
+        split=outcome.metrics["split"],
+        seed=request.seed,
+        limits=[*outcome.metrics["warnings"], *found.dataset.limits, _ALWAYS],
+    )
+    files[REPORT] = report_of(card, trained, outcome).encode()
+    files[HISTORY] = pl.DataFrame(history, infer_schema_length=None).write_csv().encode()
+    with new_model(request.output, card, {"recipe": request.recipe} | outcome.metrics) as draft:
+        for name, content in files.items():
+            (draft / name).write_bytes(content)

@@ -1,0 +1,245 @@
+"""`train`, `evaluate`, `compare`, `audit` and `explain`, each sent on by what it is given.
+
+Nothing heavy is imported until a verb runs, and tables are evaluated, audited and explained in the
+base install.
+"""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from thingwatch.core.atomic import atomic_file, refuse_overwrite
+from thingwatch.core.errors import InputError, UsageError
+from thingwatch.core.extras import needs_extra
+from thingwatch.core.verdict import Verdict
+from thingwatch.inputs.corpus import is_corpus
+from thingwatch.inputs.forms import Form
+from thingwatch.inputs.source import STDIN, PathLike, open_source, walk
+from thingwatch.model.card import InputKind
+from thingwatch.model.folder import METRICS, open_model
+from thingwatch.training.recipes import Family, recipes_for
+from thingwatch.training.request import TrainRequest
+
+if TYPE_CHECKING:
+    from thingwatch.evaluation.comparison import Comparison
+    from thingwatch.evaluation.metrics import Scores
+    from thingwatch.evaluation.tables.audit import Audit
+
+Paths = PathLike | Iterable[PathLike]
+Names = str | Iterable[str]
+
+MOST_FOLDS = 100
+_FILES_LOOKED_AT = 64
+
+
+def train(
+    data: Paths,
+    output: PathLike,
+    *,
+    recipe: str = "auto",
+    test: Paths = (),
+    labels: PathLike | None = None,
+    target: str | None = None,
+    group: str | None = None,
+    keep: Names = (),
+    benign: Names = (),
+    epochs: int | None = None,
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Write a model folder at `output`, and return the content of its metrics.json."""
+    request = TrainRequest(
+        data=_paths(data),
+        output=Path(output),
+        recipe=recipe,
+        test=_paths(test, required=False),
+        labels=Path(labels) if labels else None,
+        target=target,
+        group=group,
+        keep=_names(keep),
+        benign=_names(benign),
+        epochs=epochs,
+        seed=seed,
+        settings=settings or {},
+    )
+    with needs_extra("train"):
+        match _family(request, [recipe]):
+            case "tables":
+                from thingwatch.training.tables.train import train_table
+
+                train_table(request)
+            case "files":
+                from thingwatch.training.files.train import train_files
+
+                train_files(request)
+            case "traffic":
+                from thingwatch.training.traffic.train import train_detector
+
+                train_detector(request)
+    return dict(json.loads(open_model(output).read(METRICS)))
+
+
+def evaluate(
+    model: PathLike,
+    data: Paths,
+    *,
+    labels: PathLike | None = None,
+    target: str | None = None,
+    report: PathLike | None = None,
+) -> "Scores":
+    """Score a model on other labelled data. `.metrics()` of the result has every measure."""
+    folder, paths, rules = open_model(model), _paths(data), Path(labels) if labels else None
+    with needs_extra("train"):
+        if report:
+            from thingwatch.evaluation.report import render, score_sections
+
+            refuse_overwrite(Path(report), walk([*paths, model, *filter(None, [rules])]))
+        match folder.card.input_kind:
+            case InputKind.FILE:
+                from thingwatch.training.files.evaluate import evaluate_files
+
+                scores = evaluate_files(folder, paths)
+            case InputKind.TRAFFIC:
+                from thingwatch.training.traffic.evaluate import evaluate_detector
+
+                scores = evaluate_detector(folder, paths, rules)
+            case _:
+                from thingwatch.evaluation.tables.scoring import evaluate_table
+
+                scores = evaluate_table(folder, paths, rules, target)
+    if report:
+        title = f"{folder.card.recipe} on {', '.join(path.name for path in paths)}"
+        with atomic_file(Path(report)) as draft:
+            draft.write_text(render(title, score_sections(scores, "Scores"), scores.notes), "utf-8")
+    return scores
+
+
+def compare(
+    data: Paths,
+    recipes: Sequence[str],
+    *,
+    folds: int = 5,
+    labels: PathLike | None = None,
+    target: str | None = None,
+    group: str | None = None,
+    keep: Names = (),
+    benign: Names = (),
+    epochs: int | None = None,
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+) -> "Comparison":
+    """Cross-validate recipes on the same folds. Each is tested, in pairs, against the first."""
+    names = list(dict.fromkeys(_names(recipes)))
+    if not names:
+        raise UsageError("name at least one --recipe")
+    if not 2 <= folds <= MOST_FOLDS:
+        raise UsageError(f"--folds is {folds}; it must be from 2 to {MOST_FOLDS}")
+    request = TrainRequest(
+        data=_paths(data),
+        output=Path(),
+        recipe=names[0],
+        labels=Path(labels) if labels else None,
+        target=target,
+        group=group,
+        keep=_names(keep),
+        benign=_names(benign),
+        epochs=epochs,
+        seed=seed,
+        settings=settings or {},
+    )
+    with needs_extra("train"):
+        if _family(request, names) == "files":
+            from thingwatch.training.files.compare import compare_files
+
+            return compare_files(request, names, folds)
+        from thingwatch.training.tables.compare import compare_tables
+
+        return compare_tables(request, names, folds)
+
+
+def audit(
+    data: Paths,
+    *,
+    labels: PathLike | None = None,
+    target: str | None = None,
+    group: str | None = None,
+    keep: Names = (),
+    benign: Names = (),
+    settings: Mapping[str, Any] | None = None,
+) -> "Audit":
+    """The leaks, duplicates, constant columns and class balance that `train` would find."""
+    from thingwatch.evaluation.tables.audit import audit_of
+    from thingwatch.evaluation.tables.survey import Choices, survey
+    from thingwatch.inputs.tables.labelled import Tables
+    from thingwatch.training.tables.settings import DataSettings
+
+    reading = dict(DataSettings().overridden(settings or {}))
+    choices = Choices(
+        target=target, group=group, keep=_names(keep), benign=_names(benign), **reading
+    )
+    return audit_of(
+        survey(Tables.at(_paths(data), Path(labels) if labels else None, target), choices)
+    )
+
+
+def explain(
+    path: PathLike, model: PathLike, *, row: str | int | None = None, output: PathLike | None = None
+) -> Verdict:
+    """The verdict on one row or file, with the features or bytes behind it as its evidence."""
+    folder = open_model(model)
+    if folder.card.input_kind == InputKind.TRAFFIC:
+        raise UsageError(f"{model} judges devices: scan prints the evidence for each of them")
+    if folder.card.input_kind == InputKind.FILE:
+        if row is not None:
+            raise UsageError(f"{model} judges files, which have no --row")
+        with needs_extra("train"):
+            from thingwatch.training.files.explain import explain_file
+
+            return explain_file(folder, Path(path), Path(output) if output else None)
+    if output:
+        raise UsageError(f"{model} judges rows, for which there is no picture to write")
+    from thingwatch.evaluation.tables.explain import explain_row
+
+    return explain_row(folder, path, None if row is None else str(row))
+
+
+def _family(request: TrainRequest, names: Sequence[str]) -> Family:
+    """The recipes say which kind of evidence is meant; where they do not, the data does."""
+    forms = _forms(request.data)
+    traffic = sum(count for form, count in forms.items() if form.is_traffic)
+    tables = forms[Form.TABLE] + forms[Form.WIDE_TEXT]
+    programs = forms[Form.EXECUTABLE] + forms[Form.IMAGE]
+    if not set(names) <= set(recipes_for("tables")):
+        return "files" if is_corpus(request.data) or not (tables or traffic) else "tables"
+    if traffic > max(programs, tables - 1, 0):
+        by_device = set(names) <= {"auto", "boosted-trees"} and not (request.target or request.keep)
+        return "traffic" if by_device else "tables"
+    return "files" if is_corpus(request.data) else "tables"
+
+
+def _forms(paths: Sequence[Path]) -> Counter[Form]:
+    forms: Counter[Form] = Counter()
+    for name in islice(filter(os.path.isfile, walk(paths)), _FILES_LOOKED_AT):
+        with open_source(name) as source:
+            forms[source.form] += 1
+    return forms
+
+
+def _paths(given: Paths, required: bool = True) -> tuple[Path, ...]:
+    paths = tuple(map(Path, [given] if isinstance(given, str | os.PathLike) else given))
+    if required and not paths:
+        raise UsageError("name at least one file or folder of labelled data")
+    for path in paths:
+        if str(path) == STDIN:
+            raise UsageError("labelled data is read more than once: name a file, not stdin")
+        if not path.exists():
+            raise InputError(f"{path}: no such file or directory")
+    return paths
+
+
+def _names(given: Names) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)

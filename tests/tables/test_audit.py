@@ -1,0 +1,122 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from tests.tables.planted import planted, write
+from thingwatch.core.errors import InputError, UsageError
+from thingwatch.training.verbs import audit
+
+ROWS = 900
+FRAME = planted(ROWS)
+CLASS = FRAME["label"].rank("dense").to_numpy().astype(int) - 1
+RANDOM = np.random.default_rng(1)
+FAMILY = CLASS * 4 + RANDOM.integers(4, size=ROWS)
+SAMPLE = CLASS * 100 + RANDOM.integers(30, size=ROWS)
+
+LEAKS = {
+    "copy": (CLASS * 7.5, "copy of the target"),
+    "coarser copy": (np.where(CLASS == 0, "good", "bad"), "coarser copy"),
+    "finer copy": ([f"family {number}" for number in FAMILY], "names the label"),
+    "code": (RANDOM.permutation(12)[FAMILY], "a code"),
+    "counter": (np.arange(ROWS) * 3 + 50, "numbers the rows"),
+    "shuffled counter": (RANDOM.permutation(3 * ROWS)[:ROWS], "numbers the rows"),
+    "hash": ([RANDOM.bytes(8).hex() + "x" for _ in CLASS], "identifies the row"),
+    "name of malicious rows": (
+        [f"d{n}" if c else "-" for n, c in enumerate(CLASS)],
+        "some classes",
+    ),
+    "number of malicious rows": (np.where(CLASS, RANDOM.random(ROWS), np.nan), "some classes"),
+    "address": ([f"10.0.0.{n}" for n in RANDOM.integers(9, size=ROWS)], "addresses"),
+    "date": ([f"2024-05-0{n + 1}" for n in RANDOM.integers(9, size=ROWS)], "dates"),
+    "timestamp": (1.7e9 + RANDOM.random(ROWS) * 1e5, "timestamps"),
+    "constant": (np.ones(ROWS), "same value"),
+}
+MEASUREMENTS = {
+    "perfect real number": CLASS + RANDOM.random(ROWS) / 2,
+    "perfect count": 385 + 4 * CLASS + RANDOM.integers(3, size=ROWS),
+    "nearly perfect flag": (CLASS > 0) ^ (RANDOM.random(ROWS) < 0.02),
+    "rare flag": (np.arange(ROWS) == 5).astype(int),
+    "large counts": RANDOM.integers(10**8, size=ROWS),
+    "sorted values": np.sort(RANDOM.integers(500, size=ROWS)),
+}
+
+
+def audited(tmp_path, frame, **options):
+    return audit(write(frame, tmp_path / "t.csv"), **options)
+
+
+@pytest.mark.parametrize("kind", LEAKS)
+def test_a_leak_goes_whatever_its_name(tmp_path, kind):
+    values, reason = LEAKS[kind]
+    dropped = audited(tmp_path, FRAME.with_columns(x=pl.Series(values))).dropped_columns
+    assert list(dropped) == ["x"]
+    assert reason in dropped["x"]
+
+
+@pytest.mark.parametrize("kind", MEASUREMENTS)
+def test_a_measurement_stays_however_strong(tmp_path, kind):
+    found = audited(tmp_path, FRAME.with_columns(x=pl.Series(MEASUREMENTS[kind])))
+    assert found.dropped_columns == {}
+    assert ("x" in found.strong_columns) == kind.startswith("perfect")
+
+
+def test_repeated_rows_do_not_make_leaks_of_measurements(tmp_path):
+    found = audited(tmp_path, pl.concat([FRAME] * 4))
+    assert (found.dropped_columns, found.duplicates) == ({}, 3 * ROWS)
+
+
+def test_a_column_of_samples_becomes_the_groups(tmp_path):
+    found = audited(tmp_path, FRAME.with_columns(x=pl.Series([f"s{n}" for n in SAMPLE])))
+    assert found.group == "x"
+
+
+def test_keep_puts_a_leak_back_with_a_warning(tmp_path):
+    found = audited(tmp_path, FRAME.with_columns(x=CLASS), keep="x")
+    assert "x" in found.features
+    assert "x was put back with --keep" in found.warnings[0]
+
+
+def test_labels_in_any_case_and_spacing_are_one_class(tmp_path):
+    shouted = pl.when(pl.int_range(ROWS) % 5 == 0).then(" " + pl.col("label").str.to_uppercase())
+    found = audited(tmp_path, FRAME.with_columns(label=shouted.otherwise("label")))
+    assert found.classes == dict(FRAME["label"].value_counts().iter_rows())
+    assert found.benign_classes == ["benign"]
+
+
+def test_text_that_first_appears_late_is_still_text(tmp_path):
+    frame = planted(9000).with_columns(late=pl.when(pl.int_range(9000) > 8000).then("proto"))
+    found = audited(tmp_path, frame)
+    assert "late" in found.features
+    assert found.skipped == {}
+
+
+def test_beyond_memory_the_counts_are_still_exact(tmp_path):
+    lone = pl.int_range(2 * ROWS) % ROWS == 7
+    frame = pl.concat([FRAME, FRAME.with_columns(label=pl.lit("scan"))]).with_columns(
+        x=lone.cast(int)
+    )
+    whole, streamed = (audited(tmp_path, frame, settings={"max_rows": n}) for n in (9999, 150))
+    assert streamed.sampled_rows <= 150
+    for field in ("classes", "duplicates", "conflicting_duplicates", "dropped_columns"):
+        assert getattr(streamed, field) == getattr(whole, field)
+    assert whole.conflicting_duplicates == (FRAME["label"] != "scan").sum()
+
+
+@pytest.mark.parametrize(
+    ("frame", "options", "error", "message"),
+    [
+        (FRAME.rename({"label": "kind"}), {}, InputError, "--target"),
+        (FRAME, {"target": "kind"}, InputError, "no column 'kind'"),
+        (FRAME, {"target": "noise"}, UsageError, "not a class"),
+        (FRAME, {"group": "host"}, InputError, "no column 'host'"),
+        (FRAME, {"keep": "label"}, UsageError, "is the target"),
+        (FRAME, {"keep": "host"}, UsageError, "--keep names host"),
+        (FRAME, {"benign": "fine"}, UsageError, "the classes are benign, flood, scan"),
+        (FRAME.filter(label="scan"), {}, InputError, "one class only"),
+        (FRAME.clear(), {}, InputError, "no rows"),
+        (FRAME.select("label", x="label"), {}, InputError, "no column is left"),
+    ],
+)
+def test_faults_are_named(tmp_path, frame, options, error, message):
+    with pytest.raises(error, match=message):
+        audited(tmp_path, frame, **options)

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn import metrics as reference
+
+from thingwatch.evaluation import plots
+from thingwatch.evaluation.comparison import Estimate, PairedTest
+from thingwatch.evaluation.metrics import Scores, macro_f1, score
+from thingwatch.evaluation.report import Section, Table, render, score_sections
+
+RANDOM = np.random.default_rng(0)
+TRUTH = RANDOM.choice(3, 3000, p=[0.6, 0.3, 0.1])
+ODDS = np.exp(RANDOM.normal(size=(3000, 3)) * 2 + 3 * np.eye(3)[TRUTH])
+CHANCES = ODDS / ODDS.sum(1, keepdims=True)
+PREDICTED = CHANCES.argmax(1)
+
+
+def test_streamed_metrics_match_scikit_learn():
+    scores = Scores("abc", benign="a")
+    for part in np.array_split(np.arange(3000), 7):
+        scores.add(TRUTH[part], CHANCES[part])
+    expected = {
+        "accuracy": reference.accuracy_score(TRUTH, PREDICTED),
+        "mcc": reference.matthews_corrcoef(TRUTH, PREDICTED),
+        "kappa": reference.cohen_kappa_score(TRUTH, PREDICTED),
+        "roc_auc": reference.roc_auc_score(TRUTH, CHANCES, multi_class="ovr"),
+        "pr_auc": reference.average_precision_score(np.eye(3)[TRUTH], CHANCES),
+        "log_loss": reference.log_loss(TRUTH, CHANCES),
+        "brier": reference.brier_score_loss(TRUTH, CHANCES),
+    }
+    for mean in ("macro", "weighted"):
+        values = reference.precision_recall_fscore_support(TRUTH, PREDICTED, average=mean)
+        expected |= {
+            f"{mean}_{name}": values[at] for at, name in enumerate(("precision", "recall", "f1"))
+        }
+    found = scores.metrics()
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=2e-4)
+    assert macro_f1(TRUTH, PREDICTED) == pytest.approx(expected["macro_f1"])
+    false, true, _ = reference.roc_curve(TRUTH > 0, 1 - CHANCES[:, 0])
+    recall = found["detection"]["recall_at_false_positive_rate"]["1%"]
+    assert recall == pytest.approx(true[false <= 0.01].max(), abs=2e-3)
+
+
+def test_specificity_npv_and_calibration_by_hand():
+    found = score([0, 0, 0, 1, 1], np.eye(2)[[0, 0, 1, 1, 1]] * 0.9 + 0.05, "ab").metrics()
+    assert found["per_class"]["b"]["specificity"] == pytest.approx(2 / 3)
+    assert found["per_class"]["a"]["npv"] == pytest.approx(2 / 3)
+    assert found["calibration_error"] == pytest.approx(0.95 - 0.8)
+
+
+def test_what_is_undefined_is_none_not_nan():
+    found = score([1, 1], [[0, 1], [0, 1]], "ab", "a").metrics()
+    assert (found["roc_auc"], found["detection"], found["macro_f1"]) == (None, None, 1)
+
+
+def test_intervals_and_the_paired_test_match_scipy():
+    first, other = [0.8, 0.82, 0.79, 0.85, 0.81], [0.78, 0.81, 0.79, 0.8, 0.8]
+    test, expected = PairedTest.of(first, other), stats.ttest_rel(first, other)
+    assert test.p_value == pytest.approx(expected.pvalue)
+    assert (test.difference.low, test.difference.high) == pytest.approx(
+        expected.confidence_interval()
+    )
+    assert (Estimate.of([1, 1]).sd, PairedTest.of(first, first).p_value) == (0, 1)
+
+
+def test_names_stay_text_in_the_report():
+    names = ["<script>x</script>", "$\\frac{$", "_\x1b[2J"]
+    own = Section(
+        names[0], [names[0], Table.of({names[0]: 1}), plots.bars(names[0], {names[1]: 1}, "")]
+    )
+    page = render(names[0], [own, *score_sections(score(TRUTH, CHANCES, names))], [names[0]])
+    assert "<script>" not in page
+    assert "\x1b" not in page
+    assert page.count("data:image/png") == 4

@@ -1,0 +1,143 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import polars as pl
+import pytest
+
+from tests.tables.planted import planted, write
+from thingwatch.core.errors import InputError, ModelError, UsageError
+from thingwatch.pipeline.scan import scan
+from thingwatch.training import verbs
+
+NEW = planted(200, seed=3)
+
+
+def scanned(frame, model, tmp_path):
+    return list(scan(write(frame, tmp_path / "new.csv"), model=model))
+
+
+def test_each_row_gets_its_class_and_number(tree_model, tmp_path):
+    verdicts = scanned(NEW.drop("label"), tree_model, tmp_path)
+    assert [row.subject for row in verdicts] == [str(number) for number in range(1, 201)]
+    assert (
+        np.mean([row.label == label for row, label in zip(verdicts, NEW["label"], strict=True)])
+        > 0.95
+    )
+    assert all(
+        (row.verdict == "clean") == (row.label == "benign") == (row.score <= 0.5)
+        for row in verdicts
+    )
+
+
+def test_the_order_and_case_of_columns_change_nothing(tree_model, tmp_path):
+    shouted = NEW.select(reversed(NEW.columns)).with_columns(pl.col(pl.String).str.to_uppercase())
+    assert scanned(shouted.rename(str.upper), tree_model, tmp_path) == scanned(
+        NEW, tree_model, tmp_path
+    )
+
+
+def test_what_was_not_examined_is_never_clean(tree_model, tmp_path):
+    path = tmp_path / "odd.csv"
+    path.write_text(
+        "id,noise,count,proto,size,state,rate\n"
+        "usual,0,2000,tcp,1500,open,0\n"
+        "one gap,,2000,tcp,1500,open,0\n"
+        "far,0,90000,tcp,1500,open,0\n"
+        "huge,1e300,2000,tcp,1500,open,0\n"
+        "empty,,,,,,\n"
+        "text,0,many,tcp,1500,open,0\n"
+        "cut,0,20"
+    )
+    verdicts = list(scan(path, model=tree_model))
+    assert [row.verdict for row in verdicts] == ["clean"] * 2 + ["unknown"] * 3 + ["error"] * 2
+    assert verdicts[2].subject == "far"
+    assert "count is 90000, where it was 1,8" in verdicts[2].evidence[0].summary
+    assert "count is 'many'" in verdicts[5].evidence[0].summary
+
+
+def test_a_table_without_rows_is_an_error(tree_model, tmp_path):
+    assert [row.verdict for row in scanned(NEW.clear(), tree_model, tmp_path)] == ["error"]
+
+
+def test_a_model_without_a_benign_class_clears_nothing(tmp_path):
+    attacks = write(planted().filter(pl.col("label") != "benign"), tmp_path / "attacks.csv")
+    metrics = verbs.train(attacks, tmp_path / "model", recipe="boosted-trees")
+    assert "--benign" in metrics["warnings"][0]
+    assert {row.verdict for row in scanned(NEW, tmp_path / "model", tmp_path)} == {"suspicious"}
+
+
+def test_explain_names_the_planted_feature(tree_model, tmp_path):
+    number = NEW["label"].to_list().index("flood") + 1
+    path = write(NEW, tmp_path / "new.csv")
+    verdict = verbs.explain(path, tree_model, row=number)
+    assert (verdict.subject, verdict.label) == (str(number), "flood")
+    assert " from size = 1," in verdict.evidence[1].summary
+    with pytest.raises(UsageError, match="no row 999"):
+        verbs.explain(path, tree_model, row=999)
+
+
+def test_evaluate_counts_a_class_that_the_model_lacks_as_errors(tree_model, table, tmp_path):
+    worms = NEW.vstack(NEW.with_columns(label=pl.lit("worm")))
+    scores = verbs.evaluate(
+        tree_model, write(worms, tmp_path / "w.csv"), report=tmp_path / "r.html"
+    )
+    assert 0.47 < scores.metrics()["accuracy"] <= 0.5
+    assert "lacks the classes worm" in (tmp_path / "r.html").read_text()
+    assert "was trained on rows.csv" in verbs.evaluate(tree_model, table).notes[0]
+    with pytest.raises(InputError, match="no label is one of the model's classes"):
+        verbs.evaluate(tree_model, write(worms.tail(9), tmp_path / "w.csv"))
+    with pytest.raises(UsageError, match="also an input"):
+        verbs.evaluate(tree_model, table, report=table)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda card: card["preprocessing"].pop("columns"),
+        lambda card: card["preprocessing"]["columns"]["numbers"].pop(),
+        lambda card: card["preprocessing"]["members"][0].update(name="../model"),
+        lambda card: card["preprocessing"]["members"][0].update(weight=9),
+        lambda card: card["preprocessing"]["members"][0].update(
+            steps=[{"kind": "take", "columns": [99]}]
+        ),
+        lambda card: card["classes"].append("worm"),
+        lambda card: card["thresholds"].clear(),
+        lambda card: card.update(feature_version=99),
+    ],
+)
+def test_a_damaged_card_is_refused(tree_model, table, tmp_path, damage):
+    model = shutil.copytree(tree_model, tmp_path / "copy")
+    card = json.loads((model / "model.json").read_text())
+    damage(card)
+    (model / "model.json").write_text(json.dumps(card))
+    with pytest.raises(ModelError):
+        scan(table, model=model)
+
+
+def test_the_commands_from_training_to_a_scan_in_the_base_install(run, table, tmp_path):
+    model, config = tmp_path / "model", tmp_path / "settings.toml"
+    config.write_text("trees = 25\nleaves = 4\n")
+    done = run("train", table, "-o", model, "--epochs", 2, "--config", config, "--set", "leaves=8")
+    assert (done.returncode, "Test: accuracy" in done.stdout) == (0, True), done.stderr
+    settings = json.loads((model / "model.json").read_text())["settings"]
+    assert (settings["trees"], settings["leaves"], settings["epochs"]) == (25, 8, 2)
+
+    base_install = (
+        "import sys; sys.modules.update(dict.fromkeys("
+        "['torch', 'sklearn', 'lightgbm', 'gensim', 'onnx', 'scipy', 'matplotlib', 'pandas']));"
+        "from thingwatch.cli.app import main; main()"
+    )
+    for arguments, code, printed in [
+        (("scan", table, "--model", model, "--format", "jsonl"), 1, '"read":600'),
+        (("evaluate", model, table), 0, "macro-F1"),
+        (("explain", table, "--model", model), 0, "from size"),
+        (("audit", table, "--format", "json"), 0, '"benign_classes"'),
+        (("recipes",), 0, "multiscale-cnn"),
+        (("train", table, "-o", model), 2, "[train] extra"),
+    ]:
+        command = [sys.executable, "-c", base_install, *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        assert (done.returncode, printed in done.stdout + done.stderr) == (code, True), done.stderr

@@ -1,0 +1,120 @@
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.tables.planted import planted
+from thingwatch.evaluation.splits import TooRareError, split
+from thingwatch.evaluation.tables import buckets
+from thingwatch.evaluation.tables.parts import Plan, Rows, parts_of
+from thingwatch.evaluation.tables.survey import Choices, survey
+from thingwatch.inputs.tables.labelled import Tables
+
+PLAN = Plan(test_share=0.2, validation_share=0.25, seed=0)
+
+
+@given(
+    st.lists(st.lists(st.integers(1, 30), min_size=5, max_size=20), min_size=2, max_size=4),
+    st.integers(2, 5),
+)
+def test_groups_stay_whole_and_every_fold_has_every_class(sizes_by_class, folds):
+    sizes = [size for sizes in sizes_by_class for size in sizes]
+    groups = np.repeat(np.arange(len(sizes)), sizes)
+    labels = np.repeat(np.arange(len(sizes_by_class)), [sum(sizes) for sizes in sizes_by_class])
+    parts = split(labels, groups, [1] * folds, "abcd"[: len(sizes_by_class)], seed=0)
+    assert len(set(zip(groups, parts, strict=True))) == len(sizes)
+    assert len(set(zip(labels, parts, strict=True))) == len(sizes_by_class) * folds
+
+
+def test_shares_hold_within_each_class():
+    labels = np.repeat([0, 1], [1000, 50])
+    parts = split(labels, None, [0.6, 0.2, 0.2], "ab", seed=0)
+    assert [np.bincount(parts[labels == n]).tolist() for n in (0, 1)] == [
+        [600, 200, 200],
+        [30, 10, 10],
+    ]
+
+
+def test_a_rare_class_is_named():
+    with pytest.raises(TooRareError, match="class b is too rare to split: it has 2 groups"):
+        split(np.repeat([0, 1], 10), np.minimum(np.arange(20), 11), [1, 1, 1], "ab", seed=0)
+
+
+def marked(rows=3000):
+    """`mark` carries each row's group into the parts; a third of the rows are repeats."""
+    frame = planted(rows).with_columns(host=pl.int_range(rows) // 10)
+    frame = frame.with_columns(mark=pl.col("host") + 0.5)
+    return pl.concat([frame, frame.head(rows // 2)]).sort("label")
+
+
+def three_parts(parts):
+    training = Rows.joined(list(parts.passes(None))) if parts.passes else parts.training
+    return training, parts.validation, Rows.joined(list(parts.test()))
+
+
+@pytest.mark.parametrize("max_rows", [None, 300])
+def test_no_row_or_group_is_in_two_parts(max_rows, monkeypatch):
+    monkeypatch.setattr(buckets, "BUCKET_BYTES", 20_000)
+    found = survey(Tables.of(marked()), Choices(group="host", max_rows=max_rows))
+    with parts_of(found, PLAN) as parts:
+        rows, mark = three_parts(parts), parts.columns.names.index("mark")
+    assert sum(len(set(part.values[:, mark])) for part in rows) == 300
+    assert sum(map(len, rows)) == 3000 == parts.counts.sum()
+    assert parts.duplicates.repeats == 1500
+    assert 0.12 < len(rows[2]) / 3000 < 0.28
+
+
+@pytest.mark.parametrize("max_rows", [None, 300])
+def test_a_row_repeated_in_another_group_is_in_one_part(max_rows):
+    frame = planted(900).with_columns(host=pl.int_range(900) // 10)
+    frame = pl.concat([frame, frame.with_columns(pl.col("host") + 1000)])
+    with parts_of(
+        survey(Tables.of(frame), Choices(group="host", max_rows=max_rows)), PLAN
+    ) as parts:
+        values = Rows.joined(three_parts(parts)).values
+    assert len(np.unique(values, axis=0)) == len(values) == 900
+
+
+@pytest.mark.parametrize("max_rows", [None, 300])
+def test_training_loses_the_rows_and_groups_of_separate_test_data(max_rows):
+    frame = marked()
+    test = pl.concat(
+        [
+            frame.filter(pl.col("host") < 10).with_columns(pl.col("noise") + 1),
+            frame.filter(host=20).with_columns(host=pl.lit(999, pl.Int64)),
+        ]
+    )
+    found = survey(Tables.of(frame), Choices(group="host", max_rows=max_rows))
+    with parts_of(found, replace(PLAN, test_share=0), Tables.of(test)) as parts:
+        marks = Rows.joined(three_parts(parts)).values[:, parts.columns.names.index("mark")]
+    assert set(marks) == {host + 0.5 for host in range(10, 300) if host != 20}
+
+
+def test_beyond_memory_trees_get_a_balanced_sample():
+    frame = planted(6000).filter((pl.col("label") == "benign") | (pl.int_range(6000) % 8 == 0))
+    with parts_of(survey(Tables.of(frame), Choices(max_rows=300)), PLAN) as parts:
+        assert (abs(np.bincount(parts.training.labels) - 100) < 30).all()
+
+
+def test_categories_come_from_training_rows_only():
+    frame = planted(300).with_columns(
+        proto=pl.when(pl.int_range(300) < 60)
+        .then(pl.int_range(300).cast(str) + "p")
+        .otherwise("proto")
+    )
+    with parts_of(survey(Tables.of(frame), Choices()), PLAN) as parts:
+        column = parts.columns.names.index("proto")
+        assert len(set(parts.training.values[:, column])) == len(parts.columns.texts["proto"]) < 63
+        assert np.isnan(parts.validation.values[:, column]).any()
+
+
+def test_the_test_fold_does_not_depend_on_the_validation_share():
+    found = survey(Tables.of(planted()), Choices())
+    tests = []
+    for share in (0.2, 0.25):
+        with parts_of(found, replace(PLAN, validation_share=share, folds=5, fold=3)) as parts:
+            tests.append(next(parts.test()).values)
+    assert np.array_equal(*tests)
