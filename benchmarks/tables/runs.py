@@ -92,8 +92,10 @@ def runs() -> Iterator[Run]:
     yield from (Run("ciciot-3", recipe) for recipe in (*TREES, "dnn", "lstm", "multiscale-cnn"))
     for task in ("unsw-2", "malmem-4", "malmem-2"):
         yield from (Run(task, recipe, leak=True) for recipe in every[1:])
-    for fold in range(1, FOLDS):
-        yield from (Run(task, recipe, fold) for task in COMPARED for recipe in EPOCHS)
+    slow = ("btwmm3", "multiscale-cnn", "wrn")
+    for recipes in ([name for name in EPOCHS if name not in slow], slow):
+        for fold in range(1, FOLDS):
+            yield from (Run(task, recipe, fold) for task in COMPARED for recipe in recipes)
     for task in ("unsw-10", "malmem-16"):
         yield from (Run(task, recipe, leak=True) for recipe in every[1:])
 

@@ -60,6 +60,7 @@ FORMS = {
     "European thousands": "src bytes;rate;proto\n1.234.567;0,5;tcp\n12;-1.234,25;udp\n7;;tcp\n",
     "spaced thousands": CLEAN.replace("1234567", "1\u202f234\u202f567"),
     "exponent and minus sign": CLEAN.replace("0.5", "5E-01").replace("-1", "−1"),
+    "full-width digits": CLEAN.replace("12,", "\uff11\uff12,"),
     "BOM": "\ufeff" + CLEAN,
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),

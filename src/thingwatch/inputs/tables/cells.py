@@ -10,7 +10,7 @@ _MISSING_NUMBER = [
     *{spelling.lower() for spelling in MISSING_TEXT},
     *("na", "none", "--", "–", "—", "#div/0!", "#num!", "#value!", "∞", "-∞"),
 ]
-_GROUP_SPACE = "[ '\u2019\u00a0\u202f]"
+_GROUP_SPACE = "[ '\u2019]"
 _WHOLE = r"^[+-]?[1-9]\d{0,2}"
 _SPACED = rf"{_WHOLE}({_GROUP_SPACE}\d{{3}})+([.,]\d+)?$"
 _AMBIGUOUS = rf"{_WHOLE}[.,]\d{{3}}$"
@@ -97,7 +97,7 @@ class NumberReader:
         return as_text(cells).to_frame("cell").select(worded).to_series()
 
     def _spelled_out(self, cell: pl.Expr) -> pl.Expr:
-        cell = cell.str.replace("−", "-", literal=True)
+        cell = cell.str.normalize("NFKC").str.replace("−", "-", literal=True)
         spaced = cell.str.contains(_SPACED)
         cell = pl.when(spaced).then(cell.str.replace_all(_GROUP_SPACE, "")).otherwise(cell)
         by_point = cell.str.replace_all(",", "", literal=True)

@@ -76,7 +76,7 @@ def _rehearse(model: TableModel) -> None:
     spec = model.spec
     last_codes = [len(categories) - 1 for categories in spec.columns.texts.values()]
     rows = np.array([*spec.typical, [0] * len(spec.columns.numbers) + last_codes], np.float32)
-    lengths = {len(spec.ranges.low), len(spec.ranges.high), len(spec.ranges.may_be_missing)}
+    lengths = {len(by_column) for _, by_column in spec.ranges if isinstance(by_column, list)}
     if lengths != {len(set(spec.columns.names))} or rows.shape[1] not in lengths:
         raise ValueError("the ranges are for other columns")
     if {len(spec.typical), len(spec.class_weights)} != {len(model.classes)}:

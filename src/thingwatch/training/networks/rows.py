@@ -4,7 +4,9 @@ A sequence is held as an image one pixel high, with its channels last in memory:
 two-dimensional convolutions in that layout run about twice as fast as one-dimensional ones.
 """
 
-from typing import TypeVar
+import copy
+from itertools import pairwise
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -52,6 +54,27 @@ def dense(inputs: int, units: int) -> nn.Module:
 def head(inputs: int, classes: int) -> nn.Module:
     """One sigmoid unit for two classes."""
     return nn.Linear(inputs, 1 if classes == 2 else classes)
+
+
+@torch.no_grad()
+def folded(network: nn.Module) -> nn.Module:
+    """A copy for export, in which a normalisation before a flatten is part of the dense layer.
+
+    ONNX Runtime would transpose the whole sequence twice to apply it.
+    """
+    network = copy.deepcopy(network)
+    if isinstance(network, nn.Sequential):
+        for place, (layer, following) in enumerate(pairwise(list(network))):
+            if isinstance(layer, nn.BatchNorm2d) and isinstance(following, Flatten):
+                linear: Any = next(network[place + 2].children())
+                state = layer.state_dict()
+                scale = state["weight"] / (state["running_var"] + layer.eps).sqrt()
+                shift = state["bias"] - state["running_mean"] * scale
+                length = linear.in_features // layer.num_features
+                linear.bias += linear.weight.double() @ shift.double().repeat(length)
+                linear.weight *= scale.repeat(length)
+                network[place] = nn.Identity()
+    return network
 
 
 def as_in_keras(network: Network) -> Network:

@@ -11,7 +11,7 @@ from thingwatch.features.tables.columns import Matrix
 
 FALSE_ALARMS = 0.01  # of benign validation rows, called malicious rather than suspicious
 UNKNOWN_SHARE = 0.002  # of validation rows, at most
-LEAST_STRANGENESS = 1.5  # one value 3.5 widths beyond its range, or four surprises
+LEAST_STRANGENESS = 1.5  # four surprises, or three values each two thirds of a width outside
 LEAST_WEIGHT = 0.05
 # Each class's probability is divided by its share to one of these powers.
 PRIOR_POWERS = (0.0, 0.125, 0.25, 0.375, 0.5)
@@ -47,5 +47,7 @@ def malicious_threshold(chances: Matrix, labels: NDArray[Any], is_malicious: NDA
 
 
 def unknown_threshold(strangeness: NDArray[np.float64]) -> float:
-    usual = np.quantile(strangeness, 1 - UNKNOWN_SHARE, method="lower")
+    usual = np.quantile(
+        np.where(np.isinf(strangeness), 0, strangeness), 1 - UNKNOWN_SHARE, method="lower"
+    )
     return max(float(usual), LEAST_STRANGENESS)

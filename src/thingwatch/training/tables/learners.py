@@ -23,6 +23,7 @@ from thingwatch.training import loop
 from thingwatch.training.checkpoint import weights_of
 from thingwatch.training.examples import TensorExamples
 from thingwatch.training.export import to_onnx
+from thingwatch.training.networks.rows import folded
 from thingwatch.training.recipes.tables import Network, Trees
 from thingwatch.training.settings import Schedule
 from thingwatch.training.tables.material import Material, RowExamples
@@ -59,7 +60,7 @@ class TrainedNetwork:
         return loop.parameter_count(self.network)
 
     def files(self) -> dict[str, bytes]:
-        graph = to_onnx(self.network, self.example)
+        graph = to_onnx(folded(self.network), self.example)
         return {".onnx": graph, ".safetensors": save(weights_of(self.network))}
 
 

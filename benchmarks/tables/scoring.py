@@ -1,0 +1,111 @@
+"""Rows a second on one core: each exported recipe beside the library that trained it.
+
+    OMP_NUM_THREADS=1 POLARS_MAX_THREADS=1 python -m benchmarks.tables.scoring DATA_FOLDER
+
+Both sides start from the same frame of UNSW-NB15 rows and run the same preprocessing. PyTorch
+gets whichever of three batch sizes suits it best.
+"""
+
+import argparse
+import json
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import torch
+
+from benchmarks.tables.runs import RESULTS, UNSW
+from thingwatch.evaluation.tables.parts import parts_of
+from thingwatch.evaluation.tables.survey import Choices, Survey, survey
+from thingwatch.features.tables.steps import transform
+from thingwatch.inputs.tables.labelled import Tables
+from thingwatch.model.card import InputKind, ModelCard
+from thingwatch.model.folder import ModelFolder
+from thingwatch.model.tables.model import load_table_model
+from thingwatch.training.recipes import recipes_for
+from thingwatch.training.request import TrainRequest
+from thingwatch.training.tables import learners
+from thingwatch.training.tables.fit import fit_model
+from thingwatch.training.tables.setup import plan_for, recipe_for
+
+ROWS = 2048
+BATCHES = (128, 512, 2048)
+
+
+def seconds(work: Callable[[], object]) -> float:
+    times = []
+    for _ in range(3):
+        started = time.process_time()
+        work()
+        times.append(time.process_time() - started)
+    return min(times)
+
+
+def rates(name: str, found: Survey, folder: Path) -> dict[str, float]:
+    """A network's speed does not depend on its weights, so it trains on next to nothing."""
+    sample = 0.25 if name in ("auto", "boosted-trees") else 0.02
+    settings = {"sample": sample, "refit": False, "validation_share": 0.02}
+    request = TrainRequest(data=(), output=folder, recipe=name, epochs=1, settings=settings)
+    recipe = recipe_for(request)
+    with (
+        parts_of(found, plan_for(request, recipe.settings)) as parts,
+        mock.patch.object(learners, "forest_of", wraps=learners.forest_of) as converted,
+    ):
+        trained = fit_model(recipe, found, parts, seed=0)
+    boosters = [call.args[0] for call in converted.call_args_list]
+    model, members = trained.model, trained.model.spec.members
+    for member, learner in zip(members, trained.learners, strict=True):
+        for suffix, content in learner.files().items():
+            (folder / f"{member.name}{suffix}").write_bytes(content)
+    card = ModelCard(
+        recipe=name,
+        input_kind=InputKind.TABLE,
+        feature_version=1,
+        preprocessing=model.spec.model_dump(),
+        classes=found.classes,
+        benign_classes=found.benign,
+        thresholds=dict(model.thresholds),
+        data=[],
+        split={},
+        seed=0,
+        limits=[],
+    )
+    exported = load_table_model(ModelFolder(folder, card))
+    frame = found.rows.sample(ROWS, seed=0).rechunk()
+
+    def by_source_library(batch: int) -> None:
+        rows = model.spec.columns.encode(frame)
+        for member, learner in zip(members, trained.learners, strict=True):
+            inputs = transform(member.steps, rows)
+            if member.kind == "trees":
+                number = int(member.name[-1]) if len(boosters) > 1 else 1
+                boosters[number - 1].predict(inputs)
+                continue
+            with torch.inference_mode():
+                for part in torch.from_numpy(np.ascontiguousarray(inputs)).split(batch):
+                    learner.network(part).softmax(1)
+
+    batches = BATCHES[1:2] if boosters else BATCHES
+    ours = seconds(lambda: exported.probabilities(exported.spec.columns.encode(frame)))
+    theirs = min(seconds(partial(by_source_library, batch)) for batch in batches)
+    return {"ours": round(ROWS / ours), "peer": round(ROWS / theirs)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    found = survey(Tables.at([parser.parse_args().data / UNSW]), Choices(target="category"))
+    results = {}
+    for name in recipes_for("tables"):
+        with tempfile.TemporaryDirectory() as folder:
+            results[name] = rates(name, found, Path(folder))
+        print(name, results[name], flush=True)
+    (RESULTS / "scoring.json").write_text(json.dumps(results, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
