@@ -1,0 +1,90 @@
+"""Mutation fuzzing of the trace, program header and image readers: python -m benchmarks.fuzz_files
+
+Any exception but InputError, and any result that breaks the reader's promise, stops the run.
+"""
+
+import io
+import random
+import time
+from collections import Counter
+
+import cv2
+import numpy as np
+
+from tests.files.programs import MIPS, elf
+from thingwatch.core.errors import InputError
+from thingwatch.inputs.executable import format_of
+from thingwatch.inputs.image import MAX_PIXELS, read_image
+from thingwatch.inputs.regions import regions_of
+from thingwatch.inputs.sample import Sample
+from thingwatch.inputs.source import Source
+from thingwatch.inputs.trace import calls_in
+
+TRACE = """\
+execve("./a", ["./a"], 0x7ffd /* 20 vars */) = 0
+brk(NULL)                               = 0x55d0
+openat(AT_FDCWD, "/etc/hosts", O_RDONLY) = 3
+read(3, "write(1, 2)\\n", 4096 <unfinished ...>
+clone(child_stack=NULL, flags=SIGCHLD) = 4243
+<... read resumed>) = 12
+--- SIGCHLD {si_signo=SIGCHLD, si_code=CLD_EXITED} ---
+connect(4, {sa_family=AF_INET, sin_addr=inet_addr("192.0.2.1")}, 16) = -1 ENETUNREACH (no route)
+_llseek(3, 0, [0], SEEK_SET) = 0
+exit_group(0)                           = ?
++++ exited with 0 +++
+"""
+EDGES = [b"\0", b"\xff" * 8, b"\xff\xff\xff\x7f", b"[", b"(", b"<", b"\r", b"\n", b"9" * 300, b" "]
+SECTIONS = {".text": bytes(40), ".data": bytes(20)}
+PIXELS = np.arange(256, dtype=np.uint8).reshape(16, 16)
+
+
+def trace(stored):
+    calls = calls_in(Source("trace", io.BytesIO(stored)))
+    assert len(calls) <= stored.count(b"(")
+    return len(calls) > 4
+
+
+def headers(stored):
+    assert format_of(stored)
+    regions = regions_of(Sample.of(stored))
+    assert all(0 <= region.start < region.end <= len(stored) for region in regions)
+    return bool(regions)
+
+
+def image(stored):
+    assert read_image(Sample.of(stored)).size <= 3 * MAX_PIXELS
+    return True
+
+
+TARGETS = {
+    "trace": (trace, [TRACE.encode(), TRACE.replace("\n", "\n[pid 7] 1.5 ").encode()]),
+    "headers": (headers, [elf(SECTIONS)[0], elf(SECTIONS, MIPS, 32, ">")[0]]),
+    "image": (image, [cv2.imencode(kind, PIXELS)[1].tobytes() for kind in (".png", ".jpg")]),
+}
+CASES = {"trace": 200_000, "headers": 20_000, "image": 20_000}
+
+
+def mutated(stored, draw):
+    data = bytearray(stored)
+    for _ in range(draw.randint(1, 8)):
+        start = draw.randrange(len(data) + 1)
+        new = draw.choice([draw.randbytes(1), draw.choice(EDGES), data[: draw.randrange(99)], b""])
+        data[start : start + draw.choice([len(new)] * 6 + [0, 1, len(data)])] = new
+    return bytes(data)
+
+
+def fuzz(target, cases, seed):
+    (read, seeds), draw, outcomes = target, random.Random(seed), Counter()
+    for _ in range(cases):
+        try:
+            outcomes["read" if read(mutated(draw.choice(seeds), draw)) else "little found"] += 1
+        except InputError:
+            outcomes["refused"] += 1
+    return outcomes
+
+
+if __name__ == "__main__":
+    for name, cases in CASES.items():
+        started = time.process_time()
+        outcomes = dict(fuzz(TARGETS[name], cases, seed=0))
+        print(f"{name}: {cases:,} cases in {time.process_time() - started:.0f} s, {outcomes}")

@@ -1,0 +1,106 @@
+"""pe-backdoors. Its train/ is split for training and validation; its val/ is only ever scored."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import torch
+
+from benchmarks.images.cells import ENSEMBLES, cost_of, fitted, once, scored, settings_of
+from thingwatch.training.attacks import PGD_STEPS, adversarial
+from thingwatch.training.files.augment import PIXEL_RANGE
+from thingwatch.training.files.deploy import deploy
+from thingwatch.training.files.examples import ImageExamples
+from thingwatch.training.files.task import read_labelled, task_of
+from thingwatch.training.loop import mixed_precision
+from thingwatch.training.request import TrainRequest
+
+EPOCHS = {"epochs": 20}
+HYBRID_EPOCHS = {"epochs": 14}
+HYBRIDS = {
+    "hybrid": ("hybrid", HYBRID_EPOCHS),
+    "hybrid, no IGWO": ("hybrid", HYBRID_EPOCHS | {"igwo": 0}),
+    "hybrid, no adversarial training": ("hybrid", HYBRID_EPOCHS | {"adversarial": 0}),
+}
+HELD_OUT = ("Gbot", "Bredolab", "BlackHole")
+
+
+@cache
+def task_in(data):
+    recipe, settings = settings_of("auto", {})
+    request = TrainRequest(data=(data / "images/pe-backdoors",), output=data)
+    return task_of(read_labelled(request, recipe, settings), settings, seed=0)
+
+
+def scores(data, name, changes):
+    task = task_in(data)
+    deployed = deploy(fitted(task, name, EPOCHS | changes))
+    answers, truth = deployed.answers(task.test), task.labels[task.test]
+    predicted, benign = answers[:, :-1].argmax(1), task.classes.index("benign")
+    fresh = ~task.test_overlap()[1]
+    return cost_of(deployed) | {
+        "all": scored(truth, predicted),
+        "fresh": scored(truth[fresh], predicted[fresh]),
+        "binary": scored((truth != benign).astype(int), (answers[:, benign] < 0.5).astype(int)),
+        "unknown": float(np.mean(answers[:, -1] > deployed.novelty_limit)),
+        "whole_file_share": deployed.classifier.whole_file_share,
+        "igwo": deployed.classifier.members[0].notes,
+    }
+
+
+def under_attack(data, name, changes):
+    task = task_in(data)
+    classifier = fitted(task, name, changes)
+    network, settings = classifier.members[0].network, classifier.settings
+    network.to(memory_format=torch.channels_last)
+    right = {"none": 0, "FGSM": 0, "PGD": 0}
+    for images, truth in ImageExamples(task, task.test).batches(8, None):
+        for attack, steps in zip(right, (0, 1, PGD_STEPS), strict=True):
+            with mixed_precision(settings), torch.no_grad():
+                moved = images
+                if steps:
+                    moved = adversarial(
+                        network, images, truth, settings.epsilon, steps, PIXEL_RANGE
+                    )
+                right[attack] += int((network(moved).argmax(1) == truth).sum())
+    return {attack: count / len(task.test) for attack, count in right.items()}
+
+
+def families_never_seen(data):
+    """`auto` without teachers, trained with three families left out of every part."""
+    task = task_in(data)
+    classes = [name for name in task.classes if name not in HELD_OUT]
+    labels = np.array([classes.index(n) if n in classes else -1 for n in task.classes])[task.labels]
+    known = replace(
+        task,
+        labelled=replace(task.labelled, classes=classes, labels=labels),
+        **{
+            p: getattr(task, p)[labels[getattr(task, p)] >= 0]
+            for p in ("training", "validation", "test")
+        },
+    )
+    deployed = deploy(fitted(known, "auto", EPOCHS | {"members": ()}))
+    parts = {name: np.flatnonzero(task.labels == task.classes.index(name)) for name in HELD_OUT}
+    found = {}
+    for name, rows in (parts | {"known classes": known.test}).items():
+        answers = deployed.answers(rows)
+        unknown = answers[:, -1] > deployed.novelty_limit
+        clean = ~unknown & (answers[:, classes.index("benign")] >= 0.5)
+        found[name] = {"files": len(rows), "unknown": unknown.mean(), "clean": clean.mean()}
+    return found
+
+
+def ensembles(data):
+    for row, recipe in ENSEMBLES.items():
+        once(f"pe-backdoors: {row}", scores, data, *recipe)
+
+
+def hybrids(data):
+    for row, recipe in HYBRIDS.items():
+        once(f"pe-backdoors: {row}", scores, data, *recipe)
+    for row in ("hybrid", "hybrid, no adversarial training"):
+        once(f"attacks: {row}", under_attack, data, *HYBRIDS[row])
+
+
+def unknowns(data):
+    once("families never seen", families_never_seen, data)

@@ -1,0 +1,59 @@
+"""A file model's prediction to a verdict."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thingwatch.core.verdict import Evidence, FileVerdict, Status
+from thingwatch.model.card import ModelCard
+from thingwatch.model.files import Prediction
+
+SUSPICIOUS = 0.5  # the probability of all malicious classes together
+MALICIOUS = 0.7
+CLOSE_SECOND = 0.5  # of the first class's probability
+
+
+def unknown_file(name: str, sha256: str, reason: str) -> FileVerdict:
+    return FileVerdict(
+        source=name,
+        subject=name,
+        sha256=sha256,
+        verdict=Status.UNKNOWN,
+        evidence=(Evidence(reason),),
+    )
+
+
+def named_class(card: ModelCard, prediction: Prediction) -> int:
+    """Malware that could be any of several families is still malware."""
+    harmful = _harmful(card)
+    is_harmful = prediction.probabilities[harmful].sum() >= card.thresholds["suspicious"]
+    return int(np.where(harmful == is_harmful, prediction.probabilities, -1).argmax())
+
+
+def file_verdict(name: str, sha256: str, card: ModelCard, prediction: Prediction) -> FileVerdict:
+    """`score` is the probability that the file is malicious."""
+    chances, number = prediction.probabilities, named_class(card, prediction)
+    label, limit = card.classes[number], card.thresholds["novelty"]
+    if prediction.novelty > limit:
+        reason = f"unlike the training files (distance {prediction.novelty:.2f}, limit {limit:.2f})"
+        return unknown_file(name, sha256, f"{reason}; least unlike {label}")
+    harm = float(chances[_harmful(card)].sum())
+    status, evidence = Status.CLEAN, []
+    if label not in card.benign_classes:
+        status = Status.MALICIOUS if harm >= card.thresholds["malicious"] else Status.SUSPICIOUS
+        likely = np.flatnonzero(chances >= CLOSE_SECOND * chances[number])
+        first = likely[np.argsort(-chances[likely])][:3]
+        named = ", ".join(f"{card.classes[n]} ({chances[n]:.0%})" for n in first)
+        evidence.append(Evidence(f"its image resembles {named}"))
+    return FileVerdict(
+        source=name,
+        subject=name,
+        sha256=sha256,
+        verdict=status,
+        label=label,
+        score=round(min(harm, 1), 4),
+        evidence=tuple(evidence),
+    )
+
+
+def _harmful(card: ModelCard) -> NDArray[np.bool_]:
+    return np.array([name not in card.benign_classes for name in card.classes])

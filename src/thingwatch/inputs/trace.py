@@ -1,0 +1,65 @@
+"""The system calls in a strace log, one byte a call. The log of FILE is FILE.strace, beside it."""
+
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from thingwatch.core.errors import InputError, cause_of
+from thingwatch.inputs.forms import Form
+from thingwatch.inputs.source import Source, open_source
+
+SUFFIXES = (".strace", ".strace.gz", ".strace.zst")
+MAX_TRACE_CHARACTERS = 256 << 20
+LINE_START = 256  # a call's name lies within this many characters; its arguments are passed over
+
+# Before the name, by option: a process (-f, -Y), times (-t, -r), a number (-n), an address (-i).
+_CALL = re.compile(
+    r"(?:[ \t]++|\[[^\]]*+\]|\(\+[ \d.]++\)|\d[\d:.]*+(?:<[^>]*+>)?)*+([a-z_]\w*+)\(", re.ASCII
+)
+
+
+def trace_beside(path: Path | None) -> Path | None:
+    traces = [Path(f"{path}{suffix}") for suffix in SUFFIXES] if path else []
+    return next((trace for trace in traces if trace.is_file()), None)
+
+
+def is_trace(source: Source) -> bool:
+    """Whether this is the log of a file beside it. A program cannot hide behind such a name."""
+    if source.path is None or not source.name.endswith(SUFFIXES):
+        return False
+    traced = Path(source.name.rpartition(".strace")[0])
+    is_text = source.form in (Form.TABLE, Form.OTHER, Form.EMPTY) and b"\0" not in source.head
+    return is_text and traced.is_file() and trace_beside(traced) == source.path
+
+
+def read_trace(path: Path) -> bytes:
+    try:
+        with open_source(path) as source:
+            return calls_in(source)
+    except (InputError, OSError) as error:
+        raise InputError(f"its trace {path.name}: {cause_of(error)}") from error
+
+
+def calls_in(source: Source) -> bytes:
+    """Signals, exits and the resumed halves of calls are left out."""
+    names = (found[1] for line in _line_starts(source) if (found := _CALL.match(line)))
+    calls = bytes(zlib.crc32(name.encode()) & 0xFF for name in names)
+    if source.damage:
+        raise InputError(source.damage)
+    if not calls and source.form is not Form.EMPTY:
+        raise InputError("no system call found; it must be strace's own output, in UTF-8")
+    return calls
+
+
+def _line_starts(source: Source) -> Iterator[str]:
+    text = io.TextIOWrapper(io.BufferedReader(source), "utf-8-sig", "replace")
+    total, at_start = 0, True
+    while part := text.readline(LINE_START if at_start else 1 << 16):
+        total += max(len(part), 16)  # so that a flood of empty lines is refused soon too
+        if total > MAX_TRACE_CHARACTERS:
+            raise InputError(f"longer than {MAX_TRACE_CHARACTERS >> 20} MiB, the limit for a trace")
+        if at_start:
+            yield part
+        at_start = part.endswith("\n")

@@ -1,0 +1,35 @@
+"""Files to verdicts, through a file model."""
+
+from collections.abc import Iterator
+
+from thingwatch.core.summary import Summary
+from thingwatch.core.verdict import FileVerdict
+from thingwatch.detect.files import file_verdict, unknown_file
+from thingwatch.inputs.forms import Form
+from thingwatch.inputs.source import Source
+from thingwatch.inputs.trace import is_trace
+from thingwatch.model.files import FileModel
+from thingwatch.model.folder import ModelFolder
+
+
+class FileJudge:
+    def __init__(self, model: ModelFolder) -> None:
+        self._model = FileModel(model)
+
+    def accepts(self, source: Source) -> bool:
+        """Traffic is left to the detector, unless this model learned from captures."""
+        knows_captures = Form.CAPTURE in (self._model.intake.formats or ())
+        return not source.form.is_traffic or (knows_captures and source.form is Form.CAPTURE)
+
+    def judge(self, source: Source, summary: Summary) -> Iterator[FileVerdict]:
+        intake = self._model.intake
+        summary.read += 1
+        if intake.traces and is_trace(source):
+            summary.skip("trace, read with its file")
+            return
+        with intake.open(source) as sample:
+            if objection := intake.objection(sample):
+                yield unknown_file(source.name, sample.sha256, objection)
+            else:
+                prediction = self._model.predict(intake.view(sample))
+                yield file_verdict(source.name, sample.sha256, self._model.card, prediction)

@@ -1,0 +1,1 @@
+"""Trains, scores and explains the models that classify files as images."""

@@ -1,0 +1,150 @@
+"""A corpus read once: every file's image, kept in a temporary file that the system caches."""
+
+import hashlib
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thingwatch.core.errors import InputError, cause_of
+from thingwatch.core.progress import Progress
+from thingwatch.core.text import counted
+from thingwatch.features.byte_image import Pixels
+from thingwatch.features.encoding import Encoding
+from thingwatch.features.fingerprint import Fingerprints, byte_fingerprint, image_fingerprint
+from thingwatch.features.intake import Intake, View, format_in
+from thingwatch.features.whole_file import Numbers
+from thingwatch.inputs.corpus import Entry
+from thingwatch.inputs.forms import Form
+from thingwatch.inputs.image import read_image
+from thingwatch.inputs.sample import open_sample
+from thingwatch.inputs.source import open_source
+from thingwatch.inputs.trace import is_trace, trace_beside
+from thingwatch.pipeline.spread import spread
+from thingwatch.training.recipes.files import AutoSettings, FileRecipe, FileSettings
+
+Rows = NDArray[np.intp]
+
+SIZE = 224
+MIN_SIZE = 32
+LOOKED_AT = 64  # files that tell ready-made images from raw files
+_READ_TOGETHER = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Dataset:
+    """Row n of each field is `entries[n]`. A digest covers the content and the trace."""
+
+    intake: Intake
+    entries: list[Entry]
+    pixels: Pixels
+    numbers: Numbers
+    digests: list[str]
+    formats: list[str]
+    traced: list[bool]
+    fingerprints: Fingerprints
+    skipped: Counter[str]
+
+
+@dataclass(frozen=True, slots=True)
+class _Read:
+    view: View
+    digest: str
+    format: str
+    traced: bool
+    fingerprint: Fingerprints
+
+
+def intake_for(entries: Sequence[Entry], recipe: FileRecipe, settings: FileSettings) -> Intake:
+    looked_at = entries[:: max(len(entries) // LOOKED_AT, 1)]
+    sides = list(_image_sides(looked_at))
+    ready_made = len(sides) > len(looked_at) / 2
+    size = settings.size or (min(max(*sides, MIN_SIZE), SIZE) if ready_made else SIZE)
+    kind = settings.encoding or ("rgb" if ready_made else recipe.encoding)
+    return Intake(
+        encoding=Encoding(kind=kind, size=size, width=settings.width, filter=settings.filter),
+        ready_made=ready_made,
+        encoding_known=not ready_made or settings.encoding is not None,
+        formats=settings.formats or None,
+        traces=not ready_made and any(trace_beside(entry.path) for entry in entries),
+        whole_file=isinstance(settings, AutoSettings) and settings.whole_file,
+    )
+
+
+def read_dataset(entries: Sequence[Entry], intake: Intake, skipped: Counter[str]) -> Dataset:
+    """Files that cannot be used are counted in `skipped`, by reason."""
+    kept, digests, formats, traced, fingerprints = [], [], [], [], []
+    numbers: list[Numbers | list[float]] = []
+    with tempfile.TemporaryFile() as store, Progress("reading files", len(entries)) as progress:
+        for start in range(0, len(entries), _READ_TOGETHER):
+            batch = entries[start : start + _READ_TOGETHER]
+            for entry, read in zip(batch, spread(partial(_read, intake), batch), strict=True):
+                if isinstance(read, str):
+                    skipped[read] += 1
+                elif read is not None:
+                    store.write(read.view.pixels.tobytes())
+                    kept.append(entry)
+                    numbers.append([] if read.view.numbers is None else read.view.numbers)
+                    digests.append(read.digest)
+                    formats.append(read.format)
+                    traced.append(read.traced)
+                    fingerprints.append(read.fingerprint)
+            progress.update(start + len(batch))
+        if not kept:
+            reasons = [f"{counted(n, 'file')}: {reason}" for reason, n in skipped.most_common(3)]
+            raise InputError(f"no file can be used ({'; '.join(reasons)})")
+        store.flush()
+        size = intake.encoding.size
+        pixels = np.memmap(store, np.uint8, "r", shape=(len(kept), size, size, 3))
+    return Dataset(
+        intake=intake,
+        entries=kept,
+        pixels=pixels,
+        numbers=np.array(numbers, np.float32),
+        digests=digests,
+        formats=formats,
+        traced=traced,
+        fingerprints=np.stack(fingerprints),
+        skipped=+skipped,
+    )
+
+
+def _read(intake: Intake, entry: Entry) -> _Read | str | None:
+    """The file, or why it was left out, or None for a trace, which is read with its file."""
+    try:
+        if entry.path.is_fifo():
+            return "not a regular file"
+        with open_source(entry.path) as source:
+            if is_trace(source):
+                return None
+            with intake.open(source) as sample:
+                if objection := intake.objection(sample):
+                    return objection
+                view, digest = intake.view(sample), hashlib.sha256()
+                # A file is the same file when compressed, and an image when saved again.
+                if intake.decodes(sample):
+                    digest.update(view.pixels.tobytes())
+                    fingerprint = image_fingerprint(view.pixels)
+                else:
+                    for chunk in sample.chunks():
+                        digest.update(chunk)
+                    fingerprint = byte_fingerprint(sample)
+                traced = bool(sample.calls)
+                return _Read(view, digest.hexdigest(), format_in(sample), traced, fingerprint)
+    except (InputError, OSError) as error:
+        return cause_of(error)
+
+
+def _image_sides(entries: Sequence[Entry]) -> Iterator[int]:
+    for entry in entries:
+        with suppress(InputError, OSError):
+            if entry.path.is_file():
+                with open_source(entry.path) as source:
+                    if source.form is Form.IMAGE:
+                        with open_sample(source) as sample:
+                            yield max(read_image(sample).shape[:2])

@@ -1,0 +1,68 @@
+"""How unlike the training files a file is: its distance to the nearest one of the class named."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import TensorProto
+from sklearn.utils.extmath import randomized_svd
+
+from thingwatch.training.files.dataset import Rows
+from thingwatch.training.files.graph import Graph
+from thingwatch.training.files.task import Task
+
+MAX_REMEMBERED = 2048
+DIRECTIONS = 128
+MIN_LIMIT = 0.02
+SMALL_SAMPLE_MARGIN = 1.5
+_OTHER_CLASS = 2.0  # the range of a cosine
+
+
+def remembered_rows(task: Task) -> Rows:
+    """Training files to compare with: all of a small class, and as many of each large one."""
+    order = np.random.default_rng(task.seed).permutation(task.training)
+    turn = np.empty(len(order), int)
+    for number in range(len(task.classes)):
+        of_class = task.labels[order] == number
+        turn[of_class] = np.arange(of_class.sum())
+    return np.sort(order[np.argsort(turn, kind="stable")[:MAX_REMEMBERED]])
+
+
+def novelty_node(
+    graph: Graph,
+    embedding: str,
+    probabilities: str,
+    known: NDArray[np.float32],
+    labels: NDArray[np.int64],
+) -> str:
+    """One minus a cosine, with the remembered files reduced to their main directions.
+
+    What a file has outside those directions still counts against it.
+    """
+    centre = known.mean(0)
+    unit = (known - centre) / np.maximum(
+        np.linalg.norm(known - centre, axis=1, keepdims=True), 1e-9
+    )
+    directions = randomized_svd(unit, min(DIRECTIONS, *unit.shape), random_state=0)[2].T
+
+    def halved(values: NDArray[np.float32]) -> str:
+        return graph("Cast", values.astype(np.float16), to=TensorProto.FLOAT)
+
+    own = graph("LpNormalization", graph("Sub", embedding, centre))
+    cosines = graph(
+        "MatMul", graph("MatMul", own, halved(directions)), halved((unit @ directions).T)
+    )
+    named = graph("Gather", graph("Hardmax", probabilities), labels, axis=1)
+    of_class = graph("Add", cosines, graph("Mul", graph("Sub", named, 1.0), _OTHER_CLASS))
+    return graph("Sub", 1.0, graph("ReduceMax", of_class, np.array([1])))
+
+
+def novelty_limit(validation: NDArray[np.float32], rate: float) -> float:
+    """A new file of a known class exceeds it with a chance of at most `rate`.
+
+    With too few validation files to promise that, it lies well above the highest of them.
+    """
+    rank = math.ceil((len(validation) + 1) * (1 - rate))
+    ordered = np.sort(validation)
+    limit = ordered[rank - 1] if rank <= len(ordered) else SMALL_SAMPLE_MARGIN * ordered[-1]
+    return max(float(limit), MIN_LIMIT)

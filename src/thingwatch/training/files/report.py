@@ -1,0 +1,177 @@
+"""A trained file model's metrics.json, report.html and known limits."""
+
+import time
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from thingwatch.core.text import counted, size_text
+from thingwatch.evaluation import plots
+from thingwatch.evaluation.metrics import score
+from thingwatch.evaluation.plots import Picture
+from thingwatch.evaluation.report import Section, Table, render, score_sections
+from thingwatch.inputs.image import png_of
+from thingwatch.training.files.deploy import Deployed
+from thingwatch.training.files.task import Task
+from thingwatch.training.loop import parameter_count
+
+FEW_TEST_FILES = 100
+SHOWN_CLASSES = 30
+SHOWN_EXAMPLES = 6
+
+
+def measured(recipe: str, deployed: Deployed) -> tuple[dict[str, Any], str]:
+    """The metrics and the page. The test files are scored by the graph that `scan` will run."""
+    classifier = deployed.classifier
+    task, networks = classifier.task, [*classifier.teachers, *classifier.members]
+    started = time.process_time()
+    answers = deployed.answers(task.test)
+    seconds = (time.process_time() - started) / len(answers)
+    truth, benign = task.labels[task.test], task.labelled.benign
+    scores = score(truth, answers[:, :-1], task.classes, benign)
+    model = {
+        "parameters": sum(parameter_count(member.network) for member in classifier.members),
+        "bytes": deployed.model.ByteSize(),
+        "precision": deployed.precision,
+        "whole_file_share": classifier.whole_file_share,
+        "training_cpu_seconds": sum(e.cpu_seconds or 0 for m in networks for e in m.history),
+        "cpu_seconds_per_file": seconds,
+    }
+    metrics: dict[str, Any] = {
+        "test": scores.metrics()
+        | {"unknown": float(np.mean(answers[:, -1] > deployed.novelty_limit))},
+        "split": split_of(task),
+        "dropped_columns": {},
+        "skipped": dict(task.labelled.skipped),
+        "warnings": _warnings(task),
+        "model": model,
+        "precisions": [asdict(trial) for trial in deployed.trials],
+        "history": {m.blueprint.architecture: list(map(asdict, m.history)) for m in networks},
+    }
+    sections = score_sections(scores)
+    fresh = ~task.test_overlap()[1]
+    if fresh.any() and not fresh.all():
+        without = score(truth[fresh], answers[fresh, :-1], task.classes, benign)
+        metrics["test_without_duplicates"] = without.metrics()
+        sections += score_sections(without, "Test scores without duplicates of training files")[:1]
+    if notes := classifier.members[0].notes:
+        metrics["igwo"] = notes
+    trials = [[t.precision, size_text(t.size), t.accuracy, t.drift] for t in deployed.trials]
+    facts = model | {"test files called unknown": metrics["test"]["unknown"]} | notes
+    sections += [
+        _data_section(task),
+        Section(
+            "Model",
+            [
+                Table.of({name.replace("_", " "): value for name, value in facts.items()}),
+                Table(["Form", "Size", "Validation accuracy", "Probability moved"], trials),
+                *(plots.learning(m.history, m.blueprint.architecture) for m in networks),
+            ],
+        ),
+        Section("Limits", limits_of(deployed)),
+    ]
+    return metrics, render(
+        f"{recipe}: {len(task.classes)} classes of files", sections, _warnings(task)
+    )
+
+
+def split_of(task: Task) -> dict[str, Any]:
+    exact, alike = task.test_overlap()
+    is_given = task.data.entries[task.test[0]].part == "test"
+    return {
+        "kind": "given" if is_given else "by groups of duplicates",
+        "train": len(task.training),
+        "validation": len(task.validation),
+        "test": len(task.test),
+        "test_exact_duplicates": int(exact.sum()),
+        "test_near_duplicates": int((alike & ~exact).sum()),
+        "validation_duplicates": int(task.overlap(task.validation, task.training)[1].sum()),
+    }
+
+
+def limits_of(deployed: Deployed) -> list[str]:
+    intake, classifier = deployed.intake, deployed.classifier
+    limits = [
+        "It judges by resemblance to its training files. Packing or padding a program changes its "
+        "image, and a new family can resemble a known one or a benign file.",
+    ]
+    if not intake.encoding_known:
+        limits.append(
+            "It learned from images whose encoding was not stated, so raw files are unknown to it; "
+            "train with --set encoding=rgb, grey or pairs to scan them."
+        )
+    elif intake.formats:
+        limits.append(f"Files of other formats than {', '.join(intake.formats)} are unknown to it.")
+    if intake.traces:
+        limits.append("It reads the system-call trace beside a file, where there is one.")
+    if share := classifier.whole_file_share:
+        limits.append(
+            f"Whole-file features give {share:.0%} of its answer; explain locates only the rest."
+        )
+    if not classifier.task.labelled.benign:
+        limits.append("It has no benign class, so it calls nothing clean.")
+    return limits
+
+
+def _warnings(task: Task) -> list[str]:
+    split, data, warnings = split_of(task), task.data, []
+    exact, near = split["test_exact_duplicates"], split["test_near_duplicates"]
+    if exact or near:
+        warnings.append(
+            f"Of {counted(split['test'], 'given test file')}, {exact:,} repeat a training file and "
+            f"{near:,} nearly do; the report also scores the rest alone."
+        )
+    if repeats := split["validation_duplicates"]:
+        warnings.append(
+            f"{counted(repeats, 'given validation file')} (nearly) repeat a training file."
+        )
+    if split["test"] < FEW_TEST_FILES:
+        warnings.append(f"The scores rest on only {counted(split['test'], 'test file')}.")
+    if not task.labelled.benign:
+        warnings.append(
+            "No class is benign, so nothing will be called clean; name one with --benign."
+        )
+    is_benign = np.isin(task.labels, [task.classes.index(name) for name in task.labelled.benign])
+    for trait, values in (("format", data.formats), ("having a trace", data.traced)):
+        benign, others = (set(np.array(values)[side]) for side in (is_benign, ~is_benign))
+        if benign and others and not benign & others:
+            warnings.append(f"The files' {trait} alone tells benign from malicious here.")
+    left_out = task.labelled.skipped.most_common()
+    return warnings + [
+        f"Left out {counted(count, 'file')}: {reason}." for reason, count in left_out
+    ]
+
+
+def _data_section(task: Task) -> Section:
+    parts = [Counter(task.labels[rows]) for rows in (task.training, task.validation, task.test)]
+    counts = [[name, *(part[n] for part in parts)] for n, name in enumerate(task.classes)]
+    size = task.data.intake.encoding.size
+    step = -(-size // 112)
+    shown = min(len(task.classes), SHOWN_CLASSES)
+    sheet = np.full(
+        (shown, -(-size // step) + 2, SHOWN_EXAMPLES, -(-size // step) + 2, 3), 255, np.uint8
+    )
+    for number in range(shown):
+        rows = task.training[task.labels[task.training] == number][:SHOWN_EXAMPLES]
+        for place, row in enumerate(rows):
+            sheet[number, 1:-1, place, 1:-1] = task.data.pixels[row, ::step, ::step]
+    picture = png_of(sheet.reshape(shown * sheet.shape[1], -1, 3))
+    return Section(
+        "Data",
+        [
+            Table(["Class", "Training", "Validation", "Test"], counts),
+            Table.of(
+                task.data.intake.encoding.model_dump()
+                if not task.data.intake.ready_made
+                else {"size": size}
+            ),
+            plots.bars(
+                "Training files",
+                {name: parts[0][n] for n, name in enumerate(task.classes)},
+                "files",
+            ),
+            Picture("Training images, a row for each class in the table's order", picture),
+        ],
+    )

@@ -1,0 +1,184 @@
+"""What is to be learned: the classes, and a split that no duplicate straddles."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thingwatch.core.errors import InputError, UsageError
+from thingwatch.evaluation.splits import split
+from thingwatch.features.fingerprint import near_pairs
+from thingwatch.inputs.corpus import list_corpus
+from thingwatch.inputs.tables.names import benign_among, listed
+from thingwatch.training.files.dataset import Dataset, Rows, intake_for, read_dataset
+from thingwatch.training.recipes.files import FileRecipe, FileSettings
+from thingwatch.training.request import TrainRequest
+
+BINARY_CLASSES = ["benign", "malicious"]
+
+
+@dataclass(frozen=True, slots=True)
+class Labelled:
+    """`usable` leaves out repeats, and identical files with conflicting labels."""
+
+    data: Dataset
+    classes: list[str]
+    benign: list[str]
+    labels: NDArray[np.int64]
+    groups: Rows
+    usable: NDArray[np.bool_]
+    near: dict[int, Rows]
+    skipped: Counter[str]
+
+    def rows_in(self, part: str) -> Rows:
+        """The usable rows that were given as this part."""
+        given = np.array([entry.part == part for entry in self.data.entries])
+        return np.flatnonzero(given & self.usable)
+
+    def divide(self, rows: Rows, shares: Sequence[float], seed: int) -> list[Rows]:
+        parts = split(self.labels[rows], self.groups[rows], shares, self.classes, seed)
+        return [rows[parts == part] for part in range(len(shares))]
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """Networks learn from `training`. All else is fitted or chosen on `validation`."""
+
+    labelled: Labelled
+    training: Rows
+    validation: Rows
+    test: Rows
+    seed: int
+
+    @property
+    def data(self) -> Dataset:
+        return self.labelled.data
+
+    @property
+    def labels(self) -> NDArray[np.int64]:
+        return self.labelled.labels
+
+    @property
+    def classes(self) -> list[str]:
+        return self.labelled.classes
+
+    def overlap(self, rows: Rows, others: Rows) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """Which of `rows` have an exact duplicate in `others`, and which an exact or near one."""
+        digests, near = self.data.digests, self.labelled.near
+        seen = {digests[row] for row in others}
+        exact = np.array([digests[row] in seen for row in rows], bool)
+        among = np.isin(np.arange(len(digests)), others)
+        return exact, exact | [row in near and among[near[row]].any() for row in rows]
+
+    def test_overlap(self) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        return self.overlap(self.test, np.r_[self.training, self.validation])
+
+
+def read_labelled(request: TrainRequest, recipe: FileRecipe, settings: FileSettings) -> Labelled:
+    for option in ("labels", "target", "keep"):
+        if getattr(request, option):
+            raise UsageError(f"--{option} does not apply to files: a file's folder is its class")
+    skipped: Counter[str] = Counter()
+    entries = list_corpus(request.data, skipped)
+    if request.test:
+        entries = [replace(e, part="validation") if e.part == "test" else e for e in entries]
+        entries += [replace(e, part="test") for e in list_corpus(request.test, skipped)]
+    data = read_dataset(entries, intake_for(entries, recipe, settings), skipped)
+    return label(data, request.benign, request.group, settings.binary)
+
+
+def label(data: Dataset, benign: Sequence[str], group: str | None, binary: bool) -> Labelled:
+    """`group` is a regular expression: files with the same match in their names stay together."""
+    names = [entry.label for entry in data.entries]
+    classes = sorted({entry.label for entry in data.entries if entry.part == "train"})
+    benign = benign_classes(classes, benign)
+    if binary:
+        names = binary_names(names, benign)
+        classes, benign = sorted(set(binary_names(classes, benign))), [BINARY_CLASSES[0]]
+    if len(classes) < 2:
+        lack = "benign and malicious files; see --benign" if binary else "a folder for each class"
+        raise InputError(f"training needs two classes, and found {classes}: give {lack}")
+    labels = class_numbers(names, classes)
+    skipped = data.skipped.copy()
+    usable = np.ones(len(labels), bool)
+    # A given test part is kept as it is, so that scores compare with those of others.
+    keys = [(e.part, digest) for e, digest in zip(data.entries, data.digests, strict=True)]
+    for rows in _sharing(keys):
+        if data.entries[rows[0]].part != "test":
+            conflicting = len(set(labels[rows])) > 1
+            dropped = rows if conflicting else rows[1:]
+            usable[dropped] = False
+            skipped["identical, with conflicting labels" if conflicting else "repeat"] += len(
+                dropped
+            )
+    near = dict(near_pairs(data.fingerprints))
+    groups = np.arange(len(labels))
+    for rows in (*near.values(), *_sharing(data.digests), *_sharing(_group_names(data, group))):
+        if len(joined := np.unique(groups[rows])) > 1:
+            groups[np.isin(groups, joined)] = joined[0]
+    return Labelled(data, classes, benign, labels, groups, usable, near, skipped)
+
+
+def task_of(labelled: Labelled, settings: FileSettings, seed: int) -> Task:
+    """Parts that were given are kept. The others are cut from the training files."""
+    parts = {part: labelled.rows_in(part) for part in ("validation", "test")}
+    shares = {"validation": settings.validation_share, "test": settings.test_share}
+    wanted = {part: share for part, share in shares.items() if not len(parts[part])}
+    if sum(wanted.values()) >= 1:
+        raise UsageError("validation_share and test_share leave nothing to train on")
+    training, *cut = labelled.divide(
+        labelled.rows_in("train"), [1 - sum(wanted.values()), *wanted.values()], seed
+    )
+    parts |= dict(zip(wanted, cut, strict=True))
+    return Task(labelled, training, parts["validation"], parts["test"], seed)
+
+
+def binary_names(names: Sequence[str], benign: Sequence[str]) -> list[str]:
+    harmless = {name.casefold() for name in benign}
+    return [BINARY_CLASSES[name.casefold() not in harmless] for name in names]
+
+
+def class_numbers(names: Sequence[str], classes: Sequence[str]) -> NDArray[np.int64]:
+    numbers = {name.casefold(): number for number, name in enumerate(classes)}
+    if len(numbers) < len(classes):
+        twin = next(name for n, name in enumerate(classes) if numbers[name.casefold()] != n)
+        raise InputError(f"two folders are called {twin} but for letter case; rename one")
+    if strangers := sorted({name for name in names if name.casefold() not in numbers}):
+        raise InputError(
+            f"{strangers[0]} is not one of the classes of the training files: {listed(classes)}"
+        )
+    return np.array([numbers[name.casefold()] for name in names], np.int64)
+
+
+def benign_classes(classes: Sequence[str], stated: Sequence[str]) -> list[str]:
+    if stated:
+        return [classes[number] for number in np.unique(class_numbers(stated, classes))]
+    usual = sorted(
+        {*benign_among(classes), *(n for n in classes if n.lower().startswith("benign"))}
+    )
+    # `Other` is benign in MaleVis alone. Elsewhere it may well hold the rarer malware.
+    is_malevis = {"Other", "Adposhel", "Fasong"} <= set(classes)
+    return usual or (["Other"] if is_malevis else [])
+
+
+def _group_names(data: Dataset, pattern: str | None) -> list[Hashable]:
+    if pattern is None:
+        return []
+    try:
+        found = [re.search(pattern, entry.name) for entry in data.entries]
+    except re.error as error:
+        raise UsageError(f"for files, --group is a regular expression: {error}") from error
+    if not any(found):
+        raise UsageError(f"--group {pattern} matches no file, such as {data.entries[0].name}")
+    return [match.groups() or match[0] if match else row for row, match in enumerate(found)]
+
+
+def _sharing(keys: Iterable[Hashable]) -> Iterator[Rows]:
+    """The rows of each key that occurs more than once."""
+    rows = defaultdict(list)
+    for row, key in enumerate(keys):
+        rows[key].append(row)
+    return (np.array(same) for same in rows.values() if len(same) > 1)

@@ -1,0 +1,89 @@
+"""`train` for files: a corpus to a model folder."""
+
+import hashlib
+from collections import defaultdict
+from typing import Any
+
+from safetensors.torch import save_file
+
+from thingwatch.detect.files import MALICIOUS, SUSPICIOUS
+from thingwatch.features.encoding import FEATURE_VERSION
+from thingwatch.model.card import DataFile, InputKind, ModelCard
+from thingwatch.model.folder import NETWORK, REPORT, check_replaceable, new_model
+from thingwatch.training.checkpoint import weights_of
+from thingwatch.training.files.classifier import file_recipe, fit_recipe
+from thingwatch.training.files.deploy import Deployed, deploy
+from thingwatch.training.files.report import limits_of, measured, split_of
+from thingwatch.training.files.task import Task, read_labelled, task_of
+from thingwatch.training.recipes.files import FileRecipe, FileSettings
+from thingwatch.training.request import TrainRequest
+
+_LOCAL_SETTINGS = {"weights", "tensorboard"}  # folders of the machine that trained
+
+
+def train_files(request: TrainRequest) -> None:
+    recipe = file_recipe(request.recipe)
+    settings = settings_for(recipe, request)
+    check_replaceable(request.output)
+    task = task_of(read_labelled(request, recipe, settings), settings, request.seed)
+    deployed = deploy(fit_recipe(recipe, settings, task))
+    metrics, page = measured(recipe.name, deployed)
+    with new_model(request.output, _card(recipe, deployed), metrics) as folder:
+        (folder / NETWORK).write_bytes(deployed.model.SerializeToString())
+        (folder / REPORT).write_text(page, encoding="utf-8")
+        for number, member in enumerate(deployed.classifier.members):
+            save_file(weights_of(member.network), folder / weights_name(number))
+
+
+def settings_for(recipe: FileRecipe, request: TrainRequest) -> FileSettings:
+    epochs = {} if request.epochs is None else {"epochs": request.epochs}
+    return recipe.settings.overridden({**request.settings, **epochs})
+
+
+def weights_name(number: int) -> str:
+    return f"network-{number}.safetensors"
+
+
+def _card(recipe: FileRecipe, deployed: Deployed) -> ModelCard:
+    classifier = deployed.classifier
+    task = classifier.task
+    preprocessing: dict[str, Any] = {
+        "intake": deployed.intake.model_dump(mode="json"),
+        "networks": [member.blueprint.model_dump() for member in classifier.members],
+        "benign_folders": sorted(
+            {
+                entry.label
+                for entry, number in zip(task.data.entries, task.labels, strict=True)
+                if task.classes[number] in task.labelled.benign
+            }
+        ),
+    }
+    return ModelCard(
+        recipe=recipe.name,
+        input_kind=InputKind.FILE,
+        feature_version=FEATURE_VERSION,
+        preprocessing=preprocessing,
+        classes=task.classes,
+        benign_classes=task.labelled.benign,
+        thresholds={
+            "suspicious": SUSPICIOUS,
+            "malicious": MALICIOUS,
+            "novelty": deployed.novelty_limit,
+        },
+        settings=classifier.settings.model_dump(mode="json", exclude=_LOCAL_SETTINGS),
+        data=_hashes(task),
+        split=split_of(task),
+        seed=task.seed,
+        limits=limits_of(deployed),
+    )
+
+
+def _hashes(task: Task) -> list[DataFile]:
+    """One for each class's folder: the hash of its files' hashes, sorted."""
+    digests = defaultdict(list)
+    for entry, digest in zip(task.data.entries, task.data.digests, strict=True):
+        digests[entry.label].append(digest)
+    return [
+        DataFile(name=name, sha256=hashlib.sha256("".join(sorted(held)).encode()).hexdigest())
+        for name, held in digests.items()
+    ]

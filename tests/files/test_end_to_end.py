@@ -1,0 +1,169 @@
+"""Train, scan and explain on harmless ELF files, of which one class has a planted region."""
+
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.files.programs import ARM, elf, program, write_corpus
+from tests.files.test_images import KINDS, oversized_png
+from thingwatch.core.errors import ModelError
+from thingwatch.inputs.image import png_of
+from thingwatch.model.folder import open_model
+from thingwatch.outputs.json_lines import plain
+from thingwatch.pipeline.scan import scan
+from thingwatch.training.files.evaluate import evaluate_files
+from thingwatch.training.files.explain import explain_file
+
+
+def edited(model, folder, change):
+    shutil.copytree(model, folder)
+    card = json.loads((folder / "model.json").read_text())
+    change(card)
+    (folder / "model.json").write_text(json.dumps(card))
+    return folder
+
+
+@pytest.mark.parametrize("encoding", KINDS)
+def test_the_planted_class_is_learned(trained, tmp_path, encoding):
+    fresh = write_corpus(tmp_path, 10, first=100)
+    verdicts = list(scan(fresh, model=trained(encoding)))
+    judged = [v for v in verdicts if v.verdict != "unknown"]
+    assert len(verdicts) == 20
+    assert len(judged) >= 17
+    for verdict in judged:
+        assert f"/{verdict.label}/" in verdict.subject
+        assert verdict.verdict.is_finding == (verdict.label == "planted")
+
+
+@pytest.mark.parametrize("encoding", KINDS)
+def test_the_top_range_is_the_planted_region(trained, tmp_path, encoding):
+    model, hits = open_model(trained(encoding)), 0
+    for seed in range(100, 108):
+        content, places = program(seed, planted=True)
+        (tmp_path / "a").write_bytes(content)
+        top = explain_file(model, tmp_path / "a").ranges[0]
+        shared = min(top.end, places[".data"][1]) - max(top.start, places[".data"][0])
+        hits += shared > 0.5 * (top.end - top.start) and top.sections[0] == ".data"
+    assert hits >= 6
+
+
+def test_explain_gives_scans_verdict_as_json_and_as_a_page(trained, tmp_path):
+    content, _ = program(100, planted=True)
+    (file := tmp_path / "<i>.elf").write_bytes(content.replace(b".data\0", b"<b>\x1b!\0"))
+    explanation = explain_file(open_model(trained("rgb")), file, tmp_path / "page.html")
+    (verdict,) = scan(file, model=trained("rgb"))
+    assert (explanation.verdict, explanation.score) == (verdict.verdict, verdict.score)
+    top = json.loads(json.dumps(plain(explanation)))["ranges"][0]
+    assert content[top["start"] :].startswith(bytes.fromhex(top["preview"]))
+    page = (tmp_path / "page.html").read_text()
+    assert "&lt;b&gt;\\x1b!" in page
+    assert "data:image/png" in page
+    assert not any(text in page for text in ("<b>", "<i>", "\x1b"))
+
+
+def test_a_stripped_file_is_explained_by_segment(trained, tmp_path):
+    (tmp_path / "a").write_bytes(program(100, planted=True, stripped=True)[0])
+    explanation = explain_file(open_model(trained("rgb")), tmp_path / "a")
+    assert explanation.sections[0].sections == ["segment 1 (r--)"]
+
+
+def test_files_unlike_the_training_files_are_unknown(trained, tmp_path):
+    (tmp_path / "arm").write_bytes(program(100, machine=ARM, bits=32)[0])
+    (tmp_path / "pe").write_bytes(b"MZ" + program(100)[0][2:])
+    (tmp_path / "stripes").write_bytes(elf({".text": (bytes(1500) + b"\xff" * 1500) * 8})[0])
+    verdicts = list(scan(tmp_path, model=trained("pairs")))
+    assert [(v.verdict, v.label) for v in verdicts] == [("unknown", None)] * 3
+    reasons = [v.evidence[0].summary for v in verdicts]
+    assert [text.split(";")[0].split(" (")[0] for text in reasons] == [
+        "its format is ELF ARM",
+        "its format is PE",
+        "unlike the training files",
+    ]
+
+
+def test_a_model_of_ready_made_images(trained, tmp_path):
+    """Judged by its card alone: what it does with raw files, and with oversized images."""
+    unstated = {"ready_made": True, "encoding_known": False}
+    model = edited(
+        trained("rgb"), tmp_path / "m", lambda c: c["preprocessing"]["intake"].update(unstated)
+    )
+    (tmp_path / "a.elf").write_bytes(program(0)[0])
+    (tmp_path / "b.png").write_bytes(oversized_png())
+    raw, oversized = scan(tmp_path / "a.elf", tmp_path / "b.png", model=model)
+    assert (raw.verdict, oversized.verdict) == ("unknown", "error")
+    assert "encoding was not stated" in raw.evidence[0].summary
+
+
+def test_awkward_files_each_get_a_line_in_bounded_memory_without_torch(trained, tmp_path):
+    content = program(100, planted=True)[0]
+    files = {
+        "empty": b"",
+        "tiny": b"\x7fELF",
+        "broken": content[:20] + b"\xff" * 44 + content[64:],
+        "oversized.png": oversized_png(),
+        "small.png": png_of(np.zeros((9, 9, 3), np.uint8)),
+        "huge": content,
+        "z": content,
+    }
+    for name, stored in files.items():
+        (tmp_path / name).write_bytes(stored)
+    os.truncate(tmp_path / "huge", 1 << 30)
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "self").symlink_to("self")
+    (tmp_path / "up").symlink_to(tmp_path)
+    (tmp_path / "unreadable").symlink_to("nowhere")
+    script = (
+        "import atexit, sys; from thingwatch.cli.app import main;"
+        "sys.modules.update(torch=None, sklearn=None, lightgbm=None);"
+        "atexit.register(lambda: print(open('/proc/self/status').read(), file=sys.stderr)); main()"
+    )
+    command = ["scan", tmp_path, "--model", trained("rgb"), "--format", "jsonl"]
+    done = subprocess.run([sys.executable, "-c", script, *command], capture_output=True, text=True)
+    *lines, summary = map(json.loads, done.stdout.splitlines())
+    found = {os.path.basename(line["subject"]): line for line in lines}
+    assert set(found) == {*files, "pipe", "self", "unreadable"}
+    assert {found[name]["verdict"] for name in ("self", "unreadable")} == {"error"}
+    for name in ("empty", "tiny", "pipe", "oversized.png", "small.png"):
+        assert found[name]["verdict"] in ("unknown", "error")
+    assert found["huge"]["verdict"] != "error"
+    assert (found["z"]["label"], done.returncode) == ("planted", 1)
+    assert found["z"]["sha256"] == hashlib.sha256(content).hexdigest()
+    assert sum(summary["verdicts"].values()) == len(found)
+    if sys.platform == "linux":
+        assert int(done.stderr.split("VmHWM:")[1].split()[0]) < 400_000
+
+
+def test_the_folder_and_its_metrics(trained, corpus, tmp_path):
+    model = open_model(trained("rgb"))
+    metrics = json.loads(model.read("metrics.json"))
+    assert metrics["test"]["accuracy"] == metrics["test"]["macro_f1"] == 1
+    assert metrics["model"]["bytes"] == len(model.read("model.onnx")) < 5e6
+    assert model.card.preprocessing["intake"]["encoding"]["kind"] == "rgb"
+    assert not any(str(corpus).encode() in file.read_bytes() for file in model.path.iterdir())
+    fresh = write_corpus(tmp_path, 3, first=100)
+    assert evaluate_files(model, [fresh]).confusion.tolist() == [[3, 0], [0, 3]]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda card: card["preprocessing"].pop("intake"),
+        lambda card: card["preprocessing"]["intake"]["encoding"].update(size=10**6),
+        lambda card: card["preprocessing"]["intake"]["encoding"].update(size=64),
+        lambda card: card["preprocessing"]["networks"][0].update(architecture="local-dir:."),
+        lambda card: card["preprocessing"]["networks"][0].update(classes=10**9),
+        lambda card: card["preprocessing"]["networks"].clear(),
+        lambda card: card["classes"].append("third"),
+        lambda card: card["thresholds"].clear(),
+    ],
+)
+def test_a_tampered_card_is_refused(trained, tmp_path, change):
+    (tmp_path / "a").write_bytes(program(0)[0])
+    with pytest.raises(ModelError):
+        explain_file(open_model(edited(trained("rgb"), tmp_path / "m", change)), tmp_path / "a")
