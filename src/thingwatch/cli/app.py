@@ -1,5 +1,6 @@
 """The `thingwatch` command: its subcommands, and how it ends."""
 
+import gc
 import os
 import signal
 import sys
@@ -19,6 +20,7 @@ COMMANDS = (
     "demo", "scan", "flows", "train", "evaluate", "compare", "audit", "explain", "image", "watch",
     "serve", "recipes",
 )  # fmt: skip
+GC_THRESHOLD = 100_000  # at Python's 700, collections take a tenth of the start-up time
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for name in COMMANDS:
@@ -42,6 +44,7 @@ def options(
 
 
 def main() -> None:
+    gc.set_threshold(GC_THRESHOLD)
     try:
         app(prog_name="thingwatch")
     except BrokenPipeError:
@@ -52,3 +55,5 @@ def main() -> None:
         message = f"{file}: {cause_of(error)}" if file else cause_of(error)
         print(f"thingwatch: {printable(message)}", file=sys.stderr)
         sys.exit(EXIT_ERROR)
+    finally:
+        gc.freeze()  # spares the exit a walk over every imported object

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import event
+from numba.core import caching, event
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
@@ -22,14 +22,14 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _PACKAGE = Path(__file__).parents[1]
 _numba: Any = numba
+_FunctionCache: Any = caching.FunctionCache
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls."""
-    folder = Path(function.__code__.co_filename).parent
-    # Numba's cache notices changes to this function's file only, not to the steps that it calls.
-    function.__qualname__ += f"_{_fingerprint(folder):08x}"
-    return cast(Function, _numba.njit(nogil=True, cache=True, **_OPTIONS)(function))
+    compiled = _numba.njit(nogil=True, **_OPTIONS)(function)
+    compiled._cache = _KernelCache(function)
+    return cast(Function, compiled)
 
 
 def step(function: Function) -> Function:
@@ -50,8 +50,20 @@ def record(**fields: Any) -> np.dtype[np.void]:
 @cache
 def _fingerprint(folder: Path) -> int:
     files = {Path(__file__), *folder.glob("*.py"), *(_PACKAGE / "flows").glob("*.py")}
-    source = b"".join(file.read_bytes() for file in sorted(files))
-    return zlib.crc32(source, bool(_numba.config.BOUNDSCHECK))
+    return zlib.crc32(b"".join(file.read_bytes() for file in sorted(files)))
+
+
+class _KernelCache(_FunctionCache):  # type: ignore[misc]
+    """Numba's cache: beside the source, or in the user's cache folder where that is read-only."""
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        # Numba notices changes to the kernel's own file only, not to the steps that it calls.
+        steps = _fingerprint(Path(self._py_func.__code__.co_filename).parent)
+        return (*super()._index_key(signature, codegen), steps, bool(_numba.config.BOUNDSCHECK))
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first set up its whole compiler, a third of a small scan's time.
+        return self._load_overload(signature, context)
 
 
 class _CompileNotice(event.Listener):

@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 
-from thingwatch.core.jit import Bytes
+from thingwatch.core.jit import Bytes, Records
 
 _intrinsic: Any = extending.intrinsic
 _cgutils: Any = cgutils
@@ -36,6 +36,23 @@ def _loader(size: int, big_endian: bool) -> Callable[[Bytes, int], int]:
 u8 = _loader(1, big_endian=False)
 be16, be32, be64 = (_loader(size, big_endian=True) for size in (2, 4, 8))
 le16, le32 = (_loader(size, big_endian=False) for size in (2, 4))
+
+
+def _prefetch(_: Any, array: Any, at: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        pointer = builder.bitcast(builder.gep(data, [arguments[1]]), _cgutils.voidptr_t)
+        options = [_cgutils.int32_t(value) for value in (0, 3, 1)]  # to read, keep, data
+        shape = ir.FunctionType(ir.VoidType(), [pointer.type, *(each.type for each in options)])
+        function = _cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        builder.call(function, [pointer, *options])
+        return context.get_dummy_value()
+
+    return types.none(array, types.int64), emit
+
+
+# Start to fetch an array's row into the cache, without waiting for it.
+prefetch: Callable[[Records, int], None] = _intrinsic(_prefetch)
 
 
 def _folded_product(_: Any, left: Any, right: Any) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thingwatch.core.jit import Record, Records, record, step
-from thingwatch.flows.machine import folded_product
+from thingwatch.flows.machine import folded_product, prefetch
 
 ABSENT = -1
 PINNED = 255  # a credit that is never spent
@@ -65,6 +65,12 @@ def _cell_of(index: Records, key: int) -> int:
 def find(slots: Slots, key: int) -> int:
     cell = slots.cells[_cell_of(slots.cells, key)]
     return cell.slot if cell.key else ABSENT
+
+
+@step
+def expect(slots: Slots, key: int) -> None:
+    """Say that `key` will soon be looked up, so that several waits for memory overlap."""
+    prefetch(slots.cells, key & (len(slots.cells) - 1))
 
 
 @step

@@ -21,7 +21,17 @@ from thingwatch.features.traffic.views import (
 )
 from thingwatch.flows.addresses import is_group, is_unspecified
 from thingwatch.flows.records import TCP
-from thingwatch.flows.slots import ABSENT, Slots, claim, digest, find, is_full, least_used, release
+from thingwatch.flows.slots import (
+    ABSENT,
+    Slots,
+    claim,
+    digest,
+    expect,
+    find,
+    is_full,
+    least_used,
+    release,
+)
 
 VIEWS = len(View)
 NOTABLE_FLOWS, NOTABLE_PACKETS = 6, 300
@@ -30,8 +40,13 @@ FEW_PACKETS = 16
 LOW_PORTS = 1024
 MOST_CREDIT = 6
 
+Keys = tuple[int, int, int, int]  # of a source and a target; a protocol; a port
+
 STATE = record(
     contact=CONTACT,
+    keys=("i8", VIEWS),  # where the contact falls in each view
+    periods=("i8", VIEWS),
+    slots=("i8", VIEWS),
     hosts=HOST_STATE,
     blank=WINDOW,
     origin="i8",
@@ -101,27 +116,39 @@ def _add_contact(windows: Windows, contact: Record) -> tuple[bool, bool]:
         return True, True  # discovery and address set-up are never answered, by design
     keys = _keys(windows.slots, source, target, contact.protocol)
     is_slight = contact.is_unwanted and contact.sent_packets <= FEW_PACKETS
-    flooded = is_slight and _is_crowded(windows, keys, View.INBOUND_5MIN.value, contact.start)
-    sweeping = is_slight and _is_crowded(windows, keys, View.SERVICE_1H.value, contact.start)
-    sweeping = sweeping and not flooded
-    views = VIEWS if contact.protocol == TCP else FIRST_CHANNEL.value
-    is_newcomer = False
-    for turn in range(views):
-        view = turn
-        if sweeping and turn < FIRST_PAIR:  # the source's windows first
-            view = (turn + FIRST_SERVICE) % FIRST_PAIR.value
-        if is_newcomer and view == (FIRST_SERVICE.value if flooded else View.INBOUND_10S.value):
-            return not flooded, flooded
-        if view >= View.CHANNEL_30D and contact.target_is_home:
-            break
-        is_new = _add_to(windows, _window_for(windows, keys, view, contact), contact)
-        if (flooded and view == View.INBOUND_5MIN) or (sweeping and view == View.SERVICE_1H):
-            is_newcomer = is_new
+    if is_slight and _is_crowded(windows, keys, View.INBOUND_5MIN.value, contact.start):
+        if _add_to_views(windows, keys, 0, FIRST_SERVICE.value):
+            return False, True
+        first = FIRST_SERVICE.value
+    elif is_slight and _is_crowded(windows, keys, View.SERVICE_1H.value, contact.start):
+        if _add_to_views(windows, keys, FIRST_SERVICE.value, FIRST_PAIR.value):
+            return True, False
+        _add_to_views(windows, keys, 0, FIRST_SERVICE.value)
+        first = FIRST_PAIR.value
+    else:
+        first = 0
+    last = View.CHANNEL_30D.value if contact.target_is_home else VIEWS
+    _add_to_views(windows, keys, first, last if contact.protocol == TCP else FIRST_CHANNEL.value)
     return True, True
 
 
+@rare_step
+def _add_to_views(windows: Windows, keys: Keys, first: int, stop: int) -> bool:
+    """Returns whether the contact's host was new to the window that `_is_crowded` reads."""
+    state = windows.state[0]
+    for view in range(first, stop):
+        state.periods[view], state.slots[view] = _period(windows, view, state.contact.start)
+        state.keys[view] = _key(windows, keys, view, state.periods[view])
+        expect(windows.slots, state.keys[view])
+    is_newcomer = False
+    for view in range(first, stop):
+        is_new = _add_to(windows, _window_for(windows, view), state.contact)
+        is_newcomer |= is_new and view in (View.INBOUND_5MIN.value, View.SERVICE_1H.value)
+    return is_newcomer
+
+
 @step
-def _keys(slots: Slots, source: Record, target: Record, protocol: int) -> tuple[int, int, int, int]:
+def _keys(slots: Slots, source: Record, target: Record, protocol: int) -> Keys:
     return (
         digest(slots, source.high, source.low, 0),
         digest(slots, target.high, target.low, 0),
@@ -142,7 +169,7 @@ def _period(windows: Windows, view: int, time: int) -> tuple[int, int]:
 
 
 @step
-def _key(windows: Windows, keys: tuple[int, int, int, int], view: int, period: int) -> int:
+def _key(windows: Windows, keys: Keys, view: int, period: int) -> int:
     source, target, protocol, port = keys
     if view < FIRST_SERVICE:
         source = protocol = port = 0
@@ -156,49 +183,45 @@ def _key(windows: Windows, keys: tuple[int, int, int, int], view: int, period: i
 
 
 @rare_step
-def _find(windows: Windows, keys: tuple[int, int, int, int], view: int, time: int) -> int:
+def _find(windows: Windows, keys: Keys, view: int, time: int) -> int:
     return find(windows.slots, _key(windows, keys, view, _period(windows, view, time)[0]))
 
 
 @step
-def _is_crowded(windows: Windows, keys: tuple[int, int, int, int], view: int, time: int) -> bool:
+def _is_crowded(windows: Windows, keys: Keys, view: int, time: int) -> bool:
     slot = _find(windows, keys, view, time)
     return bool(slot != ABSENT and windows.slots.rows[slot].distinct >= CROWD)
 
 
 @step
-def _window_for(
-    windows: Windows, keys: tuple[int, int, int, int], view: int, contact: Record
-) -> int:
-    slots = windows.slots
-    period, time_slot = _period(windows, view, contact.start)
-    key = _key(windows, keys, view, period)
-    slot = find(slots, key)
+def _window_for(windows: Windows, view: int) -> int:
+    slots, state = windows.slots, windows.state[0]
+    slot = find(slots, state.keys[view])
     if slot == ABSENT:
-        slot = _open(windows, key, view, period, contact)
+        slot = _open(windows, view)
     else:
         # Wider windows earn more, so that they outlast those that they frame.
         gain = (
             2 if view in (View.OUTBOUND_1H.value, View.PAIR_1H.value, View.CHANNEL_30D.value) else 1
         )
         slots.rows[slot].credit = min(slots.rows[slot].credit + gain, MOST_CREDIT * gain)
-    slots.rows[slot].busy_slots |= 1 << time_slot
+    slots.rows[slot].busy_slots |= 1 << state.slots[view]
     return slot
 
 
 @step
-def _open(windows: Windows, key: int, view: int, period: int, contact: Record) -> int:
-    slots, state = windows.slots, windows.state[0]
+def _open(windows: Windows, view: int) -> int:
+    slots, state, contact = windows.slots, windows.state[0], windows.state[0].contact
     if is_full(slots):
         slot = least_used(slots)
         state.blank.changed = slots.rows[slot].changed  # its place in that list is taken over
         if _is_notable(slots.rows[slot]):
             _hand_out(windows, slots.rows[slot])
         release(slots, slot)
-    slot = claim(slots, key, state.blank)
+    slot = claim(slots, state.keys[view], state.blank)
     window = slots.rows[slot]
     state.opened += 1
-    window.kind, window.period, window.number = view, period, state.opened
+    window.kind, window.period, window.number = view, state.periods[view], state.opened
     window.protocol, window.start, window.end = contact.protocol, contact.start, contact.end
     window.source, window.target = contact.source, contact.target
     return slot

@@ -66,7 +66,7 @@ class Rows:
     def _times(self) -> Column:
         text = pl.col("ts")
         times = self._text.select(values.epoch_microseconds(values.number(text))).to_series()
-        if times.has_nulls():
+        if times.has_nulls() and self._text["ts"].dtype == pl.String:
             text = _tidied(text)
             either = values.epoch_microseconds(values.number(text)), values.microseconds(text)
             times = self._text.select(pl.coalesce(either)).to_series()

@@ -9,13 +9,22 @@ from dataclasses import dataclass
 import polars as pl
 
 from thingwatch.core.errors import InputError
-from thingwatch.inputs.logs.columns import LABELS, SOUND, known_name, missing_columns
+from thingwatch.inputs.logs.columns import (
+    COUNTS,
+    LABELS,
+    PORTS,
+    REQUIRED,
+    SOUND,
+    known_name,
+    missing_columns,
+)
 
 OTHER_LOG = "not a conn.log row"
 ABOVE_HEADER = "above the header"
 MAX_COLUMNS = 1000
 _ORIGINATOR = re.compile(rb"(?i)id[._ ]?orig[._ ]?h")
 _FIELDS = b"#fields"
+_COMMENT = re.compile(rb"(?m)^#.*\n?")
 _JOINED_LABELS = re.compile(r"\s{3}label")  # IoT-23 hangs its labels on the last column
 
 
@@ -30,6 +39,16 @@ class _Layout:
     @property
     def is_native(self) -> bool:
         return self.header.startswith(_FIELDS)
+
+    @property
+    def number_types(self) -> dict[str, type[pl.DataType]]:
+        """By place. The last column stays text, so that an unset cell differs from a lost one."""
+        types: dict[str, type[pl.DataType]] = dict.fromkeys((*PORTS, *COUNTS), pl.Int64)
+        types |= dict.fromkeys(("ts", "duration", "ip_proto"), pl.Float64)
+        places = self.places.items()
+        return {
+            str(at): types[name] for name, at in places if name in types and at < self.width - 1
+        }
 
 
 class ZeekText:
@@ -94,34 +113,46 @@ class ZeekText:
             return
         separator = layout.separator
         is_whole = lines.endswith(b"\n") or lines.count(separator.encode()) >= layout.width - 1
+        # Polars has options for these two, which double its time on every line.
+        if b"#" in lines:
+            lines = _COMMENT.sub(b"", lines)
+        if not lines.isascii():
+            lines = lines.decode(errors="replace").encode()
         if not layout.is_native and b'"' in lines:
             lines, separator = _unquoted(lines, separator), "\t"
-        columns = [pl.nth(at).alias(name) for name, at in layout.places.items()]
+        try:
+            rows_read = self._split(lines, layout, separator, layout.number_types)
+        except pl.exceptions.ComputeError:  # some cell is no plain number
+            rows_read = self._split(lines, layout, separator, {})
+        if rows_read["blank"].any():
+            rows_read = rows_read.filter(~pl.col("blank"))
+        yield rows_read.drop("blank").with_columns(pl.col(SOUND) & is_whole)
+
+    def _split(
+        self, lines: bytes, layout: _Layout, separator: str, numbers: dict[str, type[pl.DataType]]
+    ) -> pl.DataFrame:
+        last = pl.nth(layout.width - 1)
+        columns = {name: pl.nth(at) for name, at in layout.places.items()}
+        cells = (pl.nth(at).is_null() for at in {0, *(layout.places[name] for name in REQUIRED)})
+        columns["blank"] = pl.all_horizontal(cells)
         # Zeek never leaves a field empty, so a line without its last one was cut.
-        sound = pl.nth(layout.width - 1).is_not_null() if layout.is_native else pl.lit(True)
-        columns.append((sound & is_whole).alias(SOUND))
+        columns[SOUND] = last.is_not_null() if layout.is_native else pl.lit(True)
         if self._with_labels and layout.label_places:
-            label = pl.concat_str(pl.nth(layout.label_places), separator=" ", ignore_nulls=True)
-            columns.append(label.alias("label"))
+            labels = pl.nth(layout.label_places)
+            columns["label"] = pl.concat_str(labels, separator=" ", ignore_nulls=True)
         frame = pl.scan_csv(
             lines,
             has_header=False,
-            schema=dict.fromkeys(map(str, range(layout.width)), pl.String),
+            schema={str(at): numbers.get(str(at), pl.String) for at in range(layout.width)},
+            null_values=dict.fromkeys(numbers, "-"),
             separator=separator,
             quote_char=None,
-            comment_prefix="#",
-            encoding="utf8-lossy",
             truncate_ragged_lines=True,
             missing_columns="insert",
             extra_columns="ignore",
             raise_if_empty=False,
         )
-        is_blank = pl.all_horizontal(pl.col(*layout.places).is_null())
-        starts_blank = pl.nth(0).str.strip_chars().fill_null("").eq("").alias("blank")
-        rows_read = frame.select(*columns, starts_blank).collect()
-        if rows_read["blank"].any():
-            rows_read = rows_read.filter(~(pl.col("blank") & is_blank))
-        yield rows_read.drop("blank")
+        return frame.select(**columns).collect()
 
 
 def _unquoted(lines: bytes, separator: str) -> bytes:

@@ -1,0 +1,151 @@
+"""`scan` and `flows` beside Argus, nfpcapd, pandas and cat. It checks the verdicts too.
+
+    python benchmarks/traffic_speed.py LOADS WORK [PART...]
+
+LOADS is a script that, given `mixed` or `flood`, a number of packets and a path, writes that pcap.
+WORK keeps about 14 GB of inputs between runs. It needs Debian's argus-server, nfdump and tshark.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from timing import HEADER, THINGWATCH, made_once, python, row, timed
+
+FLOOD_VICTIM = "192.168.1.10"
+FULL_SIZE = """
+import struct, sys
+with open(sys.argv[1], "wb") as out:
+    out.write(struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 65535, 1))
+    for n in range(2_500_000):  # 200 downloads, with an ACK for every eight segments
+        client, size = bytes([192, 168, 1, n % 200 + 2]), 0 if n // 200 % 9 == 8 else 1460
+        way = 1 if size else -1
+        ends, ports = (bytes([203, 0, 113, 7]), client)[::way], (443, 40000)[::way]
+        ip = struct.pack(">BxH4xBB2x4s4s", 0x45, 40 + size, 64, 6, *ends)
+        numbers = ((n // 200 - n // 1800) * 1460, 0)[::way]
+        tcp = struct.pack(">HHIIBBH4x", *ports, *numbers, 0x50, 0x10, 999)
+        frame = bytes(12) + b"\\x08\\x00" + ip + tcp + bytes(size)
+        out.write(struct.pack("<IIII", *divmod(n * 100, 10**6), len(frame), len(frame)) + frame)
+"""
+LONG_LOG = """
+import sys, polars as pl, thingwatch
+from thingwatch.outputs.flow_logs import writer_for
+flows = pl.concat(thingwatch.flows(sys.argv[1])).drop("ip_proto", "^.*_l2_addr$")
+span, lines = flows["ts"].max() - flows["ts"].min(), 10_000_000
+repeats = (
+    flows.with_columns(pl.col("ts") + turn * span).head(lines - turn * len(flows))
+    for turn in range(-(-lines // len(flows)))
+)
+with open(sys.argv[2], "wb") as out:
+    writer_for(None)(next(repeats), repeats, out)
+"""
+PANDAS = "import pandas, sys; pandas.read_csv(sys.argv[1], sep='\\t', skiprows=7, header=None)"
+PYTHON_SCAN = "import sys, thingwatch; list(thingwatch.scan(sys.argv[1]))"
+
+
+def load(kind, millions):
+    def make(draft):
+        subprocess.run(
+            [sys.executable, given.loads, kind, str(millions * 10**6), draft], check=True
+        )
+
+    return made_once(given.work / f"{kind}{millions}.pcap", make)
+
+
+def derived(name, *command):
+    return made_once(given.work / name, lambda draft: subprocess.run([*command, draft], check=True))
+
+
+@cache
+def scan(path):
+    timing = timed([*THINGWATCH, "scan", path, "--format", "jsonl"], reads=[path])
+    *verdicts, summary = map(json.loads, timing.output.splitlines())
+    assert verdicts
+    assert not summary["skipped"]
+    if path.name.startswith("flood"):
+        assert [(each["subject"], each["verdict"]) for each in verdicts] == [
+            (FLOOD_VICTIM, "attacked")
+        ]
+    return timing
+
+
+@cache
+def peer(name, path):
+    with TemporaryDirectory() as folder:
+        command = {
+            "Argus": ["argus", "-X", "-P", "0", "-r", path, "-w", f"{folder}/flows"],
+            "nfpcapd": ["nfpcapd", "-r", path, "-w", folder],
+        }[name]
+        return timed(command, runs=1 if "flood" in path.name else 2, reads=[path], exit_codes=[0])
+
+
+def mixed():
+    small, large = load("mixed", 2), load("mixed", 20)
+    row("`scan`, mixed, 2 M packets", scan(small), "Argus", peer("Argus", small))
+    for name in ("Argus", "nfpcapd"):
+        row("`scan`, mixed, 20 M", scan(large), name, peer(name, large))
+    fastest = peer("nfpcapd", large)
+    row(
+        "`thingwatch.scan`, mixed, 20 M",
+        timed(python(PYTHON_SCAN, large), reads=[large]),
+        "nfpcapd",
+        fastest,
+    )
+    flows = timed([*THINGWATCH, "flows", large, "-o", given.work / "flows.parquet"], reads=[large])
+    row("`flows -o x.parquet`, mixed, 20 M", flows, "nfpcapd", fastest)
+
+
+def flood():
+    row("`scan`, flood, 2 M", scan(load("flood", 2)), "Argus", peer("Argus", load("flood", 2)))
+    row("`scan`, flood, 5 M", scan(load("flood", 5)), "nfpcapd", peer("nfpcapd", load("flood", 5)))
+    row("`scan`, flood, 20 M", scan(load("flood", 20)))
+
+
+def forms():
+    plain = load("mixed", 20)
+    blocks = derived("mixed20.pcapng", "editcap", "-F", "pcapng", plain)
+    row("`scan`, mixed, 20 M, pcapng", scan(blocks), "our own pcap", scan(plain))
+    full = derived("full-size.pcap", *python(FULL_SIZE))
+    cat = timed(["cat", full], reads=[full], keep_output=False)
+    row("`scan`, 2.5 M mostly full-size packets", scan(full), "cat", cat)
+
+
+def log():
+    path = derived("conn10.log", *python(LONG_LOG, load("mixed", 20)))
+    pandas = timed(python(PANDAS, path), runs=1, reads=[path])
+    row("`scan`, Zeek log, 10 M lines", scan(path), "pandas `read_csv`", pandas)
+
+
+def start():
+    small = derived("small.pcap", sys.executable, given.loads, "mixed", "1000")
+    imports = timed(python("import numba, polars, onnxruntime"), runs=7)
+    row(
+        "`scan`, 1,000 packets",
+        timed([*THINGWATCH, "scan", small], runs=7),
+        "importing Numba, Polars, ONNX Runtime",
+        imports,
+    )
+    row(
+        "`--help`",
+        timed([*THINGWATCH, "--help"], runs=7),
+        "importing Typer",
+        timed(python("import typer"), runs=7),
+    )
+
+
+PARTS = {part.__name__: part for part in (mixed, flood, forms, log, start)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("loads", type=Path)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("parts", nargs="*", help=", ".join(PARTS))
+    given = parser.parse_args()
+    given.work.mkdir(parents=True, exist_ok=True)
+    print(HEADER)
+    for part in given.parts or PARTS:
+        PARTS[part]()
