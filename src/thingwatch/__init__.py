@@ -18,7 +18,15 @@ if TYPE_CHECKING:
     from thingwatch.core.verdict import Status as Status
     from thingwatch.core.verdict import Verdict as Verdict
     from thingwatch.pipeline.demo import demo as demo
+    from thingwatch.pipeline.image import write_image as write_image
     from thingwatch.pipeline.scan import scan as scan
+    from thingwatch.training.recipes import recipes as recipes
+    from thingwatch.training.tables.estimator import TableClassifier as TableClassifier
+    from thingwatch.training.verbs import audit as audit
+    from thingwatch.training.verbs import compare as compare
+    from thingwatch.training.verbs import evaluate as evaluate
+    from thingwatch.training.verbs import explain as explain
+    from thingwatch.training.verbs import train as train
 
 __version__ = "0.1.0"
 
@@ -27,7 +35,11 @@ _HOMES = {
     "core.summary": ("Summary",),
     "core.verdict": ("DeviceVerdict", "Evidence", "FileVerdict", "Status", "Verdict"),
     "pipeline.demo": ("demo",),
+    "pipeline.image": ("write_image",),
     "pipeline.scan": ("scan",),
+    "training.recipes": ("recipes",),
+    "training.tables.estimator": ("TableClassifier",),
+    "training.verbs": ("audit", "compare", "evaluate", "explain", "train"),
 }
 
 

@@ -9,7 +9,8 @@ WEB = ">S <SA >A >A:500 <A:1400 <A:1400 >A >FA <FA >A"
 
 
 def outside(chance):
-    return f"{chance.randrange(11, 100)}.{chance.randrange(256)}.{chance.randrange(256)}.{chance.randrange(1, 255)}"
+    ranges = (11, 100), (0, 256), (0, 256), (1, 255)
+    return ".".join(str(chance.randrange(*limits)) for limits in ranges)
 
 
 def own_port(number):
@@ -100,7 +101,8 @@ def nat_router(chance, rate=25, count=6000):
     packets = []
     for n in range(count):
         server = chance.choice(popular) if n % 2 else outside(chance)
-        page = f">S <SA >A >A:{chance.randint(300, 2000)} <A:{chance.choice([300, 1400, 9000, 60000])} >A >FA <FA >A"
+        asked, answered = chance.randint(300, 2000), chance.choice([300, 1400, 9000, 60000])
+        page = f">S <SA >A >A:{asked} <A:{answered} >A >FA <FA >A"
         script = chance.choices([page, ">S", ">S <SA >A >FA <FA >A", ">S <RA"], [85, 6, 7, 2])[0]
         packets += talk(
             script, n / rate, DEVICE, server, chance.choice([443, 443, 80]), own_port(n)

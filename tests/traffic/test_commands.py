@@ -1,6 +1,7 @@
 import csv
 import gzip
 import json
+import os
 import subprocess
 import sys
 
@@ -153,3 +154,11 @@ def test_scanning_traffic_needs_no_training_library(files):
     loaded = subprocess.check_output([sys.executable, "-c", script, files], text=True).split()
     assert "onnxruntime" in loaded
     assert not {"torch", "sklearn", "lightgbm"} & set(loaded)
+
+
+def test_pipes_and_links_out_of_a_folder_are_reported_and_not_opened(files):
+    (tree := files / "firmware").mkdir()
+    os.mkfifo(tree / "pipe")
+    (tree / "root").symlink_to(files)
+    pipe, link = (verdict.evidence[0].summary for verdict in thingwatch.scan(tree))
+    assert (pipe, "leaves the scanned folder" in link) == ("not a regular file", True)

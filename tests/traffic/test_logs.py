@@ -1,8 +1,9 @@
 import csv
 import gzip
 import io
+import ipaddress
 import json
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta, timezone
 
 import polars as pl
 import pytest
@@ -339,9 +340,54 @@ def test_labels_come_from_rules_then_the_log_then_the_folder(tmp_path):
     assert labels_of(folder / "own.csv") == ["c2", "benign", "flood"]
     rules = tmp_path / "labels.toml"
     rules.write_text(
-        '[[rule]]\nport = 443\nlabel = "scan"\n[[rule]]\nfile = "own*"\nhost = "fd00::5"\nlabel = "ignore"'
+        '[[rule]]\nport = 443\nlabel = "scan"\n'
+        '[[rule]]\nfile = "own*"\nhost = "fd00::5"\nlabel = "ignore"'
     )
     assert labels_of(folder / "own.csv", rules) == ["scan", "flood"]
     rules.write_text('[[rule]]\nlabel = "scan"\nhost = "camera"')
     with pytest.raises(InputError, match="rule 1 host"):
         read_rules(rules)
+
+
+def with_cell(name, *texts):
+    at = NAMES.index(name)
+    return tabs(rows=[[*ROWS[0][:at], text, *ROWS[0][at + 1 :]] for text in texts])
+
+
+@given(st.ip_addresses())
+def test_addresses_are_read_as_python_reads_them(address):
+    flows = flows_of(with_cell("id.orig_h", address.compressed, address.exploded.upper()))
+    expected = getattr(address, "ipv4_mapped", None) or address
+    assert {ipaddress.ip_address(text) for text in flows["id.orig_h"]} == {expected}
+
+
+def test_what_is_no_address_is_refused():
+    texts = [
+        "1.2.3",
+        "1.2.3.256",
+        "1.2.3.4.5",
+        "1..2.3",
+        ":",
+        ":::",
+        "1::2::3",
+        "12345::",
+        "1:2:3:4:5:6:7",
+        "::1.2.3",
+        "g::",
+    ]
+    summary = Summary()
+    assert flows_of(with_cell("id.orig_h", "::ffff:1.2.3.4", *texts), summary)[
+        "id.orig_h"
+    ].to_list() == ["1.2.3.4"]
+    assert summary.skipped == {"broken line": len(texts)}
+
+
+@given(st.datetimes(datetime(1970, 1, 3), datetime(2100, 12, 31)), st.integers(-720, 840))
+def test_times_are_read_as_python_reads_them(moment, minutes):
+    moment = moment.replace(tzinfo=timezone(timedelta(minutes=minutes)))
+    texts = (
+        moment.isoformat(),
+        moment.strftime("%Y-%m-%d %H:%M:%S.%f%z"),
+        f"{moment.timestamp():.15e}",
+    )
+    assert flows_of(with_cell("ts", *texts))["ts"].to_list() == [moment.timestamp()] * 3

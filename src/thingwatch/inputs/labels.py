@@ -14,10 +14,9 @@ from thingwatch.core.errors import InputError
 from thingwatch.core.jit import Records
 from thingwatch.core.summary import Summary
 from thingwatch.flows.addresses import HALVES, packed_address
-from thingwatch.flows.records import CONN_STATES, SECOND
+from thingwatch.flows.records import CONN_STATES, HISTORY_LETTERS, SECOND
 from thingwatch.inputs.forms import Form
 from thingwatch.inputs.logs.reader import read_log
-from thingwatch.inputs.logs.values import HISTORY_BYTES
 from thingwatch.inputs.source import open_source
 from thingwatch.inputs.traffic import read_flows
 
@@ -42,6 +41,7 @@ class Rule(BaseModel):
     group: str | None = None
     file: str = "*"  # a pattern for the end of the path
     host: IPvAnyAddress | None = None  # either end
+    peer: IPvAnyAddress | None = None  # the other end
     port: int | None = None  # the responder's
     state: str | None = None
     history: str | None = None
@@ -54,8 +54,8 @@ class Rule(BaseModel):
 
     def matches(self, flows: Records) -> Records:
         found = np.ones(len(flows), np.bool_)
-        if self.host is not None:
-            high, low = HALVES.unpack(packed_address(str(self.host)))
+        for address in filter(None, (self.host, self.peer)):
+            high, low = HALVES.unpack(packed_address(str(address)))
             ends = flows["orig"]["at"], flows["resp"]["at"]
             found &= np.logical_or(*((end["high"] == high) & (end["low"] == low) for end in ends))
         if self.port is not None:
@@ -63,7 +63,7 @@ class Rule(BaseModel):
         if self.state is not None:
             found &= np.array(CONN_STATES)[flows["state"]] == self.state
         if self.history is not None:
-            letters = np.ascontiguousarray(flows["history"]).view(HISTORY_BYTES).ravel()
+            letters = np.ascontiguousarray(flows["history"]).view(f"S{HISTORY_LETTERS}").ravel()
             found &= letters == self.history.encode()
         if self.after is not None:
             found &= flows["start"] >= self.after * SECOND
@@ -125,8 +125,8 @@ def labelled_flows(
         for flows, own in batches:
             labels = pl.repeat(folder, len(flows), eager=True)
             if own is not None:
-                named = {text: behaviour_named(text) or folder for text in own.unique()}
-                labels = own.replace_strict(named)
+                named = {text: behaviour_named(text) or folder for text in set(own)}
+                labels = pl.Series([named[text] for text in own])
             for rule in rules:
                 labels.scatter(np.flatnonzero(rule.matches(flows)), rule.label)
             kept = labels != IGNORE

@@ -121,39 +121,49 @@ class Source(io.RawIOBase):
         return head
 
 
+class _Found(str):
+    """A path that was met in a folder, not named by the user."""
+
+
 def open_source(path: PathLike) -> Source:
     """Open a file, or stdin for `-`."""
     name = os.fspath(path)
     if name == STDIN:
         return Source(name, open(sys.stdin.fileno(), "rb", buffering=0, closefd=False))
+    mode = os.stat(name).st_mode
+    if stat.S_ISDIR(mode):
+        os.listdir(name)  # raises, if that is why `walk` gave it
+        if os.path.islink(name):
+            raise InputError("a link that leaves the scanned folder; name it to have it scanned")
+        raise InputError("a folder, not a file")
+    is_wanted_pipe = stat.S_ISFIFO(mode) and not isinstance(path, _Found)
+    if not (stat.S_ISREG(mode) or is_wanted_pipe):
+        raise InputError("not a regular file")
     # Without O_NONBLOCK, opening a named pipe that has no writer never returns.
     descriptor = os.open(name, os.O_RDONLY | os.O_NONBLOCK)
-    mode = os.fstat(descriptor).st_mode
-    if not (stat.S_ISREG(mode) or stat.S_ISFIFO(mode)):
-        os.close(descriptor)
-        raise InputError("a folder, not a file" if stat.S_ISDIR(mode) else "not a regular file")
     os.set_blocking(descriptor, True)
     file = open(descriptor, "rb", buffering=0)  # noqa: SIM115
-    return Source(name, file, Path(name) if stat.S_ISREG(mode) else None)
+    return Source(str(name), file, None if is_wanted_pipe else Path(name))
 
 
-def walk(paths: Iterable[PathLike]) -> Iterator[str]:
+def walk(paths: Iterable[PathLike], stay_inside: bool = False) -> Iterator[str]:
     """The given files, and those under the given folders, in name order.
 
-    Each folder is entered once, so a loop of links ends. A folder that cannot be listed is
-    yielded itself, so that opening it reports the cause.
+    Each folder is entered once, so a loop of links ends. One that cannot be listed, or with
+    `stay_inside` is reached by a link out of the tree, is yielded itself: opening it says why.
     """
-    entered: set[str] = set()
-    waiting = [os.fspath(path) for path in paths][::-1]
-    while waiting:
-        path = waiting.pop()
-        if path == STDIN or not os.path.isdir(path):
-            yield path
-        elif (real := os.path.realpath(path)) not in entered:
-            entered.add(real)
-            try:
-                names = sorted(os.listdir(path), reverse=True)
-            except OSError:
+    entered: set[Path] = set()
+    for given in map(os.fspath, paths):
+        waiting, root = [given], Path(os.path.realpath(given))
+        while waiting:
+            path = waiting.pop()
+            if path == STDIN or not os.path.isdir(path):
                 yield path
-            else:
-                waiting += [os.path.join(path, name) for name in names]
+            elif (real := Path(os.path.realpath(path))) not in entered:
+                is_outside = stay_inside and not real.is_relative_to(root)
+                if is_outside or not os.access(path, os.R_OK):
+                    yield path
+                    continue
+                entered.add(real)
+                names = sorted(os.listdir(path), reverse=True)
+                waiting += [_Found(os.path.join(path, name)) for name in names]

@@ -12,6 +12,7 @@ from thingwatch.flows.meter import MAX_OPEN_FLOWS, Meter
 from thingwatch.inputs.capture import CHUNK_BYTES, CaptureReader, PacketBatch
 from thingwatch.inputs.forms import Form, why_not_traffic
 from thingwatch.inputs.logs.columns import BROKEN
+from thingwatch.inputs.logs.reader import LogParser, read_log
 from thingwatch.inputs.source import Source
 
 SMALLEST_RECORD = 20  # bytes that a packet or a log line takes at the least
@@ -30,8 +31,6 @@ def first_time(source: Source) -> int:
     if source.form == Form.CAPTURE:
         return int(next(iter(CaptureReader(source, Summary()))).packets["time"][0])
     _require_traffic(source)
-    from thingwatch.inputs.logs.reader import LogParser
-
     parser = LogParser(source.form, source.head)
     head = source.head[: source.head.rfind(b"\n") + 1]
     # Rows are written as flows end, so a long flow starts well before its file does.
@@ -57,9 +56,7 @@ def read_flows(source: Source, summary: Summary) -> Iterator[Records]:
 
 def log_flows(source: Source, summary: Summary) -> Iterator[Records]:
     _require_traffic(source)
-    from thingwatch.inputs.logs.reader import read_log  # captures do without Polars
-
-    for flows, _ in ahead(read_log(source, summary), 1):
+    for flows, _ in ahead(read_log(source, summary)):
         yield flows
 
 

@@ -20,7 +20,7 @@ def judge_merged(judge: TrafficJudge, names: Sequence[str], summary: Summary) ->
     """One meter spans the captures, so a flow that crosses from one to the next stays whole."""
     detector, meter, read = judge.detector(), Meter(), []
     with Progress("merging", len(names)) as progress:
-        for done, name in enumerate(sorted(names, key=_start_of)):
+        for done, name in enumerate(sorted(names, key=start_of)):
             try:
                 with open_source(name) as source:
                     is_capture = source.form == Form.CAPTURE
@@ -42,7 +42,7 @@ def judge_merged(judge: TrafficJudge, names: Sequence[str], summary: Summary) ->
         yield from final_verdicts(detector, whole, summary)
 
 
-def _start_of(name: str) -> int:
+def start_of(name: str) -> int:
     """A pipe can be read only once, so it goes first. A bad file is reported when it is read."""
     with suppress(InputError, OSError):
         if os.path.isfile(name):

@@ -24,7 +24,7 @@ class Scan:
     def __init__(self, paths: list[str], judges: Judges, merge: bool, report: Path | None) -> None:
         self.summary = Summary()
         self._paths = paths
-        self._names = list(dict.fromkeys(walk(paths)))
+        self._names = list(dict.fromkeys(walk(paths, stay_inside=True)))
         self._judges = judges
         self._merge = merge
         self._report = report
@@ -86,7 +86,7 @@ class Scan:
 
     def _empty_folders(self) -> Iterator[Verdict]:
         for path in self._paths:
-            if next(walk([path]), None) is None:
+            if next(walk([path], stay_inside=True), None) is None:
                 yield unreadable(path, "the folder has no files")
 
 

@@ -1,6 +1,6 @@
 """Captures and flow logs to device verdicts."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from thingwatch.core.jit import Records
@@ -9,6 +9,7 @@ from thingwatch.core.summary import Summary
 from thingwatch.core.verdict import DeviceVerdict, Evidence, Status
 from thingwatch.detect.traffic.detector import Detector
 from thingwatch.detect.traffic.heads import load_traffic_model
+from thingwatch.detect.traffic.verdicts import Charge
 from thingwatch.features.traffic.tracker import MAX_WINDOWS
 from thingwatch.flows.addresses import networks
 from thingwatch.inputs.source import Source
@@ -39,9 +40,11 @@ class TrafficJudge:
         yield from final_verdicts(detector, source.name, summary)
 
 
-def final_verdicts(detector: Detector, name: str, summary: Summary) -> list[DeviceVerdict]:
+def final_verdicts(
+    detector: Detector, name: str, summary: Summary, keep: Callable[[Charge], bool] | None = None
+) -> list[DeviceVerdict]:
     """`summary` must count this traffic alone. Where most of it was unreadable, none is clean."""
-    verdicts = detector.verdicts(name, summary)
+    verdicts = detector.verdicts(name, summary, keep)
     if (share := unreadable_share(summary)) <= MOSTLY_UNREAD:
         return verdicts
     why = (Evidence(f"{share:.0%} of the input could not be read"),)

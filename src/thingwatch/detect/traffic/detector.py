@@ -1,6 +1,6 @@
 """The device detector: flows go in as a stream, and verdicts come out. Its state is bounded."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from thingwatch.detect.traffic.heads import TrafficModel
 from thingwatch.detect.traffic.roster import Roster, roster_of
 from thingwatch.detect.traffic.rules import apply_rules
 from thingwatch.detect.traffic.signals import Behaviour, Signals
-from thingwatch.detect.traffic.verdicts import charges_by_device, device_verdict
+from thingwatch.detect.traffic.verdicts import Charge, charges_by_device, device_verdict
 from thingwatch.features.traffic.hosts import MAX_HOSTS
 from thingwatch.features.traffic.measures import Measures
 from thingwatch.features.traffic.tracker import MAX_WINDOWS, Tracker
@@ -43,7 +43,7 @@ class Detector:
         live: bool = False,
     ) -> None:
         self._model = model
-        self._home_is_given = home is not None
+        self.home = home
         self._tracker = Tracker(home, most_flows)
         self._early = Tracker(home, EARLY_FLOWS) if live else None
         self._findings = Findings()
@@ -71,16 +71,23 @@ class Detector:
         flooded = {case.target for case in cases if case.target and not case.source}
         hosts = self._tracker.hosts()
         if self._early is not None:  # a host's first flow may still be open
-            hosts = np.concatenate([self._early.hosts(), hosts])
-        return roster_of(hosts, self._home_is_given, involved, flooded)
+            early = self._early.hosts()
+            is_new = ~np.isin(early["at"]["low"], hosts["at"]["low"])
+            hosts = np.concatenate([hosts, early[is_new]])
+        return roster_of(hosts, self.home is not None, involved, flooded)
 
-    def verdicts(self, source: str, summary: Summary) -> list[DeviceVerdict]:
-        """Gravest first, then by address. Call it once, when every flow has been added."""
-        self._judge(self._tracker.show(), final=True)
+    def verdicts(
+        self, source: str, summary: Summary, keep: Callable[[Charge], bool] | None = None
+    ) -> list[DeviceVerdict]:
+        """Gravest first, then by address. Call it once, when every flow has been added.
+
+        `keep` can leave out charges, such as those for behaviour that the user expects.
+        """
         self._early = None
+        self._judge(self._tracker.show(), final=True)
         findings = self._findings.standing()
         roster = self.roster(findings)
-        charges = charges_by_device(findings, roster.devices)
+        charges = charges_by_device(findings, roster.devices, keep)
         verdicts = [
             device_verdict(
                 source, host, charges.get(address, []), self._top_scores.get(address, 0.0)
@@ -101,7 +108,7 @@ class Detector:
             if final:
                 self._findings.add(signals)
                 self._note_scores(signals)
-            else:
+            if self._early is not None:
                 self.provisional.add(signals)
 
     def _judge_early(self, batches: Iterable[Records]) -> None:

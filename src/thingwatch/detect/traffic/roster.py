@@ -22,6 +22,7 @@ class Roster:
     devices: dict[Address, Records]  # each one's row, with `mac` zero where it is not its own
     is_fallback: bool  # no host was at home, so these are the busiest
     forged: int  # sources at home that only ever took part in a flood
+    routers: frozenset[int]  # MACs
 
 
 def roster_of(
@@ -44,7 +45,9 @@ def roster_of(
     devices = hosts[chosen]
     _forget_borrowed_macs(devices, routers)
     by_address = {address_of(row["at"]): row for row in devices}
-    return Roster(by_address, is_fallback, int((forged & at_home).sum()))
+    return Roster(
+        by_address, is_fallback, int((forged & at_home).sum()), frozenset(routers.tolist())
+    )
 
 
 def _among(endpoints: Records, addresses: Collection[Address]) -> Mask:

@@ -1,7 +1,7 @@
 """Findings and hosts to one verdict a device."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import NamedTuple
 
 from thingwatch.core.jit import Record
@@ -44,12 +44,14 @@ def charges_of(finding: Finding, devices: Container[Address]) -> Iterator[Charge
 
 
 def charges_by_device(
-    findings: Iterable[Finding], devices: Container[Address]
+    findings: Iterable[Finding],
+    devices: Container[Address],
+    keep: Callable[[Charge], bool] | None = None,
 ) -> dict[Address, list[Charge]]:
     """Gravest first, then longest."""
     charges = [charge for finding in findings for charge in charges_of(finding, devices)]
     by_device = defaultdict(list)
-    for charge in sorted(charges, key=_gravity):
+    for charge in sorted(filter(keep, charges), key=_gravity):
         by_device[charge.device].append(charge)
     return by_device
 

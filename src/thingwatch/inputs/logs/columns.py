@@ -1,25 +1,35 @@
 """The conn.log columns that we read, under the names that logs give them."""
 
 import re
+from dataclasses import dataclass
 
-ADDRESSES = ("id.orig_h", "id.resp_h")
-PORTS = ("id.orig_p", "id.resp_p")
-COUNTS = (
-    "orig_bytes", "resp_bytes", "orig_pkts", "resp_pkts", "orig_ip_bytes", "resp_ip_bytes",
-    "missed_bytes",
-)  # fmt: skip
-MACS = ("orig_l2_addr", "resp_l2_addr")
-LOCALS = ("local_orig", "local_resp")
-LABELS = ("label", "detailed-label")
-REQUIRED = ("ts", *ADDRESSES, "id.resp_p", "proto")
-OUTCOME = ("conn_state", "resp_pkts")  # one of them must say whether a flow was answered
 COLUMNS = (
-    "ts", *ADDRESSES, *PORTS, "proto", "ip_proto", "duration", "conn_state", "history", *COUNTS,
-    *MACS, *LOCALS,
+    "ts", "proto", "ip_proto", "duration", "conn_state", "history", "missed_bytes",
+    "id.orig_h", "id.orig_p", "orig_pkts", "orig_ip_bytes", "orig_bytes", "orig_l2_addr",
+    "local_orig",
+    "id.resp_h", "id.resp_p", "resp_pkts", "resp_ip_bytes", "resp_bytes", "resp_l2_addr",
+    "local_resp",
 )  # fmt: skip
-UNSET = ("-", "(empty)", "", "NaN", "nan", "NA", "null", "None")
+TS, PROTO, IP_PROTO, DURATION, CONN_STATE, HISTORY, MISSED_BYTES, ORIG = range(8)
+# Each side's columns, counted from ORIG or RESP.
+HOST, PORT, PACKETS, IP_BYTES, PAYLOAD, MAC, LOCAL = range(7)
+RESP = COLUMNS.index("id.resp_h")
+
+LABELS = ("label", "detailed-label")
+REQUIRED = ("ts", "id.orig_h", "id.resp_h", "id.resp_p", "proto")
+OUTCOME = ("conn_state", "resp_pkts")  # one of them must say whether a flow was answered
 BROKEN = "broken line"
-SOUND = "sound"  # in a block of rows: false where the line itself is broken
+OTHER_LOG = "not a conn.log row"
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """How lines of text hold the columns."""
+
+    separator: str
+    width: int
+    places: dict[str, int]
+    label_places: tuple[int, ...] = ()
 
 
 def _letters(name: str) -> str:

@@ -7,9 +7,8 @@ import polars as pl
 
 from thingwatch.flows.decode import ICMP6_PAIRS, ICMP_PAIRS
 from thingwatch.flows.records import FIN, RST, SECOND, SYN
-from thingwatch.inputs.logs.columns import SOUND
-from thingwatch.inputs.logs.json_lines import read_json_lines
-from thingwatch.inputs.logs.values import microseconds, number
+from thingwatch.inputs.logs.columns import BROKEN, Layout
+from thingwatch.inputs.logs.json_lines import as_lines, read_json_lines
 
 OTHER_EVENT = "not a flow event"
 ETHERNET_BYTES = 14  # EVE counts the link header, and does not say which link it was
@@ -36,24 +35,33 @@ class Eve:
     def __init__(self) -> None:
         self.passed_over: Counter[str] = Counter()
 
-    def rows(self, block: bytes) -> Iterator[pl.DataFrame]:
-        events = read_json_lines(block, _SCHEMA)
+    def lines(self, block: bytes) -> Iterator[tuple[bytes, Layout]]:
+        events, broken = read_json_lines(block, _SCHEMA)
         # Alerts hold a partial `flow` too, which would count those packets twice.
-        flows = events.filter(pl.col("event_type").eq_missing("flow") | ~pl.col(SOUND))
-        self.passed_over[OTHER_EVENT] += len(events) - len(flows)
+        flows = events.filter(pl.col("event_type") == "flow")
+        self.passed_over += Counter({OTHER_EVENT: len(events) - len(flows), BROKEN: broken})
         counted = flows.lazy().unnest("flow", "tcp").with_columns(**_counts())
-        yield counted.select(SOUND, r"^(orig|resp)_.*$", **_endpoints(), **_outcome()).collect()
+        rows = counted.select(r"^(orig|resp)_.*$", **_endpoints(), **_outcome()).collect()
+        yield as_lines(rows, block)
 
     def why_nothing(self) -> str:
         return "the EVE log has no flow events; add `flow` to the types of eve-log in suricata.yaml"
+
+
+def _number(text: pl.Expr) -> pl.Expr:
+    return text.cast(pl.Float64, strict=False)
+
+
+def _microseconds(name: str) -> pl.Expr:
+    return pl.col(name).str.to_datetime("%+", time_unit="us", strict=False).dt.epoch("us")
 
 
 def _counts() -> dict[str, pl.Expr]:
     is_tcp = pl.col("proto").str.to_lowercase().is_in(["tcp", "6", "006"])
     columns = {"is_tcp": is_tcp}
     for side, direction in _SIDES.items():
-        packets = number(pl.col(f"pkts_{direction}"))
-        ip_bytes = number(pl.col(f"bytes_{direction}")) - ETHERNET_BYTES * packets
+        packets = _number(pl.col(f"pkts_{direction}"))
+        ip_bytes = _number(pl.col(f"bytes_{direction}")) - ETHERNET_BYTES * packets
         tcp_headers = TCP_OVERHEAD * packets + SYN_OPTIONS
         headers = pl.when(is_tcp).then(tcp_headers).otherwise(UDP_OVERHEAD * packets)
         columns[f"{side}_pkts"] = pl.col(f"pkts_{direction}")
@@ -65,7 +73,7 @@ def _counts() -> dict[str, pl.Expr]:
 def _endpoints() -> dict[str, pl.Expr]:
     replies = {str(request): str(reply) for request, reply in ICMP_PAIRS + ICMP6_PAIRS}
     paired = pl.col("icmp_type").replace_strict(replies, default=None, return_dtype=pl.String)
-    start, end = microseconds(pl.col("start")), microseconds(pl.col("end"))
+    start, end = _microseconds("start"), _microseconds("end")
     return {
         "ts": pl.col("start"),
         "duration": ((end - start) / SECOND).clip(0),
@@ -85,7 +93,7 @@ def _outcome() -> dict[str, pl.Expr]:
         return flags.fill_null(0) & bit > 0
 
     opened, accepted = flag("ts", SYN), flag("tc", SYN)
-    silent = number(pl.col("resp_pkts")) == 0
+    silent = _number(pl.col("resp_pkts")) == 0
     states = {
         "REJ": flag("tc", RST) & opened & ~accepted & (pl.col("resp_bytes") == 0),
         "RSTRH": flag("tc", RST) & ~opened,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from thingwatch.inputs.source import Source
 
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 2 << 20
 MAX_LINE_BYTES = 1 << 20
 PIPE_PATIENCE = 0.02  # seconds to wait for more before handing on a short block
 OVERLONG = b"?\n"  # stands in for a line past the limit, so that it counts as broken

@@ -4,73 +4,105 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
-import polars as pl
+import numpy as np
 
-from thingwatch.core.ahead import ahead
 from thingwatch.core.errors import InputError
 from thingwatch.core.jit import Records
 from thingwatch.core.summary import Summary
 from thingwatch.core.text import counted
+from thingwatch.flows.meter import BATCH_FLOWS
+from thingwatch.flows.records import FLOW
 from thingwatch.inputs.forms import Form
-from thingwatch.inputs.logs.columns import BROKEN
-from thingwatch.inputs.logs.eve import Eve
+from thingwatch.inputs.logs import rows
+from thingwatch.inputs.logs.columns import BROKEN, COLUMNS, Layout
 from thingwatch.inputs.logs.lines import line_blocks
-from thingwatch.inputs.logs.rows import Rows
-from thingwatch.inputs.logs.zeek_json import ZeekJson
 from thingwatch.inputs.logs.zeek_text import ZeekText
 from thingwatch.inputs.source import Source
+
+MALFORMED = "a line is cut short or malformed"
+
+Batch = tuple[Records, list[str] | None]  # flows, and their labels if asked for and in the log
 
 
 class Dialect(Protocol):
     passed_over: Counter[str]
 
-    def rows(self, block: bytes) -> Iterator[pl.DataFrame]: ...
+    def lines(self, block: bytes) -> Iterator[tuple[bytes, Layout]]: ...
     def why_nothing(self) -> str: ...
+
+
+def _dialect_of(form: Form, head: bytes) -> Dialect:
+    if form == Form.ZEEK_TEXT:
+        return ZeekText()
+    from thingwatch.inputs.logs import eve, zeek_json  # only JSON needs Polars
+
+    return eve.Eve() if form == Form.EVE else zeek_json.ZeekJson(head)
 
 
 class LogParser:
     """Parses the blocks of one log in order, keeping count of what it leaves out."""
 
     def __init__(self, form: Form, head: bytes, with_labels: bool = False) -> None:
-        self._dialect: Dialect = ZeekText(with_labels)
-        if form == Form.EVE:
-            self._dialect = Eve()
-        elif form == Form.ZEEK_JSON:
-            self._dialect = ZeekJson(head, with_labels)
+        self._dialect = _dialect_of(form, head)
+        self._with_labels = with_labels
         self._flows = self._broken = 0
         self._fault: str | None = None
 
-    def parse(self, blocks: Iterable[bytes]) -> Iterator[tuple[Records, pl.Series | None]]:
-        """Flows, with their labels if those were asked for and the log has them."""
-        for text in ahead((text for block in blocks for text in self._dialect.rows(block)), 1):
-            rows = Rows(text)
-            flows = rows.flows()
-            self._flows += len(flows)
-            self._broken += len(text) - len(flows)
-            self._fault = self._fault or rows.fault
-            if len(flows):
-                yield flows, text["label"].filter(rows.sound) if "label" in text.columns else None
+    def parse(self, blocks: Iterable[bytes]) -> Iterator[Batch]:
+        for block in blocks:
+            for lines, layout in self._dialect.lines(block):
+                yield from self._parse_lines(
+                    lines if lines.endswith(b"\n") else lines + b"\n", layout
+                )
 
     def report(self, name: str, summary: Summary) -> None:
         """Add the counts to `summary`, and raise if no line held a flow."""
         left_out = self._dialect.passed_over + Counter({BROKEN: self._broken})
         summary.read += self._flows + left_out.total()
         summary.skipped += left_out
+        broken, fault = left_out[BROKEN], self._fault or MALFORMED
         if not self._flows:
-            all_broken = self._broken and self._broken == left_out.total()
+            is_broken = self._broken or 0 < broken == left_out.total()
             raise InputError(
-                f"no line could be read: {self._fault}"
-                if all_broken
-                else self._dialect.why_nothing()
+                f"no line could be read: {fault}" if is_broken else self._dialect.why_nothing()
             )
-        if self._broken:
-            lines = counted(self._broken, BROKEN)
-            summary.notes.append(f"{name}: {lines} left out (first: {self._fault})")
+        if broken:
+            summary.notes.append(f"{name}: {counted(broken, BROKEN)} left out (first: {fault})")
+
+    def _parse_lines(self, lines: bytes, layout: Layout) -> Iterator[Batch]:
+        parsers = np.zeros(1, rows.PARSER)
+        parser, text = parsers[0], np.frombuffer(lines, np.uint8)
+        parser["separator"], parser["width"] = ord(layout.separator), layout.width
+        parser["first_fault"], parser["columns"] = rows.NO_FAULT, rows.UNUSED
+        parser["columns"][list(layout.places.values())] = list(map(COLUMNS.index, layout.places))
+        room = min(BATCH_FLOWS, len(lines))
+        while parser["at"] < len(lines):
+            flows, starts, parser["flows"] = np.empty(room, FLOW), np.empty(room, np.int64), 0
+            rows.parse_lines(text, parsers, flows, starts)
+            if count := int(parser["flows"]):
+                self._flows += count
+                has_labels = self._with_labels and layout.label_places
+                yield flows[:count], _labels(lines, starts[:count], layout) if has_labels else None
+        self._broken += int(parser["broken"])
+        if self._fault is None and parser["first_fault"] >= 0:
+            name = COLUMNS[parser["first_fault"]]
+            cell = lines[parser["fault_start"] : parser["fault_end"]][:40].decode(errors="replace")
+            self._fault = f"{name} cannot be {cell!r}" if cell else f"{name} is missing"
 
 
-def read_log(
-    source: Source, summary: Summary, with_labels: bool = False
-) -> Iterator[tuple[Records, pl.Series | None]]:
+def _labels(lines: bytes, starts: Records, layout: Layout) -> list[str]:
+    labels = []
+    for start in starts.tolist():
+        cells = (
+            lines[start : lines.index(b"\n", start)]
+            .decode(errors="replace")
+            .split(layout.separator)
+        )
+        labels.append(" ".join(cells[place].strip() for place in layout.label_places))
+    return labels
+
+
+def read_log(source: Source, summary: Summary, with_labels: bool = False) -> Iterator[Batch]:
     parser = LogParser(source.form, source.head, with_labels)
     yield from parser.parse(line_blocks(source))
     parser.report(source.name, summary)

@@ -1,161 +1,193 @@
-"""Rows of text in Zeek's columns to flow records, leaving out the rows that make no sense."""
+"""Lines of separated cells to flow records. A line that makes no sense is counted and left out."""
 
-from collections.abc import Callable
-from typing import Any
+import math
 
-import numpy as np
-import polars as pl
-from numpy.typing import DTypeLike, NDArray
-
-from thingwatch.core.jit import Records
+from thingwatch.core.jit import Bytes, Record, Records, kernel, rare_step, record, step
 from thingwatch.flows import records
 from thingwatch.flows.framing import LAST_SECOND
-from thingwatch.flows.records import FLOW, SECOND
-from thingwatch.inputs.logs import values
-from thingwatch.inputs.logs.columns import COUNTS, PORTS, REQUIRED, SOUND, UNSET
+from thingwatch.flows.machine import u8
+from thingwatch.flows.records import FLOW, HISTORY_LETTERS, SECOND
+from thingwatch.inputs.logs import cells
+from thingwatch.inputs.logs.cells import BAD, OTHER_PROTOCOL
+from thingwatch.inputs.logs.columns import (
+    COLUMNS,
+    CONN_STATE,
+    DURATION,
+    HISTORY,
+    HOST,
+    IP_BYTES,
+    IP_PROTO,
+    LOCAL,
+    MAC,
+    MISSED_BYTES,
+    ORIG,
+    PACKETS,
+    PAYLOAD,
+    PORT,
+    PROTO,
+    RESP,
+    TS,
+)
 
-MAX_COUNT = 1e18
-FULL_PACKET = 1400
-TCP_HEADERS, OTHER_HEADERS = 40, 28
-_LIMITS = {"duration": LAST_SECOND} | dict.fromkeys(PORTS, 65535)
-_ORIG_SILENT = (records.SHR,)
+MAX_COLUMNS = 1000
+UNUSED = len(COLUMNS)  # where the cells that we do not read go
+NO_FAULT, WRONG_WIDTH = -1, -2  # otherwise a fault is the column at fault
+UNSET = -1
+MAX_COUNT, MAX_PORT = 10**15, 65535
+FULL_PACKET, TCP_HEADERS, OTHER_HEADERS = 1400, 40, 28
+_NEWLINE, _SPACE, _COMMENT, _LAST_ASCII = b"\n #~"
 _RESP_SILENT = (records.S0, records.SH, records.RSTOS0)
 
-Column = NDArray[Any]
+PARSER = record(
+    separator="i8",
+    width="i8",
+    columns=("u1", MAX_COLUMNS),  # for each place in a line
+    at="i8",
+    flows="i8",
+    broken="i8",
+    first_fault="i8",
+    fault_start="i8",
+    fault_end="i8",
+    fault="i8",  # of the line in hand, as are the spans of its cells
+    starts=("i8", UNUSED + 1),
+    ends=("i8", UNUSED + 1),
+    blank=FLOW,
+)
 
 
-class Rows:
-    """One block. After `flows`, `sound` marks the rows kept, and `fault` describes another."""
-
-    def __init__(self, text: pl.DataFrame) -> None:
-        self._text = text
-        self.sound: NDArray[np.bool_] = text[SOUND].to_numpy(writable=True)
-        self.fault = None if self.sound.all() else "a line is cut short or malformed"
-
-    def flows(self) -> Records:
-        flows = np.zeros(len(self._text), FLOW)
-        flows["start"] = self._times()
-        flows["duration"] = np.round(np.nan_to_num(self._numbers("duration")) * SECOND)
-        flows["protocol"] = self._protocols()
-        history, _ = self._parsed("history", values.history, values.HISTORY_BYTES)
-        flows["history"] = history.view(np.uint8).reshape(flows["history"].shape)
-        states, has_state = self._parsed("conn_state", values.state, np.uint8)
-        counts = {name: self._numbers(name) for name in COUNTS}
-        flows["missed_bytes"] = np.nan_to_num(counts["missed_bytes"])
-        headers = np.where(flows["protocol"] == records.TCP, TCP_HEADERS, OTHER_HEADERS)
-        for name, silent in (("orig", _ORIG_SILENT), ("resp", _RESP_SILENT)):
-            self._read_endpoint(name, flows[name]["at"])
-            flows[f"local_{name}"], _ = self._parsed(f"local_{name}", values.truth, np.bool_)
-            sizes = [counts[f"{name}_{size}"] for size in ("pkts", "ip_bytes", "bytes")]
-            _fill_sizes(flows[name], sizes, headers, np.isin(states, silent))
-        flows["state"] = states if has_state.all() else np.where(has_state, states, _guess(flows))
-        self._reject("conn_state", ~has_state & np.isnan(counts["resp_pkts"]))
-        return flows if self.sound.all() else flows[self.sound]
-
-    def _read_endpoint(self, name: str, endpoint: Records) -> None:
-        packed, _ = self._parsed(f"id.{name}_h", values.address, values.ADDRESS_BYTES)
-        endpoint["high"], endpoint["low"] = packed.view(">i8").reshape(-1, 2).T
-        endpoint["port"] = np.nan_to_num(self._numbers(f"id.{name}_p"))
-        endpoint["mac"], _ = self._parsed(f"{name}_l2_addr", values.mac, np.int64)
-
-    def _protocols(self) -> Column:
-        named, _ = self._parsed("proto", values.protocol, np.uint8)
-        numbers = self._numbers("ip_proto")
-        return np.where(numbers <= values.OTHER_PROTOCOL, numbers, named)
-
-    def _times(self) -> Column:
-        text = pl.col("ts")
-        times = self._text.select(values.epoch_microseconds(values.number(text))).to_series()
-        if times.has_nulls() and self._text["ts"].dtype == pl.String:
-            text = _tidied(text)
-            either = values.epoch_microseconds(values.number(text)), values.microseconds(text)
-            times = self._text.select(pl.coalesce(either)).to_series()
-        result = times.fill_null(-1).to_numpy()
-        self._reject("ts", (result < 0) | (result > LAST_SECOND * SECOND))
-        return result
-
-    def _numbers(self, name: str) -> Column:
-        """NaN where unset."""
-        if name not in self._text.columns:
-            return np.full(len(self._text), np.nan)
-        text = self._text[name]
-        numbers = text.cast(pl.Float64, strict=False)
-        if text.dtype == pl.String and numbers.null_count() > text.null_count():
-            odd = numbers.is_null() & (text != "-")
-            if odd.any():
-                text = self._text.select(_tidied(pl.col(name), name == "duration")).to_series()
-                numbers = text.cast(pl.Float64, strict=False)
-                self._reject(
-                    name, (numbers.is_null() & ~text.is_in(UNSET)).fill_null(False).to_numpy()
-                )
-        result = numbers.to_numpy()
-        if name in REQUIRED:
-            self._reject(name, np.isnan(result))
-        if name.endswith("_bytes") or name == "duration":  # Zeek itself can overshoot in these
-            result = np.clip(result, 0, _LIMITS.get(name, MAX_COUNT))
-        wild = (result < 0) | (result > _LIMITS.get(name, MAX_COUNT))
-        self._reject(name, wild)
-        return np.where(wild, 0, result) if wild.any() else result
-
-    def _parsed(
-        self, name: str, parse: Callable[[str], Any], dtype: DTypeLike
-    ) -> tuple[Column, NDArray[np.bool_]]:
-        """Each distinct text is parsed once. Returns the values, and where they were set."""
-        rows = len(self._text)
-        if name not in self._text.columns or self._text[name].null_count() == rows:
-            self._reject(name, np.full(rows, name in REQUIRED))
-            return np.zeros(rows, dtype), np.zeros(rows, np.bool_)
-        text = self._text[name].fill_null("")
-        distinct = text.unique()
-        parsed, is_set = np.zeros(len(distinct), dtype), np.zeros(len(distinct), np.bool_)
-        is_bad = np.zeros(len(distinct), np.bool_)
-        for at, cell in enumerate(distinct.str.strip_chars().to_list()):
-            try:
-                if cell not in UNSET:
-                    parsed[at], is_set[at] = parse(cell), True
-            except ValueError:
-                is_bad[at] = True
-        if len(distinct) == 1:
-            codes = np.zeros(rows, np.uint8)
-        else:
-            codes = text.cast(pl.Enum(distinct)).to_physical().to_numpy()
-        if (is_bad := ~is_set if name in REQUIRED else is_bad).any():
-            self._reject(name, is_bad[codes])
-        return parsed.take(codes), is_set.take(codes)
-
-    def _reject(self, name: str, bad: NDArray[np.bool_]) -> None:
-        if bad.any():
-            self.sound &= ~bad
-            cell = self._text[name][int(bad.argmax())] if name in self._text.columns else None
-            fault = f"{name} is missing" if cell is None else f"{name} cannot be {str(cell)[:40]!r}"
-            self.fault = self.fault or fault
+@kernel
+def parse_lines(text: Bytes, parsers: Records, flows: Records, line_starts: Records) -> None:
+    """Go on from `parser.at` until the text ends or `flows` is full. It ends with a newline."""
+    parser = parsers[0]
+    while parser.at < len(text) and parser.flows < len(flows):
+        line_starts[parser.flows] = start = parser.at
+        if not _split(text, parser) or u8(text, start) == _COMMENT:
+            continue
+        flows[parser.flows] = parser.blank
+        if parser.fault == NO_FAULT:
+            _read_flow(text, parser, flows[parser.flows])
+        if parser.fault == NO_FAULT:
+            parser.flows += 1
+            continue
+        parser.broken += 1
+        if parser.first_fault == NO_FAULT:
+            parser.first_fault, column = parser.fault, max(0, parser.fault)
+            parser.fault_start, parser.fault_end = parser.starts[column], parser.ends[column]
 
 
-def _tidied(text: pl.Expr, has_fraction: bool = True) -> pl.Expr:
-    """Spaces and a decimal comma, as spreadsheets leave them. A comma in a count is not guessed."""
-    text = text.str.strip_chars()
-    return text.str.replace(",", ".", literal=True) if has_fraction else text
+@step
+def _split(text: Bytes, parser: Record) -> bool:
+    """Find the cells of the next line. Returns whether any holds something."""
+    at, separator = parser.at, parser.separator
+    place = filled = 0
+    byte = separator
+    while byte != _NEWLINE:
+        start, byte = at, u8(text, at)
+        while byte != separator and byte != _NEWLINE:
+            at += 1
+            byte = u8(text, at)
+        end = at
+        while start < end and u8(text, start) <= _SPACE:
+            start += 1
+        while start < end and u8(text, end - 1) <= _SPACE:
+            end -= 1
+        column = parser.columns[place] if place < parser.width else UNUSED
+        parser.starts[column], parser.ends[column] = start, end
+        at, place = at + 1, place + 1
+        filled = place if start < end else filled
+    parser.at = at
+    parser.fault = NO_FAULT if filled <= parser.width <= place else WRONG_WIDTH
+    return filled > 0
 
 
-def _fill_sizes(side: Records, sizes: list[Column], headers: Column, silent: Column) -> None:
-    """Estimate each size that the log leaves out from those that it has."""
-    packets, ip_bytes, payload = sizes
-    if np.isnan(packets).any():
-        least = np.ceil(np.nan_to_num(np.fmax(ip_bytes, payload)) / FULL_PACKET)
-        packets = np.where(np.isnan(packets), np.where(silent, 0, np.maximum(1, least)), packets)
-    if np.isnan(ip_bytes).any():
-        ip_bytes = np.where(
-            np.isnan(ip_bytes), np.nan_to_num(payload) + headers * packets, ip_bytes
-        )
-    side["packets"] = packets
-    side["ip_bytes"] = np.minimum(ip_bytes, MAX_COUNT)
-    side["payload_bytes"] = np.where(
-        np.isnan(payload), np.clip(ip_bytes - headers * packets, 0, MAX_COUNT), payload
+@step
+def _span(parser: Record, column: int) -> slice:
+    return slice(parser.starts[column], parser.ends[column])
+
+
+@step
+def _require(parser: Record, column: int, holds: bool) -> None:
+    if not holds and parser.fault == NO_FAULT:
+        parser.fault = column
+
+
+@step
+def _read_flow(text: Bytes, parser: Record, flow: Record) -> None:
+    flow.start = _time(text[_span(parser, TS)])
+    _require(parser, TS, 0 <= flow.start <= LAST_SECOND * SECOND)
+    cell = text[_span(parser, PROTO)]
+    protocol = BAD if cells.is_unset(cell) else cells.protocol(cell)
+    _require(parser, PROTO, protocol != BAD)
+    numbered = _count(text, parser, IP_PROTO, MAX_COUNT)
+    flow.protocol = numbered if 0 <= numbered <= OTHER_PROTOCOL else protocol
+    cell = text[_span(parser, DURATION)]
+    seconds = 0.0 if cells.is_unset(cell) else cells.number(cell, True)
+    _require(parser, DURATION, -LAST_SECOND <= seconds <= LAST_SECOND)
+    flow.duration = int(min(seconds, LAST_SECOND) * SECOND + 0.5) if seconds > 0 else 0
+    flow.missed_bytes = max(0, _count(text, parser, MISSED_BYTES, math.inf))
+    _read_history(text[_span(parser, HISTORY)], parser, flow)
+    cell = text[_span(parser, CONN_STATE)]
+    has_state = not cells.is_unset(cell)
+    state = cells.state(cell) if has_state else records.OTH
+    _require(parser, CONN_STATE, state != BAD)
+    _require(
+        parser, CONN_STATE, has_state or not cells.is_unset(text[_span(parser, RESP + PACKETS)])
     )
+    headers = TCP_HEADERS if flow.protocol == records.TCP else OTHER_HEADERS
+    flow.local_orig = _read_side(text, parser, ORIG, flow.orig, headers, state == records.SHR)
+    flow.local_resp = _read_side(text, parser, RESP, flow.resp, headers, state in _RESP_SILENT)
+    if not has_state and flow.protocol in (records.TCP, records.UDP):
+        answered = records.SF if flow.orig.packets else records.SHR
+        state = answered if flow.resp.packets else records.S0
+    flow.state = state
 
 
-def _guess(flows: Records) -> Column:
-    """conn_state, for logs without it: answered or not."""
-    by_sender = np.where(flows["orig"]["packets"] > 0, records.SF, records.SHR)
-    guessed = np.where(flows["resp"]["packets"] > 0, by_sender, records.S0)
-    return np.where(np.isin(flows["protocol"], (records.TCP, records.UDP)), guessed, records.OTH)
+@step
+def _time(cell: Bytes) -> int:
+    """From seconds or, as Zeek can also write it, milliseconds or ISO 8601."""
+    count = cells.number(cell, True) if len(cell) else cells.NOT_A_NUMBER
+    if count == cells.NOT_A_NUMBER:
+        return cells.iso_time(cell)
+    scale = 1000 if count > 10 * LAST_SECOND else SECOND
+    return int(count * scale + 0.5) if 0 <= count <= 1000 * LAST_SECOND else BAD
+
+
+@rare_step
+def _count(text: Bytes, parser: Record, column: int, most: float) -> int:
+    cell = text[_span(parser, column)]
+    if cells.is_unset(cell):
+        return UNSET
+    count = cells.number(cell, False)
+    _require(parser, column, 0 <= count <= most)
+    return int(min(count, MAX_COUNT)) if count > 0 else 0
+
+
+@step
+def _read_history(cell: Bytes, parser: Record, flow: Record) -> None:
+    if not cells.is_unset(cell):
+        for at in range(min(len(cell), HISTORY_LETTERS)):
+            flow.history[at] = u8(cell, at)
+            _require(parser, HISTORY, _SPACE < u8(cell, at) <= _LAST_ASCII)
+
+
+@rare_step
+def _read_side(
+    text: Bytes, parser: Record, first: int, side: Record, headers: int, silent: bool
+) -> bool:
+    """Sizes that the log leaves out are estimated from the rest. Returns whether it is local."""
+    _require(parser, first + HOST, cells.address(text[_span(parser, first + HOST)], side.at))
+    port = _count(text, parser, first + PORT, MAX_PORT)
+    _require(parser, first + PORT, port != UNSET or first == ORIG)
+    side.at.port = max(0, port)
+    cell = text[_span(parser, first + MAC)]
+    side.at.mac = 0 if cells.is_unset(cell) else cells.mac(cell)
+    _require(parser, first + MAC, side.at.mac != BAD)
+    packets = _count(text, parser, first + PACKETS, MAX_COUNT)
+    ip_bytes = _count(text, parser, first + IP_BYTES, MAX_COUNT)
+    payload = _count(text, parser, first + PAYLOAD, math.inf)  # Zeek's can be absurd
+    if packets == UNSET:
+        packets = 0 if silent else max(1, -(-max(ip_bytes, payload) // FULL_PACKET))
+    side.packets = packets
+    side.ip_bytes = max(0, payload) + headers * packets if ip_bytes == UNSET else ip_bytes
+    side.payload_bytes = max(0, side.ip_bytes - headers * packets) if payload == UNSET else payload
+    return cells.truth(text[_span(parser, first + LOCAL)])

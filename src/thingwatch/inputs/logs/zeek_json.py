@@ -6,9 +6,16 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from thingwatch.inputs.logs.columns import COLUMNS, LABELS, OUTCOME, SOUND, known_name
-from thingwatch.inputs.logs.json_lines import read_json_lines
-from thingwatch.inputs.logs.zeek_text import OTHER_LOG
+from thingwatch.inputs.logs.columns import (
+    BROKEN,
+    COLUMNS,
+    LABELS,
+    OTHER_LOG,
+    OUTCOME,
+    Layout,
+    known_name,
+)
+from thingwatch.inputs.logs.json_lines import as_lines, read_json_lines
 
 _KEY = re.compile(rb'"([\w. -]{1,40})"\s*:')
 _NESTED = ("orig_h", "orig_p", "resp_h", "resp_p")
@@ -17,27 +24,26 @@ _NESTED = ("orig_h", "orig_p", "resp_h", "resp_p")
 class ZeekJson:
     """Unset fields are left out of a line, so the first lines show only how names are spelled."""
 
-    def __init__(self, head: bytes, with_labels: bool) -> None:
+    def __init__(self, head: bytes) -> None:
         self.passed_over: Counter[str] = Counter()
         keys = {key.decode() for key in _KEY.findall(head)}
-        self._labels = LABELS if with_labels else ()
         spelled = {known_name(key): key for key in sorted(keys)}
-        self._keys = {name: spelled.get(name, name) for name in COLUMNS + self._labels}
-        self._is_nested = {"id", "orig_h"} <= keys
+        names = (*COLUMNS, *(name for name in LABELS if name in spelled))
+        self._columns = {name: pl.col(spelled.get(name, name)) for name in names}
+        self._schema: dict[str, pl.DataType] = {
+            spelled.get(name, name): pl.String() for name in names
+        }
+        if {"id", "orig_h"} <= keys:
+            self._schema["id"] = pl.Struct(dict.fromkeys(_NESTED, pl.String))
+            self._columns |= {f"id.{name}": pl.col("id").struct.field(name) for name in _NESTED}
 
-    def rows(self, block: bytes) -> Iterator[pl.DataFrame]:
-        schema: dict[str, pl.DataType] = dict.fromkeys(self._keys.values(), pl.String())
-        columns = {name: pl.col(key) for name, key in self._keys.items()}
-        if self._is_nested:
-            schema["id"] = pl.Struct(dict.fromkeys(_NESTED, pl.String))
-            columns |= {f"id.{name}": pl.col("id").struct.field(name) for name in _NESTED}
-        if self._labels:
-            parts = [columns.pop(name) for name in self._labels]
-            columns["label"] = pl.concat_str(parts, separator=" ", ignore_nulls=True)
-        frame = read_json_lines(block, schema).select(SOUND, **columns)
-        flows = frame.filter(pl.any_horizontal(pl.col(OUTCOME).is_not_null()) | ~pl.col(SOUND))
-        self.passed_over[OTHER_LOG] += len(frame) - len(flows)
-        yield flows
+    def lines(self, block: bytes) -> Iterator[tuple[bytes, Layout]]:
+        objects, broken = read_json_lines(block, self._schema)
+        flows = objects.select(**self._columns).filter(
+            pl.any_horizontal(pl.col(OUTCOME).is_not_null())
+        )
+        self.passed_over += Counter({OTHER_LOG: len(objects) - len(flows), BROKEN: broken})
+        yield as_lines(flows, block)
 
     def why_nothing(self) -> str:
         return "not a Zeek conn.log: no line is an object with conn_state or resp_pkts"
