@@ -21,5 +21,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/all: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[train,serve,dev]" torch==2.14.1 torchvision==0.29.1
+	$(BIN)/pip install --quiet --editable ".[train,serve,cluster,dev]" torch==2.14.1 torchvision==0.29.1
 	touch $@

@@ -66,7 +66,7 @@ def test_attacks_are_found_on_any_port_at_any_time_and_in_the_log_too(judge, sce
     weak = scene in (scenes.slow_sweep, scenes.guessing_by_requests)
     assert usual[DEVICE] == ("suspicious" if weak else "malicious", ATTACKS[scene])
     assert findings(judge(made(scene, port=48101), start=123_456_789)) == usual
-    write_flows(tmp_path / "traffic.pcap", tmp_path / "conn.log")
+    write_flows([tmp_path / "traffic.pcap"], tmp_path / "conn.log")
     assert findings(thingwatch.scan(tmp_path / "conn.log")) == usual
 
 

@@ -1,22 +1,44 @@
 import sys
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from thingwatch.cli.scan import Cluster
+from thingwatch.core.errors import UsageError
+
+
+class Suffix(StrEnum):
+    LOG = "log"
+    JSONL = "jsonl"
+    CSV = "csv"
+    PARQUET = "parquet"
+
 
 def flows(
-    capture: Annotated[
-        str, typer.Argument(help="A pcap or pcapng file, a flow log, or - for stdin.")
+    captures: Annotated[
+        list[str],
+        typer.Argument(help="Captures, flow logs, folders, or - for stdin. Several are merged."),
     ],
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", help="A .log, .jsonl, .csv or .parquet file."),
     ] = None,
+    each: Annotated[
+        Suffix | None, typer.Option(help="Do not merge: write a file an input into the folder -o.")
+    ] = None,
+    cluster: Cluster = None,
 ) -> None:
     """Turn a capture into the flows that Zeek would log."""
     from thingwatch.outputs.summary import summary_lines
-    from thingwatch.pipeline.flows import write_flows
+    from thingwatch.pipeline.flows import write_each, write_flows
 
-    summary = write_flows(capture, output or sys.stdout.buffer)
+    if each and output:
+        summary = write_each(captures, output, f".{each}", cluster)
+    elif each or cluster:
+        raise UsageError("to spread files, give both --each FORMAT and -o FOLDER")
+    else:
+        summary = write_flows(captures, output or sys.stdout.buffer)
     print(*summary_lines(summary), sep="\n", file=sys.stderr)
+    raise typer.Exit(summary.exit_code)

@@ -10,6 +10,11 @@ if TYPE_CHECKING:
     from thingwatch.core.summary import Summary
     from thingwatch.pipeline.scan import Scan
 
+Cluster = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="A Dask scheduler whose workers see the same files."),
+]
+
 
 def scan(
     paths: Annotated[list[str], typer.Argument(help="Files, folders, or - for stdin.")],
@@ -25,6 +30,7 @@ def scan(
         bool, typer.Option("--merge", help="Read rotated files in time order, as one network.")
     ] = False,
     report: Annotated[Path | None, typer.Option(help="Also write an HTML page here.")] = None,
+    cluster: Cluster = None,
 ) -> None:
     """Find infected and attacked devices in traffic, or judge files and rows with a model.
 
@@ -32,7 +38,9 @@ def scan(
     """
     from thingwatch.pipeline import scan as pipeline
 
-    run = pipeline.scan(paths, model=model, home_net=home_net or (), merge=merge, report=report)
+    run = pipeline.scan(
+        paths, model=model, home_net=home_net or (), merge=merge, report=report, cluster=cluster
+    )
     raise typer.Exit(print_scan(run, output_format).exit_code)
 
 

@@ -125,11 +125,11 @@ class _Found(str):
     """A path that was met in a folder, not named by the user."""
 
 
-def open_source(path: PathLike) -> Source:
-    """Open a file, or stdin for `-`."""
-    name = os.fspath(path)
-    if name == STDIN:
-        return Source(name, open(sys.stdin.fileno(), "rb", buffering=0, closefd=False))
+def open_source(path: PathLike, folder: str = "") -> Source:
+    """Open a file, or stdin for `-`. A relative path starts from `folder`."""
+    if path == STDIN:
+        return Source(STDIN, open(sys.stdin.fileno(), "rb", buffering=0, closefd=False))
+    name = os.path.join(folder, path)
     mode = os.stat(name).st_mode
     if stat.S_ISDIR(mode):
         os.listdir(name)  # raises, if that is why `walk` gave it
@@ -143,7 +143,7 @@ def open_source(path: PathLike) -> Source:
     descriptor = os.open(name, os.O_RDONLY | os.O_NONBLOCK)
     os.set_blocking(descriptor, True)
     file = open(descriptor, "rb", buffering=0)  # noqa: SIM115
-    return Source(str(name), file, None if is_wanted_pipe else Path(name))
+    return Source(str(path), file, None if is_wanted_pipe else Path(name))
 
 
 def walk(paths: Iterable[PathLike], stay_inside: bool = False) -> Iterator[str]:
@@ -153,7 +153,7 @@ def walk(paths: Iterable[PathLike], stay_inside: bool = False) -> Iterator[str]:
     `stay_inside` is reached by a link out of the tree, is yielded itself: opening it says why.
     """
     entered: set[Path] = set()
-    for given in map(os.fspath, paths):
+    for given in (os.fspath(path) for path in paths):
         waiting, root = [given], Path(os.path.realpath(given))
         while waiting:
             path = waiting.pop()

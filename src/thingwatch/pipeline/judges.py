@@ -1,7 +1,9 @@
 """Hands each input to the models that are for it."""
 
+import os
+import secrets
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 from thingwatch.core.errors import InputError, cause_of
@@ -30,10 +32,19 @@ _NEEDS_MODEL = {
 class Judges:
     """The user's models; the shipped detector takes the traffic that none of them is for."""
 
-    def __init__(self, models: Sequence[PathLike], home_net: Sequence[str]) -> None:
+    def __init__(
+        self, models: Sequence[PathLike], home_net: Sequence[str], folder: str = ""
+    ) -> None:
         self._home_net = home_net
-        self._models = [open_model(path) for path in models]
+        self._folder = folder
+        self._models = [open_model(os.path.join(folder, path)) for path in models]
         self._given = [self._judge_of(model) for model in self._models]
+        self._run = secrets.token_hex()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A cluster's worker opens the models itself, once a run, from our working folder."""
+        paths = tuple(os.path.abspath(model.path) for model in self._models)
+        return _reopened, (paths, tuple(self._home_net), os.path.abspath(self._folder), self._run)
 
     @property
     def kinds(self) -> set[InputKind]:
@@ -50,16 +61,31 @@ class Judges:
     def judge(self, name: str, summary: Summary) -> Iterator[Result]:
         """A bad input gives an `error` verdict; it raises nothing."""
         try:
-            with open_source(name) as source:
+            with open_source(name, self._folder) as source:
                 first, *others = self._chosen(source, summary)
                 yield from first.judge(source, summary)
             for judge in others:
                 again = Summary()  # so that the input is counted once
-                with open_source(name) as source:
+                with open_source(name, self._folder) as source:
                     yield from judge.judge(source, again)
                 summary.notes += [note for note in again.notes if note not in summary.notes]
         except (InputError, OSError) as error:
             yield unreadable(name, cause_of(error).removeprefix(f"{name}: "))
+
+    def judge_whole(self, name: str) -> tuple[list[Result], Summary]:
+        summary = Summary()
+        return list(self.judge(name, summary)), summary
+
+    def judge_merged(self, names: Sequence[str]) -> tuple[list[Result], Summary]:
+        from thingwatch.pipeline.merge import Merged
+        from thingwatch.pipeline.traffic import final_verdicts
+
+        summary, detector = Summary(), self.detectors()[0].detector()
+        merged = Merged(names, summary, self._folder)
+        for flows in merged:
+            detector.add(flows)
+        verdicts = final_verdicts(detector, merged.name, summary) if merged.read else []
+        return [*merged.errors, *verdicts], summary
 
     def _chosen(self, source: Source, summary: Summary) -> list[Judge]:
         chosen = [judge for judge in self._given if judge.accepts(source)]
@@ -92,3 +118,8 @@ class Judges:
         from thingwatch.pipeline.traffic import TrafficJudge
 
         return TrafficJudge(model, self._home_net)
+
+
+@lru_cache(maxsize=1)
+def _reopened(models: tuple[str, ...], home_net: tuple[str, ...], folder: str, _run: str) -> Judges:
+    return Judges(models, home_net, folder)

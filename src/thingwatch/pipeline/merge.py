@@ -5,41 +5,54 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from thingwatch.core.errors import InputError, cause_of
+from thingwatch.core.jit import Records
 from thingwatch.core.progress import Progress
 from thingwatch.core.summary import Summary
 from thingwatch.core.text import counted
-from thingwatch.core.verdict import Verdict, unreadable
+from thingwatch.core.verdict import FileVerdict, unreadable
 from thingwatch.flows.meter import Meter
 from thingwatch.inputs.forms import Form
 from thingwatch.inputs.source import open_source
 from thingwatch.inputs.traffic import capture_flows, first_time, last_flows, log_flows
-from thingwatch.pipeline.traffic import TrafficJudge, final_verdicts
 
 
-def judge_merged(judge: TrafficJudge, names: Sequence[str], summary: Summary) -> Iterator[Verdict]:
-    """One meter spans the captures, so a flow that crosses from one to the next stays whole."""
-    detector, meter, read = judge.detector(), Meter(), []
-    with Progress("merging", len(names)) as progress:
-        for done, name in enumerate(sorted(names, key=start_of)):
-            try:
-                with open_source(name) as source:
-                    is_capture = source.form == Form.CAPTURE
-                    batches = (
-                        capture_flows(source, meter, summary)
-                        if is_capture
-                        else log_flows(source, summary)
-                    )
-                    for flows in batches:
-                        detector.add(flows)
-                        progress.update(done + source.position / (source.size or float("inf")))
-                read.append(name)
-            except (InputError, OSError) as error:
-                yield unreadable(name, cause_of(error))
-    if read:
-        whole = read[0] + (f" and {counted(len(read) - 1, 'more file')}" if read[1:] else "")
-        for flows in last_flows(meter, whole, summary):
-            detector.add(flows)
-        yield from final_verdicts(detector, whole, summary)
+class Merged:
+    """Iterate it for flows. One meter spans the captures, so no flow is cut between two."""
+
+    def __init__(self, names: Sequence[str], summary: Summary, folder: str = "") -> None:
+        self.errors: list[FileVerdict] = []
+        self.read: list[str] = []
+        self._names = sorted(names, key=lambda name: start_of(os.path.join(folder, name)))
+        self._summary = summary
+        self._folder = folder
+
+    @property
+    def name(self) -> str:
+        first, *rest = self.read
+        return f"{first} and {counted(len(rest), 'more file')}" if rest else first
+
+    def __iter__(self) -> Iterator[Records]:
+        meter = Meter()
+        with Progress("merging", len(self._names)) as progress:
+            for done, name in enumerate(self._names):
+                try:
+                    yield from self._flows_of(name, meter, done, progress)
+                    self.read.append(name)
+                except (InputError, OSError) as error:
+                    self.errors.append(unreadable(name, cause_of(error)))
+        if self.read:
+            yield from last_flows(meter, self.name, self._summary)
+
+    def _flows_of(
+        self, name: str, meter: Meter, done: int, progress: Progress
+    ) -> Iterator[Records]:
+        with open_source(name, self._folder) as source:
+            is_capture, summary = source.form == Form.CAPTURE, self._summary
+            for flows in (
+                capture_flows(source, meter, summary) if is_capture else log_flows(source, summary)
+            ):
+                yield flows
+                progress.update(done + source.position / (source.size or float("inf")))
 
 
 def start_of(name: str) -> int:

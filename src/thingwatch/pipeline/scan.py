@@ -10,7 +10,7 @@ from thingwatch.core.errors import UsageError
 from thingwatch.core.progress import Progress
 from thingwatch.core.summary import Summary
 from thingwatch.core.verdict import Result, RowVerdicts, Verdict, unreadable
-from thingwatch.inputs.source import PathLike, walk
+from thingwatch.inputs.source import STDIN, PathLike, walk
 from thingwatch.model.card import InputKind
 from thingwatch.pipeline.judges import Judges
 from thingwatch.pipeline.spread import spread
@@ -21,13 +21,21 @@ Paths = PathLike | Iterable[PathLike]
 class Scan:
     """An iterator of verdicts. `summary` is complete, and the report written, when they run out."""
 
-    def __init__(self, paths: list[str], judges: Judges, merge: bool, report: Path | None) -> None:
+    def __init__(
+        self,
+        paths: list[str],
+        judges: Judges,
+        merge: bool,
+        report: Path | None,
+        cluster: str | None,
+    ) -> None:
         self.summary = Summary()
         self._paths = paths
         self._names = list(dict.fromkeys(walk(paths, stay_inside=True)))
         self._judges = judges
         self._merge = merge
         self._report = report
+        self._cluster = cluster
         self._verdicts = self._one_by_one()
         if report:
             refuse_overwrite(report, self._names)
@@ -45,7 +53,7 @@ class Scan:
             from thingwatch.outputs.report import ReportWriter
 
             page = ReportWriter(self._report)
-        for result in self._merged() if self._merge else self._separate():
+        for result in self._judged():
             self.summary.count(result)
             if page:
                 page.write(result)
@@ -57,32 +65,25 @@ class Scan:
         for result in self.results():
             yield from result if isinstance(result, RowVerdicts) else (result,)
 
-    def _separate(self) -> Iterator[Result]:
+    def _judged(self) -> Iterator[Result]:
         yield from self._empty_folders()
-        if self._judges.kinds & {InputKind.TABLE, InputKind.FLOW}:  # rows stream, on every core
-            outcomes: Iterable[tuple[Iterable[Result], Summary]] = map(self._lazily, self._names)
-        else:
-            outcomes = spread(self._at_once, self._names)
         with Progress("scanning", len(self._names)) as progress:
-            for done, (results, summary) in enumerate(outcomes, 1):
+            for done, (results, summary) in enumerate(self._outcomes(), 1):
                 yield from results
                 self.summary.add(summary)
                 if done < len(self._names):
                     progress.update(done)
 
-    def _lazily(self, name: str) -> tuple[Iterable[Result], Summary]:
-        summary = Summary()
-        return self._judges.judge(name, summary), summary
-
-    def _at_once(self, name: str) -> tuple[Iterable[Result], Summary]:
-        results, summary = self._lazily(name)
-        return list(results), summary
-
-    def _merged(self) -> Iterator[Result]:
-        from thingwatch.pipeline.merge import judge_merged
-
-        yield from self._empty_folders()
-        yield from judge_merged(self._judges.detectors()[0], self._names, self.summary)
+    def _outcomes(self) -> Iterator[tuple[Iterable[Result], Summary]]:
+        judges, cluster = self._judges, self._cluster
+        if self._merge:
+            yield from spread(judges.judge_merged, [self._names], cluster)
+        elif cluster or not judges.kinds & {InputKind.TABLE, InputKind.FLOW}:
+            yield from spread(judges.judge_whole, self._names, cluster)
+        else:  # a table's rows stream, and already use every core
+            for name in self._names:
+                summary = Summary()
+                yield judges.judge(name, summary), summary
 
     def _empty_folders(self) -> Iterator[Verdict]:
         for path in self._paths:
@@ -96,6 +97,7 @@ def scan(
     home_net: str | Iterable[str] = (),
     merge: bool = False,
     report: PathLike | None = None,
+    cluster: str | None = None,
 ) -> Scan:
     """Judge captures, flow logs, tables and files. A path may be a folder, or `-` for stdin.
 
@@ -104,10 +106,12 @@ def scan(
     names, models = _listed(paths), _listed([model] if model else [])
     if not names:
         raise UsageError("name at least one file or folder to scan")
+    if cluster and STDIN in names:
+        raise UsageError("a cluster's workers cannot read this machine's stdin")
     judges = Judges(models, [home_net] if isinstance(home_net, str) else list(home_net))
     if merge and (len(models) > 1 or judges.kinds - {InputKind.TRAFFIC}):
         raise UsageError("--merge judges devices, so it takes one model at most: a device detector")
-    return Scan(names, judges, merge, Path(report) if report else None)
+    return Scan(names, judges, merge, Path(report) if report else None, cluster)
 
 
 def _listed(groups: Iterable[Paths]) -> list[str]:

@@ -1,24 +1,80 @@
-"""The one place where independent jobs are spread over cores."""
+"""The one place where independent jobs are spread over cores or over a cluster."""
 
 import os
+import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from thingwatch.core.errors import UsageError
+from thingwatch.core.extras import needs_extra
 
 Job = TypeVar("Job")
 Outcome = TypeVar("Outcome")
+
+CONNECT_SECONDS = 10
+JOBS_AHEAD = 4  # for each of a cluster's threads; it bounds the outcomes that wait their turn
+_ONE_AT_A_TIME = threading.Lock()
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def spread(work: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Iterator[Outcome]:
-    """Yield `work(job)` for each job, in order. The heavy parts of our jobs release the GIL."""
-    workers = min(cores(), len(jobs))
-    if workers <= 1:
-        yield from map(work, jobs)
-        return
-    from multiprocessing.pool import ThreadPool  # unlike an executor, it does not delay Ctrl-C
+def spread(
+    work: Callable[[Job], Outcome],
+    jobs: Sequence[Job],
+    cluster: str | None = None,
+    exclusive: bool = False,
+) -> Iterator[Outcome]:
+    """Yield `work(job)` for each job, in order.
 
-    with ThreadPool(workers) as pool:
-        yield from pool.imap(work, jobs)
+    `cluster` is the address of a Dask scheduler; `work` and the jobs must then pickle, and name
+    files by absolute paths. An `exclusive` job, such as a training, has a process to itself.
+    """
+    if cluster:
+        yield from _on_cluster(work, jobs, cluster, exclusive)
+    elif exclusive or (workers := min(cores(), len(jobs))) <= 1:
+        yield from map(work, jobs)
+    else:
+        from multiprocessing.pool import ThreadPool  # unlike an executor, it does not delay Ctrl-C
+
+        with ThreadPool(workers) as pool:  # the heavy parts of our jobs release the GIL
+            yield from pool.imap(work, jobs)
+
+
+def _on_cluster(
+    work: Callable[[Job], Outcome], jobs: Sequence[Job], address: str, exclusive: bool
+) -> Iterator[Outcome]:
+    """Dask runs a job again if its worker dies."""
+    with needs_extra("cluster"):
+        import distributed
+    dask: Any = distributed
+    try:
+        client = dask.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"no Dask scheduler answers at {address}") from error
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=CONNECT_SECONDS)
+            ahead = JOBS_AHEAD * sum(client.nthreads().values())
+            running: deque[Any] = deque()
+            for job in jobs:
+                running.append(client.submit(_run, work, job, exclusive, pure=False))
+                if len(running) > ahead:
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+        except TimeoutError as error:
+            raise UsageError(f"the scheduler at {address} has no workers") from error
+        except dask.KilledWorker as error:
+            raise UsageError(
+                f"workers at {address} keep dying on one job; see their logs"
+            ) from error
+
+
+def _run(work: Callable[[Job], Outcome], job: Job, exclusive: bool) -> Outcome:
+    if not exclusive:
+        return work(job)
+    with _ONE_AT_A_TIME:
+        return work(job)
