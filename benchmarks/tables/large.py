@@ -9,29 +9,25 @@ network, audit, evaluate, train. Each keeps its figures in results/tables/large.
 import argparse
 import json
 import os
-import subprocess
 import sys
-import time
+from collections.abc import Sequence
 from pathlib import Path
+
+from benchmarks import timing
 
 RESULT = Path(__file__).parents[1] / "results" / "tables" / "large.json"
 SCANNED_FILES, TRAINED_FILES = 20, 80  # of 250,000 rows each
 STEPS = ("prepare", "trees", "network", "audit", "evaluate", "train")
 
 
-def timed(*arguments: object) -> dict[str, float]:
+def timed(*arguments: object, reads: Sequence[Path] = ()) -> dict[str, float]:
     """This process imports nothing heavy, since a child's peak memory starts from its parent's."""
-    started = time.perf_counter()
-    child = subprocess.Popen(
-        [sys.executable, "-m", *map(str, arguments)], stdout=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(child.pid, 0)
-    if os.waitstatus_to_exitcode(status) not in (0, 1):
-        sys.exit(f"{arguments} failed")
+    before = sum(os.times()[2:4])
+    run = timing.timed([sys.executable, "-m", *arguments], 1, reads, keep_output=False)
     return {
-        "seconds": round(time.perf_counter() - started, 1),
-        "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 1),
-        "peak_mb": round(usage.ru_maxrss / 1024),
+        "seconds": round(run.seconds, 1),
+        "cpu_seconds": round(sum(os.times()[2:4]) - before, 1),
+        "peak_mb": round(run.megabytes),
     }
 
 
@@ -64,7 +60,7 @@ def measure(step: str, scratch: Path) -> dict[str, dict[str, float]]:
     ours, peer = ("trees", "booster.txt") if step == "trees" else ("dnn", "dnn")
     scan = ("thingwatch", "scan", "--model", scratch / ours, "--format", "csv")
     return {
-        "0.5 M": timed(*scan, *tenth),
+        "0.5 M": timed(*scan, *tenth, reads=many),
         "5 M": timed(*scan, *many),
         "peer, 5 M": timed("benchmarks.tables.peer_scan", scratch / peer, *many),
     }

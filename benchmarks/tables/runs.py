@@ -50,15 +50,15 @@ COMPARED = ("unsw-10", "malmem-4", "malmem-16")
 TREES = ("auto", "boosted-trees")
 # The most epochs: on binary UNSW-NB15 and CICIoT2023; in the other runs; with a leak put back.
 EPOCHS = {
-    "dlrcm1": (50, 12, 5),
-    "dlrcm2": (50, 12, 5),
-    "dlrcm3": (50, 12, 5),
-    "btwmm3": (15, 5, 3),
-    "mtwpm4": (50, 12, 5),
-    "dnn": (50, 12, 5),
-    "lstm": (50, 12, 5),
-    "multiscale-cnn": (15, 4, 2),
-    "wrn": (10, 3, 2),
+    "dlrcm1": (50, 10, 4),
+    "dlrcm2": (50, 10, 4),
+    "dlrcm3": (50, 10, 4),
+    "btwmm3": (15, 4, 2),
+    "mtwpm4": (50, 10, 4),
+    "dnn": (50, 10, 4),
+    "lstm": (50, 10, 4),
+    "multiscale-cnn": (15, 3, 1),
+    "wrn": (10, 2, 1),
 }
 
 
@@ -84,11 +84,11 @@ class Run:
 def runs() -> Iterator[Run]:
     """The most telling first."""
     every = (*TREES, *EPOCHS)
-    yield from (Run("unsw-2", recipe) for recipe in every)
+    yield from (Run(task, recipe) for task in ("unsw-2", *COMPARED) for recipe in every)
     yield from (
         Run(task, name, fold) for fold in range(FOLDS) for task in COMPARED for name in TREES
     )
-    yield from (Run(task, recipe) for task in (*COMPARED, "malmem-2") for recipe in every)
+    yield from (Run("malmem-2", recipe) for recipe in every)
     yield from (Run("ciciot-3", recipe) for recipe in (*TREES, "dnn", "lstm", "multiscale-cnn"))
     for task in ("unsw-2", "malmem-4", "malmem-2"):
         yield from (Run(task, recipe, leak=True) for recipe in every[1:])

@@ -68,6 +68,7 @@ def test_repeated_rows_do_not_make_leaks_of_measurements(tmp_path):
 def test_a_column_of_samples_becomes_the_groups(tmp_path):
     found = audited(tmp_path, FRAME.with_columns(x=pl.Series([f"s{n}" for n in SAMPLE])))
     assert found.group == "x"
+    assert "names the label" in found.dropped_columns["x"]
 
 
 def test_keep_puts_a_leak_back_with_a_warning(tmp_path):

@@ -159,6 +159,10 @@ def test_an_ambiguous_number_is_not_guessed():
     assert read("src bytes;rate;proto\n1.234;0.5;tcp\n")["src bytes"][0] == 1.234
 
 
+def test_true_and_false_are_numbers():
+    assert read(CLEAN + "TRUE,false,tcp\n").row(3)[:2] == (1, 0)
+
+
 def test_every_line_is_counted_and_unread_sheets_are_named():
     summary = Summary()
     read(FORMS["repeated header"], summary=summary)

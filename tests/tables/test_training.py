@@ -197,6 +197,18 @@ def test_compare_pairs_the_folds(table):
         verbs.compare(table, ["lstm"], settings={"depth": 10})
 
 
+@pytest.mark.usefixtures("_no_plots")
+def test_a_cluster_gives_the_folds_and_the_search_of_a_local_run(table, tmp_path, cluster):
+    folds, searches = [], []
+    for address in (None, cluster[0]):
+        options = {"cluster": address, "settings": {"trees": 3, "search": 3}}
+        folds.append(verbs.compare(table, ["boosted-trees"], folds=2, **options))
+        verbs.train(table, tmp_path / "model", recipe="boosted-trees", **options)
+        searches.append(contents(tmp_path / "model")["model.json"])
+    assert folds[0] == folds[1]
+    assert searches[0] == searches[1]
+
+
 def test_the_estimator_works_in_scikit_learn_on_a_pandas_frame():
     frame = pandas.DataFrame(planted().with_row_index("n").to_dict(as_series=False))
     labels = frame.pop("label").map({"benign": 10, "scan": 2, "flood": 7})

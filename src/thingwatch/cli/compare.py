@@ -3,6 +3,7 @@ from typing import Annotated
 import typer
 
 from thingwatch.cli import learning
+from thingwatch.cli.scan import Cluster
 
 
 def compare(
@@ -20,6 +21,7 @@ def compare(
     seed: learning.Seed = 0,
     changes: learning.Changes = None,
     config: learning.Config = None,
+    cluster: Cluster = None,
     printed: learning.PrintAs = learning.Printed.TEXT,
 ) -> None:
     """Run recipes on the same folds, with mean, SD, 95% interval and a paired t-test."""
@@ -36,6 +38,7 @@ def compare(
         benign=benign or (),
         epochs=epochs,
         seed=seed,
+        cluster=cluster,
         settings=learning.settings_from(config, changes),
     )
     learning.warn(comparison.notes)

@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from thingwatch.cli import learning
+from thingwatch.cli.scan import Cluster
 
 
 def train(
@@ -22,6 +23,7 @@ def train(
     seed: learning.Seed = 0,
     changes: learning.Changes = None,
     config: learning.Config = None,
+    cluster: Cluster = None,
 ) -> None:
     """Train a model on labelled tables, traffic or files, and score it without leaks.
 
@@ -42,6 +44,7 @@ def train(
         benign=benign or (),
         epochs=epochs,
         seed=seed,
+        cluster=cluster,
         settings=learning.settings_from(config, changes),
     )
     scores, split = metrics.get("test"), metrics.get("split", {})

@@ -119,13 +119,13 @@ def calibration(scores: Scores) -> tuple[str, Figure]:
 
 
 @_plot
-def learning(history: Sequence[Epoch], name: str = "") -> tuple[str, Figure]:
+def learning(history: Sequence[Epoch], name: str = "", unit: str = "epoch") -> tuple[str, Figure]:
     figure, panels = _panels(2, 3)
     steps = [epoch.number for epoch in history]
     for axes, measure in zip(panels, ("loss", "accuracy"), strict=True):
         for part, field in (("training", measure), ("validation", f"validation_{measure}")):
             axes.plot(steps, [getattr(epoch, field) for epoch in history], ".-", label=part)
-        axes.set(xlabel="epoch", ylabel=measure)
+        axes.set(xlabel=unit, ylabel=measure)
         axes.legend()
     return f"Learning curves{name and f': {name}'}", figure
 

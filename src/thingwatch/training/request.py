@@ -19,4 +19,5 @@ class TrainRequest:
     benign: tuple[str, ...] = ()
     epochs: int | None = None
     seed: int = 0
+    cluster: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)

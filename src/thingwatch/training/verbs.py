@@ -49,6 +49,7 @@ def train(
     benign: Names = (),
     epochs: int | None = None,
     seed: int = 0,
+    cluster: str | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Write a model folder at `output`, and return the content of its metrics.json."""
@@ -64,8 +65,11 @@ def train(
         benign=_names(benign),
         epochs=epochs,
         seed=seed,
+        cluster=cluster,
         settings=settings or {},
     )
+    if cluster and not request.settings.get("search"):
+        raise UsageError("train spreads only a search over --cluster; add --set search=N")
     with needs_extra("train"):
         match _family(request, [recipe]):
             case "tables":
@@ -130,6 +134,7 @@ def compare(
     benign: Names = (),
     epochs: int | None = None,
     seed: int = 0,
+    cluster: str | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> "Comparison":
     """Cross-validate recipes on the same folds. Each is tested, in pairs, against the first."""
@@ -149,6 +154,7 @@ def compare(
         benign=_names(benign),
         epochs=epochs,
         seed=seed,
+        cluster=cluster,
         settings=settings or {},
     )
     with needs_extra("train"):

@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 from thingwatch.evaluation.tables.duplicates import Duplicates, Keys, distinct, tallied
 from thingwatch.features.tables.columns import Matrix
 
-BUCKET_BYTES = 32 << 20
-BUFFER_BYTES = 64 << 20
+BUCKET_BYTES = BUFFER_BYTES = 24 << 20
 
 Records = NDArray[np.void]
 

@@ -11,13 +11,21 @@ from numpy.typing import NDArray
 
 from thingwatch.core.errors import InputError
 from thingwatch.core.progress import Progress
+from thingwatch.core.summary import Summary
 from thingwatch.evaluation.splits import TooRareError, split
 from thingwatch.evaluation.tables.buckets import Buckets, Records
 from thingwatch.evaluation.tables.duplicates import Duplicates, Keys, distinct, row_keys
 from thingwatch.evaluation.tables.sample import fair_share
 from thingwatch.evaluation.tables.survey import Survey
 from thingwatch.features.tables.columns import Columns, Matrix
-from thingwatch.inputs.tables.labelled import LABEL, LabelledRows, Reading, Tables, group_column
+from thingwatch.inputs.tables.labelled import (
+    LABEL,
+    LabelledRows,
+    Reading,
+    Tables,
+    group_column,
+    has_group,
+)
 
 TRAINING, VALIDATION, TEST = range(3)
 PART_NAMES = ("training", "validation", "test")
@@ -152,6 +160,8 @@ def _barred_by(test: Tables | None, survey: Survey, group: str | None) -> Keys:
     """The test data's rows and groups, sorted. Reading it now also finds its faults early."""
     if test is None:
         return np.empty(0, np.uint64)
+    with test.openers[0](Summary()) as first:
+        group = group if group and has_group(first, group) else None
     reading = survey.reading
     stream = LabelledRows(
         test,

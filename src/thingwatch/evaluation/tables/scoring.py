@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from thingwatch.core.ahead import ahead
 from thingwatch.core.errors import InputError
 from thingwatch.core.progress import Progress
 from thingwatch.core.text import counted
@@ -54,7 +55,7 @@ def scored_on(
     stream = _stream(model, tables, target)
     tested = Tested(Scores(model.classes, model.benign))
     with Progress("scoring", None) as progress:
-        for rows in _encoded(model, stream):
+        for rows in ahead(_encoded(model, stream), 1):
             for name in stream.classes[len(tested.scores.classes) :]:
                 tested.scores.add_class(name, benign=bool(benign_among([name])))
             tested.add(model, rows, rule)

@@ -22,7 +22,6 @@ from thingwatch.inputs.tables.labelled import (
     Tables,
     default_groups,
     default_targets,
-    group_column,
     group_in,
     target_in,
 )
@@ -36,7 +35,7 @@ from thingwatch.inputs.tables.names import (
 )
 from thingwatch.inputs.tables.table import Table
 
-CELLS_IN_MEMORY = 16_000_000
+CELLS_IN_MEMORY = 12_000_000
 MOST_UNREADABLE = 0.05
 
 
@@ -119,14 +118,15 @@ def survey(tables: Tables, choices: Choices) -> Survey:
     dropped = {
         name: reasons[name] for name in first.columns if name in reasons and name not in keep
     }
+    put_back = {name: reasons[name] for name in keep if name in reasons}
     if leaks.group and not groups and choices.group is None:
-        groups = [leaks.group]
-        if sample.whole:
-            rows = rows.with_columns(
-                rows[leaks.group].cast(pl.String).alias(group_column(leaks.group))
-            )
-        else:
-            return survey(tables, replace(choices, group=leaks.group))
+        # Groups are read as text, which takes another pass.
+        grouped = survey(
+            tables, replace(choices, target=target, group=leaks.group, drop=[*dropped])
+        )
+        return replace(
+            grouped, dropped={name: reasons.get(name, why) for name, why in grouped.dropped.items()}
+        )
     reading = Reading(
         target,
         [name for name in reading.numbers if name not in dropped],
@@ -138,7 +138,6 @@ def survey(tables: Tables, choices: Choices) -> Survey:
         raise InputError(f"no column is left to learn from: {causes}; --keep puts one back")
 
     benign = _benign(classes, choices.benign)
-    put_back = {name: reasons[name] for name in keep if name in reasons}
     return Survey(
         tables=tables,
         dataset=dataset,

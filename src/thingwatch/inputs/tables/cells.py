@@ -113,6 +113,6 @@ class NumberReader:
             .then(by_point)
             .when(cell.str.contains(_SPELLED_WITH[","]))
             .then(by_comma)
-            .otherwise(cell)
+            .otherwise(cell.str.to_lowercase().replace({"true": "1", "false": "0"}))
             .cast(pl.Float64, strict=False)
         )

@@ -162,8 +162,12 @@ def group_in(table: Table, group: str) -> Derived:
     return way
 
 
+def has_group(table: Table, group: str) -> bool:
+    return _way_to(table, group, dataset_of(table).groups) is not None
+
+
 def default_groups(table: Table, dataset: Dataset) -> list[str]:
-    return [name for name, ways in dataset.groups.items() if table.first_available(ways)]
+    return [name for name in dataset.groups if has_group(table, name)]
 
 
 def _way_to(table: Table, name: str, known: Mapping[str, Sequence[Derived]]) -> Derived | None:

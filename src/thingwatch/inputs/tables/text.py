@@ -40,31 +40,34 @@ class TextTable:
         start = self._first
         if len(start) > SAMPLE_BYTES:
             start = start[: _last_line_end(start[: SAMPLE_BYTES + MAX_LINE_BYTES], SAMPLE_BYTES)]
-        self.sample = next(self._frames_of(start, (), Summary())).select(self.columns)
+        self.sample = next(self._frames_of(start, start.count(b"\n"), (), Summary())).select(
+            self.columns
+        )
 
     def frames(self, numbers: Collection[str]) -> Iterator[pl.DataFrame]:
         """Every column; those in `numbers` are already numbers where they were plainly spelled."""
         for chunk in chain([self._first], self._chunks):
-            yield from self._frames_of(chunk, numbers, self._summary)
-            self._line += _count(chunk, "\n")
+            lines = _count(chunk, "\n")
+            yield from self._frames_of(chunk, lines, numbers, self._summary)
+            self._line += lines
 
     def _frames_of(
-        self, chunk: bytes, numbers: Collection[str], summary: Summary
+        self, chunk: bytes, lines: int, numbers: Collection[str], summary: Summary
     ) -> Iterator[pl.DataFrame]:
-        frame = self._regular(chunk, numbers) if numbers and self.numbers.plain else None
+        frame = self._regular(chunk, lines, numbers) if numbers and self.numbers.plain else None
         if frame is None:
-            frame = self._regular(chunk, ())
+            frame = self._regular(chunk, lines, ())
         if frame is None:
             yield from self._irregular(chunk, summary)
         else:
             yield frame
 
-    def _regular(self, chunk: bytes, numbers: Collection[str]) -> pl.DataFrame | None:
+    def _regular(self, chunk: bytes, lines: int, numbers: Collection[str]) -> pl.DataFrame | None:
         """The chunk, if each of its lines is a row with as many fields as the header."""
         width, separator = len(self.columns), self._separator
         separators = _count(chunk, separator)
         quoted = b'"' in chunk
-        if not chunk or _count(chunk, "\n") * (width - 1) > separators * (1 + quoted):
+        if not chunk or lines * (width - 1) > separators * (1 + quoted):
             return None
         # A first line of ours keeps Polars from taking the bytes for a compressed file.
         own_header = separator.join(f"c{place}" for place in range(width)).encode() + b"\n"

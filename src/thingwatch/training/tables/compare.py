@@ -1,23 +1,32 @@
 """Recipes on the same folds of a table."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from thingwatch.core.errors import UsageError
 from thingwatch.core.progress import Progress
 from thingwatch.evaluation.comparison import Comparison
-from thingwatch.evaluation.metrics import Scores
-from thingwatch.evaluation.tables.parts import Plan, parts_of
+from thingwatch.evaluation.tables.parts import parts_of
 from thingwatch.evaluation.tables.scoring import scored
-from thingwatch.evaluation.tables.survey import Survey, survey
+from thingwatch.evaluation.tables.survey import survey
 from thingwatch.inputs.tables.labelled import Tables
+from thingwatch.pipeline.spread import spread
 from thingwatch.training.recipes import recipe_named
-from thingwatch.training.recipes.tables import TableRecipe
 from thingwatch.training.request import TrainRequest
-from thingwatch.training.tables.fit import Trained, fit_model
-from thingwatch.training.tables.setup import choices_for, recipe_for
+from thingwatch.training.tables.fit import fit_model
+from thingwatch.training.tables.setup import choices_for, plan_for, recipe_for
 
 MEASURES = ("accuracy", "macro_f1", "mcc")
+
+
+@dataclass(frozen=True, slots=True)
+class Fold:
+    """One recipe on one fold. It names its data, so another process can run it."""
+
+    request: TrainRequest
+    folds: int
+    number: int
 
 
 def compare_tables(request: TrainRequest, names: Sequence[str], folds: int) -> Comparison:
@@ -25,39 +34,38 @@ def compare_tables(request: TrainRequest, names: Sequence[str], folds: int) -> C
     known = {name: dict(recipe_named(name, "tables").settings) for name in names}
     if strangers := set(request.settings).difference(*known.values()):
         raise UsageError(f"none of these recipes has the setting {min(strangers)!r}")
-    recipes = []
+    data, labels = tuple(map(Path.absolute, request.data)), request.labels
+    located = replace(request, data=data, labels=labels and labels.absolute())
+    requests = []
     for name in names:
         settings = {key: value for key, value in request.settings.items() if key in known[name]}
-        recipes.append(recipe_for(replace(request, recipe=name, settings=settings)))
-    found = survey(
-        Tables.at(request.data, request.labels, request.target),
-        choices_for(request, recipes[0].settings),
-    )
+        requests.append(replace(located, recipe=name, settings=settings))
+        recipe_for(requests[-1])  # a bad setting is refused before any training
+    jobs = [Fold(asked, folds, number) for number in range(folds) for asked in requests]
 
-    notes = [*found.warnings, *(f"left out {name}: {why}" for name, why in found.dropped.items())]
     scores: dict[str, dict[str, list[float]]] = {
         name: {key: [] for key in MEASURES} for name in names
     }
-    runs = [(recipe, fold) for fold in range(folds) for recipe in recipes]
-    with Progress("comparing", len(runs)) as progress:
-        for done, (recipe, fold) in enumerate(runs, 1):
-            _, tested = run_fold(recipe, found, folds, fold, request.seed)
-            notes += tested.notes
-            metrics = tested.metrics()
-            for measure, values in scores[recipe.name].items():
-                values.append(metrics[measure])
+    notes: list[str] = []
+    outcomes = spread(score_fold, jobs, request.cluster, exclusive=True)
+    with Progress("comparing", len(jobs)) as progress:
+        for done, (job, (measured, noted)) in enumerate(zip(jobs, outcomes, strict=True), 1):
+            for measure, value in measured.items():
+                scores[job.request.recipe][measure].append(value)
+            notes += noted
             progress.update(done)
     return Comparison(scores, list(dict.fromkeys(notes)))
 
 
-def run_fold(
-    recipe: TableRecipe, found: Survey, folds: int, fold: int, seed: int
-) -> tuple[Trained, Scores]:
-    """Train on the other folds, and score on this one."""
-    share = recipe.settings.validation_share
-    plan = Plan(test_share=0, validation_share=share, seed=seed, folds=folds, fold=fold)
+def score_fold(fold: Fold) -> tuple[dict[str, float], list[str]]:
+    """Train on the other folds, and give the scores on this one with notes for their reader."""
+    request = fold.request
+    recipe = recipe_for(request)
+    tables = Tables.at(request.data, request.labels, request.target)
+    found = survey(tables, choices_for(request, recipe.settings))
+    plan = replace(plan_for(request, recipe.settings), folds=fold.folds, fold=fold.number)
     with parts_of(found, plan) as parts:
-        trained = fit_model(recipe, found, parts, seed)
-        scores = scored(trained.model, parts.test()).scores
-        scores.notes += parts.warnings
-    return trained, scores
+        model = fit_model(recipe, found, parts, request.seed).model
+        metrics = scored(model, parts.test()).scores.metrics()
+    dropped = (f"left out {name}: {reason}" for name, reason in found.dropped.items())
+    return {key: metrics[key] for key in MEASURES}, [*found.warnings, *parts.warnings, *dropped]

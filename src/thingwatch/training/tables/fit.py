@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from thingwatch.features.tables.ranges import Ranges, quantiles
 from thingwatch.features.tables.steps import transform
 from thingwatch.model.tables.model import MALICIOUS, UNKNOWN, TableModel
 from thingwatch.model.tables.spec import Member, TableSpec
+from thingwatch.pipeline.spread import spread
 from thingwatch.training.recipes.tables import Network, TableRecipe, Trees
 from thingwatch.training.search import Choice, Range, tune
 from thingwatch.training.tables import decisions
@@ -43,20 +45,38 @@ class Trained:
     cpu_seconds: float
 
 
+@dataclass(frozen=True, slots=True)
+class _Task:
+    """What a fit needs of the survey. Unlike the survey, it can travel to another machine."""
+
+    dataset: str
+    target: str
+    classes: list[str]
+    benign: list[str]
+    material: Material
+    seed: int
+
+
 def fit_model(
-    recipe: TableRecipe, survey: Survey, parts: Parts, seed: int, checkpoints: Path | None = None
+    recipe: TableRecipe,
+    survey: Survey,
+    parts: Parts,
+    seed: int,
+    checkpoints: Path | None = None,
+    cluster: str | None = None,
 ) -> Trained:
     started = time.process_time()
     material = Material.of(parts, recipe.settings, seed)
+    task = _Task(
+        survey.dataset.name, survey.reading.target, survey.classes, survey.benign, material, seed
+    )
     if recipe.settings.search:
-        recipe = _searched(recipe, survey, material, seed)
-    trained = _fit(recipe, survey, material, seed, checkpoints)
-    return replace(trained, cpu_seconds=time.process_time() - started)
+        recipe = _searched(recipe, task, cluster)
+    return replace(_fit(recipe, task, checkpoints), cpu_seconds=time.process_time() - started)
 
 
-def _fit(
-    recipe: TableRecipe, survey: Survey, material: Material, seed: int, checkpoints: Path | None
-) -> Trained:
+def _fit(recipe: TableRecipe, task: _Task, checkpoints: Path | None) -> Trained:
+    material, seed = task.material, task.seed
     settings, validation = recipe.settings, material.validation
     jobs, learners = [], []
     for number, learner in enumerate(recipe.learners, 1):
@@ -77,12 +97,12 @@ def _fit(
             learners[place] = _refit(recipe.learners[place], settings, jobs[place], learners[place])
 
     training, numbers = material.training, len(material.columns.numbers)
-    leaning = [1.0] * len(survey.classes)
+    leaning = [1.0] * len(task.classes)
     if getattr(settings, "class_weights", False):
         leaning = decisions.class_weights(blend, validation.labels, material.counts)
     spec = TableSpec(
-        dataset=survey.dataset.name,
-        target=survey.reading.target,
+        dataset=task.dataset,
+        target=task.target,
         columns=material.columns,
         members=[
             Member(
@@ -99,13 +119,13 @@ def _fit(
             _typical(training.values[training.labels == n], numbers) for n in range(len(leaning))
         ],
     )
-    is_malicious = ~np.isin(survey.classes, survey.benign)
+    is_malicious = ~np.isin(task.classes, task.benign)
     thresholds = {
         MALICIOUS: decisions.malicious_threshold(blend, validation.labels, is_malicious),
         UNKNOWN: decisions.unknown_threshold(spec.ranges.strangeness(validation.values)[0]),
     }
     kept = [learners[place] for place in used]
-    model = TableModel(spec, kept, survey.classes, survey.benign, thresholds)
+    model = TableModel(spec, kept, task.classes, task.benign, thresholds)
     predicted = model.predicted(blend)
     scores = {
         "accuracy": float((predicted == validation.labels).mean()),
@@ -152,15 +172,25 @@ def _typical(rows: Any, numbers: int) -> list[float | None]:
     return [None if np.isnan(value) else value for value in medians + commonest]
 
 
-def _searched(recipe: TableRecipe, survey: Survey, material: Material, seed: int) -> TableRecipe:
-    """The recipe with the settings that the grey wolf search found best on validation rows."""
+def _searched(recipe: TableRecipe, task: _Task, cluster: str | None) -> TableRecipe:
+    """The recipe with the settings that the grey wolf search found best on validation rows.
+
+    Beyond memory, candidates train on the sample.
+    """
     current = dict(recipe.settings)
     space = {name: values for name, values in SEARCHED.items() if name in current}
-
-    def cost(tried: dict[str, Any]) -> float:
-        candidate = replace(recipe, settings=recipe.settings.overridden({**tried, "refit": False}))
-        return 1 - _fit(candidate, survey, material, seed, None).validation["macro_f1"]
-
-    start = {name: current[name] for name in space}
-    best, _ = tune(cost, space, recipe.settings.search, seed=seed, start=start)
+    in_memory = replace(task, material=replace(task.material, passes=None))
+    best, _ = tune(
+        partial(_cost, recipe, in_memory),
+        space,
+        recipe.settings.search,
+        seed=task.seed,
+        start={name: current[name] for name in space},
+        spread=partial(spread, cluster=cluster, exclusive=True),
+    )
     return replace(recipe, settings=recipe.settings.overridden(best))
+
+
+def _cost(recipe: TableRecipe, task: _Task, tried: dict[str, Any]) -> float:
+    candidate = replace(recipe, settings=recipe.settings.overridden({**tried, "refit": False}))
+    return 1 - _fit(candidate, task, None).validation["macro_f1"]

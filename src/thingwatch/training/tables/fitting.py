@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from thingwatch.core.errors import InputError
 from thingwatch.evaluation.tables.parts import Rows
 from thingwatch.features.tables.columns import Columns, Matrix
 from thingwatch.features.tables.ranges import quantiles
@@ -23,7 +24,8 @@ from thingwatch.features.tables.steps import (
 from thingwatch.training.recipes.tables import StepName
 
 UNSEEN = -1.0
-MOST_ROWS = 200_000
+MOST_ROWS, MOST_CELLS = 200_000, 40_000_000
+MAX_WORDS = 1000
 MOST_FOREST_ROWS = 20_000
 FOREST_TREES = 30
 QUANTILES = 101
@@ -50,7 +52,8 @@ class Given:
 
 
 def fit_steps(names: Sequence[StepName], given: Given) -> list[Step]:
-    given = given.at_most(MOST_ROWS)
+    widest = given.values.shape[1] + 2 * sum(map(len, given.columns.texts.values()))
+    given = given.at_most(min(MOST_ROWS, MOST_CELLS // widest))
     steps = []
     for name in names:
         fit: Callable[[Given], Step | None] = globals()[name]
@@ -124,6 +127,11 @@ def tf_idf_word2vec(given: Given, counts: bool = False) -> Step | None:
     sizes = [len(categories) for categories in given.columns.texts.values()]
     if not sizes:
         return None
+    if sum(sizes) > MAX_WORDS:
+        raise InputError(
+            f"the text columns have {sum(sizes):,} categories, and this recipe takes "
+            f"{MAX_WORDS:,}; leave some out with --set drop=NAME"
+        )
     from gensim.models import Word2Vec
 
     codes = given.values[:, -len(sizes) :].astype(np.int64)

@@ -153,7 +153,10 @@ def _training(card: ModelCard, trained: Trained) -> Section:
             for member, learner in members
         ],
     )
-    curves = [plots.learning(learner.history, member.name) for member, learner in members]
+    curves = [
+        plots.learning(learner.history, member.name, "round" if member.kind == "trees" else "epoch")
+        for member, learner in members
+    ]
     settings = {
         "seed": card.seed,
         **card.settings,

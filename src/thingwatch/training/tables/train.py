@@ -36,7 +36,7 @@ def train_table(request: TrainRequest) -> None:
         labels = request.labels and request.labels.read_bytes()
         identity = [asdict(request), data, test and data_files(test), labels]
         with resume_folder(request.output, identity) as checkpoints:
-            trained = fit_model(recipe, found, parts, request.seed, checkpoints)
+            trained = fit_model(recipe, found, parts, request.seed, checkpoints, request.cluster)
             write_model(request, trained, found, parts, test, data)
 
 
