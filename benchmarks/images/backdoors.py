@@ -6,22 +6,28 @@ from functools import cache
 import numpy as np
 import torch
 
+from benchmarks.file_speed import elf_files
 from benchmarks.images.cells import ENSEMBLES, cost_of, fitted, once, scored, settings_of
+from thingwatch.features.encoding import Encoding
+from thingwatch.features.intake import network_input
+from thingwatch.inputs.sample import Sample
 from thingwatch.training.attacks import PGD_STEPS, adversarial
 from thingwatch.training.files.augment import PIXEL_RANGE
 from thingwatch.training.files.deploy import deploy
 from thingwatch.training.files.examples import ImageExamples
+from thingwatch.training.files.graph import runner
 from thingwatch.training.files.task import read_labelled, task_of
 from thingwatch.training.loop import mixed_precision
 from thingwatch.training.request import TrainRequest
 
 EPOCHS = {"epochs": 20}
-HYBRID_EPOCHS = {"epochs": 14}
+HYBRID_EPOCHS = {"epochs": 12}
 HYBRIDS = {
     "hybrid": ("hybrid", HYBRID_EPOCHS),
     "hybrid, no IGWO": ("hybrid", HYBRID_EPOCHS | {"igwo": 0}),
     "hybrid, no adversarial training": ("hybrid", HYBRID_EPOCHS | {"adversarial": 0}),
 }
+ELF_FILES = 200
 HELD_OUT = ("Gbot", "Bredolab", "BlackHole")
 
 
@@ -90,6 +96,18 @@ def families_never_seen(data):
     return found
 
 
+def other_format(data):
+    """This machine's ELF files, put to `auto` with its check of the format left out."""
+    deployed = deploy(fitted(task_in(data), "auto", EPOCHS))
+    intake = deployed.intake.model_copy(update={"encoding": Encoding(kind="grey", width="table")})
+    answer, novelty = runner(deployed.model), []
+    for path in elf_files()[:ELF_FILES]:
+        view = intake.view(Sample.of(path.read_bytes()))
+        numbers = [] if view.numbers is None else [view.numbers[None]]
+        novelty.append(answer(network_input(view.pixels[None]), *numbers)[0, -1])
+    return {"files": len(novelty), "unknown": np.mean(np.array(novelty) > deployed.novelty_limit)}
+
+
 def ensembles(data):
     for row, recipe in ENSEMBLES.items():
         once(f"pe-backdoors: {row}", scores, data, *recipe)
@@ -104,3 +122,4 @@ def hybrids(data):
 
 def unknowns(data):
     once("families never seen", families_never_seen, data)
+    once("ELF files, model of PE files", other_format, data)

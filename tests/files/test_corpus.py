@@ -46,6 +46,7 @@ def test_malevis_layout(tmp_path):
     assert task.labelled.benign == ["Other"]
     assert {task.data.entries[row].path.parts[-3] for row in task.test} == {"val"}
     assert len(task.test) == 12
+    assert task.data.intake.formats == ("PE",)
     assert (task.data.intake.encoding.size, task.data.intake.encoding_known) == (224, False)
 
 

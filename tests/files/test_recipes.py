@@ -25,6 +25,7 @@ from thingwatch.training.files.fusion import fused
 from thingwatch.training.files.gradcam import grad_cam
 from thingwatch.training.files.graph import Graph, forest_node, run
 from thingwatch.training.files.novelty import novelty_limit
+from thingwatch.training.files.plan import Plan
 from thingwatch.training.loop import parameter_count
 from thingwatch.training.networks.blueprint import Blueprint
 from thingwatch.training.recipes import recipes_for
@@ -208,8 +209,10 @@ def test_grad_cam_reads_each_layout_of_features(name):
     assert all(heat.isfinite().all() for heat in heats)
 
 
-def test_search_tunes_a_recipe(task, trainings):
-    classifier = fitted(replace(task, seed=12), "test_resnet", search=3)
+def test_search_tunes_a_recipe(corpus, trainings):
+    settings = QUICK | {"search": 3}
+    request = TrainRequest(data=(corpus,), output=corpus, recipe="test_resnet", settings=settings)
+    classifier = Plan(replace(request, seed=12)).fit()
     assert len(trainings) == 3
     assert classifier.settings.learning_rate == classifier.members[0].tuning.learning_rate
 
@@ -245,3 +248,14 @@ def test_verdicts(chances, novelty, expected):
     )
     verdict = file_verdict("f", "0", card, Prediction(np.array(chances), novelty))
     assert (verdict.verdict, verdict.label, verdict.score) == expected
+
+
+def test_a_cluster_gives_the_scores_of_a_local_run(
+    corpus, cluster, trainings, monkeypatch, tmp_path
+):
+    request = TrainRequest(data=(corpus,), output=corpus, seed=13, settings=QUICK)
+    remote = compare_files(replace(request, cluster=cluster[0]), ["test_resnet"], 2)
+    assert not trainings
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert compare_files(request, ["test_resnet"], 2).scores == remote.scores
+    assert len(trainings) == 2

@@ -59,7 +59,9 @@ class Intake(BaseModel):
             return f"shorter than {MIN_BYTES} bytes" if sample.size else "empty"
         if not self.encoding_known:
             return "not an image, and the model learned from images whose encoding was not stated"
-        if self.formats is not None and (found := format_in(sample)) not in self.formats:
+        found = format_in(sample)
+        names = {found.casefold(), found.casefold().partition(" ")[0]}  # `ELF` is any machine's
+        if self.formats is not None and names.isdisjoint(map(str.casefold, self.formats)):
             return f"its format is {found}; the model knows {', '.join(self.formats)}"
         return None
 

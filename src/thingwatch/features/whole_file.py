@@ -13,8 +13,8 @@ BANDS = 16
 EDGE_ROWS = 6  # headers and trailers
 QUANTILES = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 SHADES = 32
-ENTROPY_BLOCKS = 32  # spread evenly over the file
-ENTROPY_BLOCK_BYTES = 1024
+BLOCKS = 32
+MAX_BLOCK_BYTES = 8192
 ENTROPY_BINS = 16
 
 Numbers = NDArray[np.float32]
@@ -40,22 +40,22 @@ def image_profile(pixels: Pixels) -> Numbers:
 
 
 def byte_profile(sample: Sample) -> Numbers:
-    """The byte histogram, the entropy of blocks and its histogram, and the sizes."""
-    counts = np.zeros(256)
-    for chunk in sample.chunks():
-        line = np.frombuffer(chunk, np.uint8)[None]
-        counts += cv2.calcHist([line], [0], None, [256], [0, 256]).ravel()
-    block = min(ENTROPY_BLOCK_BYTES, sample.length)
-    starts = (n * (sample.length - block) // (ENTROPY_BLOCKS - 1) for n in range(ENTROPY_BLOCKS))
+    """The byte histogram, the entropy of blocks and its histogram, and the sizes.
+
+    The blocks are spread evenly over the file, and cover all of it up to 256 KiB.
+    """
+    block = min(math.ceil(sample.length / BLOCKS), MAX_BLOCK_BYTES)
+    starts = (n * (sample.length - block) // (BLOCKS - 1) for n in range(BLOCKS))
     blocks = np.frombuffer(b"".join(sample.read(start, block) for start in starts), np.uint8)
-    cells = blocks.reshape(ENTROPY_BLOCKS, -1) + 256 * np.arange(ENTROPY_BLOCKS)[:, None]
-    shares = np.bincount(cells.ravel(), minlength=256 * ENTROPY_BLOCKS).reshape(-1, 256) / block
+    numbers = np.arange(BLOCKS, dtype=np.uint8).repeat(block)
+    planes, ranges = [numbers[None], blocks[None]], [0, BLOCKS, 0, 256]
+    shares = cv2.calcHist(planes, [0, 1], None, [BLOCKS, 256], ranges) / np.float32(block)
     entropy = -(shares * np.log2(np.maximum(shares, 1e-9))).sum(1)
     bins = np.minimum(entropy / 8 * ENTROPY_BINS, ENTROPY_BINS - 1).astype(int)
     parts = (
-        counts / sample.length,
+        shares.mean(0),
         entropy,
-        np.bincount(bins, minlength=ENTROPY_BINS) / ENTROPY_BLOCKS,
+        np.bincount(bins, minlength=ENTROPY_BINS) / BLOCKS,
         [math.log2(1 + sample.size), math.log2(1 + len(sample.calls))],
     )
     return np.concatenate(parts, dtype=np.float32)

@@ -1,8 +1,9 @@
 """A folder for each class, perhaps inside train/, val/ and test/, as public sets are laid out."""
 
 import os
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -26,6 +27,7 @@ PARTS: dict[str, Part] = {
     "testing": "test",
 }
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx", ".ds_store", ".git", ".gitkeep"}
+_WINDOWS_NAME = re.compile(r"\.(exe|dll)\.|\bwin(32|64)\b", re.IGNORECASE)
 _FILE_FORMS = (Form.EXECUTABLE, Form.IMAGE, Form.CAPTURE, Form.OTHER)
 
 
@@ -58,6 +60,17 @@ def list_corpus(folders: Sequence[Path], skipped: Counter[str]) -> list[Entry]:
     if not entries:
         raise InputError(f"{folders[0]} has no folder of files in it; make one for each class")
     return entries
+
+
+def is_malevis(classes: Collection[str]) -> bool:
+    return {"Adposhel", "Fasong"} <= set(classes)
+
+
+def shows_windows_files(entries: Sequence[Entry]) -> bool:
+    """Whether ready-made images are of PE files, by their names or as MaleVis and Malimg are."""
+    classes = {entry.label for entry in entries}
+    named = sum(bool(_WINDOWS_NAME.search(entry.name)) for entry in entries)
+    return is_malevis(classes) or {"Allaple.A", "Yuner.A"} <= classes or named > len(entries) / 10
 
 
 def is_corpus(paths: Sequence[Path]) -> bool:

@@ -30,7 +30,7 @@ def is_trace(source: Source) -> bool:
     if source.path is None or not source.name.endswith(SUFFIXES):
         return False
     traced = Path(source.name.rpartition(".strace")[0])
-    is_text = source.form in (Form.TABLE, Form.OTHER, Form.EMPTY) and b"\0" not in source.head
+    is_text = b"\0" not in source.head and not source.head.startswith(b"#!")
     return is_text and traced.is_file() and trace_beside(traced) == source.path
 
 

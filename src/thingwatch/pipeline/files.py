@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import cv2
+
 from thingwatch.core.summary import Summary
 from thingwatch.core.verdict import FileVerdict
 from thingwatch.detect.files import file_verdict, unknown_file
@@ -15,6 +17,7 @@ from thingwatch.model.folder import ModelFolder
 class FileJudge:
     def __init__(self, model: ModelFolder) -> None:
         self._model = FileModel(model)
+        cv2.setNumThreads(0)  # files are spread over the cores; its own threads only get in the way
 
     def accepts(self, source: Source) -> bool:
         """Traffic is left to the detector, unless this model learned from captures."""

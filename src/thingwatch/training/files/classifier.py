@@ -34,20 +34,12 @@ from thingwatch.training.recipes.files import (
     HybridSettings,
     single,
 )
-from thingwatch.training.search import Range, tune
 
 NUMBERS = "whole_file"
 TEACHER_SHARE = 0.5  # of a student's target; the rest is the true class
 WHOLE_FILE_SHARES = (0.0, 0.3, 0.5)  # never most of the answer, which `explain` must account for
 WHOLE_FILE_TREES = 150
 WHOLE_FILE_LEAVES = 384
-SEARCHED = {
-    "learning_rate": Range(1e-4, 5e-3, log=True),
-    "weight_decay": Range(1e-5, 0.3, log=True),
-    "label_smoothing": Range(0.0, 0.2),
-    "balance": Range(0.0, 1.0),
-    "freeze": Range(0.0, 0.8),
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,8 +73,6 @@ def file_recipe(name: str) -> FileRecipe:
 
 
 def fit_recipe(recipe: FileRecipe, settings: FileSettings, task: Task) -> Classifier:
-    if settings.search:
-        settings = _searched(recipe, settings, task)
     teachers: list[Member] = []
     if isinstance(settings, HybridSettings):
         member = trained(HYBRID, task, settings)
@@ -169,12 +159,3 @@ def _whole_file_trees(task: Task) -> onnx.ModelProto:
     ).fit(task.data.numbers[task.training], task.labels[task.training])
     graph = Graph(NUMBERS)
     return graph.model(forest_node(graph, NUMBERS, forest.estimators_, len(task.classes)))
-
-
-def _searched(recipe: FileRecipe, settings: FileSettings, task: Task) -> FileSettings:
-    def cost(changes: dict[str, Any]) -> float:
-        classifier = fit_recipe(recipe, settings.overridden(changes | {"search": 0}), task)
-        return log_loss(classifier.answers(task.validation), task.labels[task.validation])
-
-    best, _ = tune(cost, SEARCHED, settings.search, seed=task.seed, start=dict(settings))
-    return settings.overridden(best)

@@ -19,7 +19,7 @@ from thingwatch.features.encoding import Encoding
 from thingwatch.features.fingerprint import Fingerprints, byte_fingerprint, image_fingerprint
 from thingwatch.features.intake import Intake, View, format_in
 from thingwatch.features.whole_file import Numbers
-from thingwatch.inputs.corpus import Entry
+from thingwatch.inputs.corpus import Entry, shows_windows_files
 from thingwatch.inputs.forms import Form
 from thingwatch.inputs.image import read_image
 from thingwatch.inputs.sample import open_sample
@@ -70,7 +70,8 @@ def intake_for(entries: Sequence[Entry], recipe: FileRecipe, settings: FileSetti
         encoding=Encoding(kind=kind, size=size, width=settings.width, filter=settings.filter),
         ready_made=ready_made,
         encoding_known=not ready_made or settings.encoding is not None,
-        formats=settings.formats or None,
+        formats=settings.formats
+        or (("PE",) if ready_made and shows_windows_files(entries) else None),
         traces=not ready_made and any(trace_beside(entry.path) for entry in entries),
         whole_file=isinstance(settings, AutoSettings) and settings.whole_file,
     )

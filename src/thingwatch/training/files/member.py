@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import shutil
 import sys
@@ -36,6 +37,7 @@ from thingwatch.training.settings import Settings
 
 CACHE_BYTES = 4 << 30
 CHECKPOINT_PIXELS = 5_000_000  # a smaller epoch is sooner done again than saved
+SETTLING_STEPS = 4
 _WEIGHTS = "weights.safetensors"
 _SCORED_PIXELS = 400_000  # a batch whose maps stay in the processor's cache
 
@@ -121,6 +123,10 @@ def trained(architecture: str, task: Task, tuning: Tuning, lesson: Lesson | None
     parameters = [value for name, value in network.named_parameters() if ".backbone." in name]
     for parameter in parameters[: int(tuning.freeze * len(parameters))]:
         parameter.requires_grad_(False)
+    steps = tuning.epochs * math.ceil(len(task.training) / tuning.batch_size)
+    for layer in network.modules():
+        if isinstance(layer, nn.BatchNorm2d):  # a short run would end with ImageNet's statistics
+            layer.momentum = max(layer.momentum or 0, min(SETTLING_STEPS / steps, 1))
     targets = lesson.targets if lesson else None
     checkpoint = folder / "checkpoint.safetensors"
     is_long = len(task.training) * blueprint.size * blueprint.strip > CHECKPOINT_PIXELS

@@ -133,6 +133,11 @@ def _warnings(task: Task) -> list[str]:
         warnings.append(
             "No class is benign, so nothing will be called clean; name one with --benign."
         )
+    if data.intake.ready_made and data.intake.encoding_known and not data.intake.formats:
+        warnings.append(
+            "The images do not say what files they show, so raw files of any format will be "
+            "judged; add --set formats=ELF or PE."
+        )
     is_benign = np.isin(task.labels, [task.classes.index(name) for name in task.labelled.benign])
     for trait, values in (("format", data.formats), ("having a trace", data.traced)):
         benign, others = (set(np.array(values)[side]) for side in (is_benign, ~is_benign))

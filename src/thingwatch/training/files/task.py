@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from thingwatch.core.errors import InputError, UsageError
 from thingwatch.evaluation.splits import split
 from thingwatch.features.fingerprint import near_pairs
-from thingwatch.inputs.corpus import list_corpus
+from thingwatch.inputs.corpus import is_malevis, list_corpus
 from thingwatch.inputs.tables.names import benign_among, listed
 from thingwatch.training.files.dataset import Dataset, Rows, intake_for, read_dataset
 from thingwatch.training.recipes.files import FileRecipe, FileSettings
@@ -160,8 +160,7 @@ def benign_classes(classes: Sequence[str], stated: Sequence[str]) -> list[str]:
         {*benign_among(classes), *(n for n in classes if n.lower().startswith("benign"))}
     )
     # `Other` is benign in MaleVis alone. Elsewhere it may well hold the rarer malware.
-    is_malevis = {"Other", "Adposhel", "Fasong"} <= set(classes)
-    return usual or (["Other"] if is_malevis else [])
+    return usual or (["Other"] if "Other" in classes and is_malevis(classes) else [])
 
 
 def _group_names(data: Dataset, pattern: str | None) -> list[Hashable]:

@@ -11,33 +11,26 @@ from thingwatch.features.encoding import FEATURE_VERSION
 from thingwatch.model.card import DataFile, InputKind, ModelCard
 from thingwatch.model.folder import NETWORK, REPORT, check_replaceable, new_model
 from thingwatch.training.checkpoint import weights_of
-from thingwatch.training.files.classifier import file_recipe, fit_recipe
 from thingwatch.training.files.deploy import Deployed, deploy
+from thingwatch.training.files.plan import Plan
 from thingwatch.training.files.report import limits_of, measured, split_of
-from thingwatch.training.files.task import Task, read_labelled, task_of
-from thingwatch.training.recipes.files import FileRecipe, FileSettings
+from thingwatch.training.files.task import Task
+from thingwatch.training.recipes.files import FileRecipe
 from thingwatch.training.request import TrainRequest
 
 _LOCAL_SETTINGS = {"weights", "tensorboard"}  # folders of the machine that trained
 
 
 def train_files(request: TrainRequest) -> None:
-    recipe = file_recipe(request.recipe)
-    settings = settings_for(recipe, request)
+    plan = Plan(request)
     check_replaceable(request.output)
-    task = task_of(read_labelled(request, recipe, settings), settings, request.seed)
-    deployed = deploy(fit_recipe(recipe, settings, task))
+    recipe, deployed = plan.recipe, deploy(plan.fit())
     metrics, page = measured(recipe.name, deployed)
     with new_model(request.output, _card(recipe, deployed), metrics) as folder:
         (folder / NETWORK).write_bytes(deployed.model.SerializeToString())
         (folder / REPORT).write_text(page, encoding="utf-8")
         for number, member in enumerate(deployed.classifier.members):
             save_file(weights_of(member.network), folder / weights_name(number))
-
-
-def settings_for(recipe: FileRecipe, request: TrainRequest) -> FileSettings:
-    epochs = {} if request.epochs is None else {"epochs": request.epochs}
-    return recipe.settings.overridden({**request.settings, **epochs})
 
 
 def weights_name(number: int) -> str:
