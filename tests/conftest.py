@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
+DASK = Path(sys.executable).with_name("dask")
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
@@ -35,3 +37,33 @@ def run():
         return done
 
     return command
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    """A Dask scheduler on loopback: its address, a function that adds a worker, and a client."""
+    from distributed import Client
+
+    folder, processes = tmp_path_factory.mktemp("dask"), []
+    shared = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    shared += ["--scheduler-file", folder / "scheduler.json"]
+
+    def start(*arguments):
+        processes.append(
+            subprocess.Popen([DASK, *arguments, *shared], cwd=folder, stderr=subprocess.DEVNULL)
+        )
+        return processes[-1]
+
+    def worker():
+        return start("worker", "--no-nanny", "--nthreads", "1")
+
+    start("scheduler", "--port", "0")
+    worker()
+    try:
+        with Client(scheduler_file=folder / "scheduler.json", timeout=60) as client:
+            client.wait_for_workers(1, timeout=60)
+            yield json.loads((folder / "scheduler.json").read_text())["address"], worker, client
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()

@@ -1,16 +1,12 @@
 """A real Dask scheduler and two worker processes, all bound to loopback."""
 
-import json
 import os
 import socket
-import subprocess
-import sys
 import time
 from pathlib import Path
 
 import polars as pl
 import pytest
-from distributed import Client
 
 import thingwatch
 from tests.traffic import scenes
@@ -18,36 +14,6 @@ from tests.traffic.packets import capture
 from tests.traffic.scenes import made
 from thingwatch.core.errors import UsageError
 from thingwatch.pipeline import spread
-
-DASK = Path(sys.executable).with_name("dask")
-
-
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    """The scheduler's address, and a function that starts one more worker."""
-    folder, processes = tmp_path_factory.mktemp("dask"), []
-    shared = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    shared += ["--scheduler-file", folder / "scheduler.json"]
-
-    def start(*arguments):
-        processes.append(
-            subprocess.Popen([DASK, *arguments, *shared], cwd=folder, stderr=subprocess.DEVNULL)
-        )
-        return processes[-1]
-
-    def worker():
-        return start("worker", "--no-nanny", "--nthreads", "1")
-
-    start("scheduler", "--port", "0")
-    worker()
-    try:
-        with Client(scheduler_file=folder / "scheduler.json", timeout=60) as client:
-            client.wait_for_workers(1, timeout=60)
-            yield json.loads((folder / "scheduler.json").read_text())["address"], worker, client
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
 
 
 @pytest.fixture

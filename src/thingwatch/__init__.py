@@ -17,9 +17,12 @@ if TYPE_CHECKING:
     from thingwatch.core.verdict import FileVerdict as FileVerdict
     from thingwatch.core.verdict import Status as Status
     from thingwatch.core.verdict import Verdict as Verdict
+    from thingwatch.detect.devices.incidents import Alert as Alert
     from thingwatch.pipeline.demo import demo as demo
     from thingwatch.pipeline.image import write_image as write_image
     from thingwatch.pipeline.scan import scan as scan
+    from thingwatch.service.serve import serve as serve
+    from thingwatch.service.watch import watch as watch
     from thingwatch.training.recipes import recipes as recipes
     from thingwatch.training.tables.estimator import TableClassifier as TableClassifier
     from thingwatch.training.verbs import audit as audit
@@ -34,9 +37,12 @@ _HOMES = {
     "core.errors": ("ThingwatchError",),
     "core.summary": ("Summary",),
     "core.verdict": ("DeviceVerdict", "Evidence", "FileVerdict", "Status", "Verdict"),
+    "detect.devices.incidents": ("Alert",),
     "pipeline.demo": ("demo",),
     "pipeline.image": ("write_image",),
     "pipeline.scan": ("scan",),
+    "service.serve": ("serve",),
+    "service.watch": ("watch",),
     "training.recipes": ("recipes",),
     "training.tables.estimator": ("TableClassifier",),
     "training.verbs": ("audit", "compare", "evaluate", "explain", "train"),

@@ -1,5 +1,8 @@
 import gzip
 import struct
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -165,3 +168,10 @@ def test_a_long_gzip_cut_in_half_gives_its_first_part():
 def test_what_gives_no_flow_is_refused_with_its_cause(content, cause):
     with pytest.raises(InputError, match=cause):
         flows_of(content)
+
+
+def test_damaged_input_with_bounds_checks_on():
+    sizes = ("--packets", "20000", "--lines", "20000", "--files", "300")
+    command = [sys.executable, "-m", "benchmarks.fuzz_traffic", *sizes]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.stdout.count("no finding") == 3, done.stderr

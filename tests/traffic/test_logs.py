@@ -142,6 +142,7 @@ def nested(row):
 FORMS = {
     "gzip": gzip.compress(tabs()),
     "crlf and bom": b"\xef\xbb\xbf" + tabs().replace(b"\n", b"\r\n"),
+    "macintosh": delimited().replace(b"\n", b""),
     "blank lines": tabs().replace(b"\n", b"\n\n"),
     "no last newline": tabs().rpartition(b"\n#close")[0],
     "columns reversed": tabs(NAMES[::-1], [row[::-1] for row in ROWS]),
@@ -197,6 +198,11 @@ def test_every_form_gives_the_same_flows(form, step):
     assert (summary.read, summary.skipped) == (3, {})
 
 
+def test_one_misspelled_key_or_stray_header_word_costs_one_line_at_most():
+    assert len(flows_of(objects() + objects().replace(b"id.resp_h", b"id_resp_h", 1))) == 5
+    assert len(flows_of(tabs().replace(b"ssl,http", b"#fields"))) == 3
+
+
 def without(*names):
     kept = [at for at, name in enumerate(NAMES) if name not in names]
     return tabs([NAMES[at] for at in kept], [[row[at] for at in kept] for row in ROWS])
@@ -248,8 +254,9 @@ def test_a_broken_line_is_counted_and_the_rest_is_read(content, fault):
         (tabs(rows=[["XXXX.XX", *row[1:]] for row in ROWS]), "ts cannot be 'XXXX.XX'"),
         (b'{"ts":1,"id.orig_h":"10.0.0.1","query":"a"}\n', "not a Zeek conn.log"),
         (b'{"event_type":"stats"}\n', "no flow events"),
+        (b"[" + objects().replace(b"\n", b",") + b"{}]", "not one object a line"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_log_with_no_flows_is_refused_with_its_cause(content, cause):
     with pytest.raises(InputError, match=cause):

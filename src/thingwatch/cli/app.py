@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -24,8 +23,7 @@ GC_THRESHOLD = 100_000  # at Python's 700, collections take a tenth of the start
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for name in COMMANDS:
-    if find_spec(f"thingwatch.cli.{name}"):
-        app.command()(getattr(import_module(f"thingwatch.cli.{name}"), name))
+    app.command()(getattr(import_module(f"thingwatch.cli.{name}"), name))
 
 
 def show_version(asked: bool) -> None:

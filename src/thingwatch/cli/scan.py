@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from thingwatch.cli.gateway import HomeNet
 from thingwatch.outputs.formats import Format, writer_of
 
 if TYPE_CHECKING:
@@ -22,14 +23,14 @@ def scan(
         list[Path] | None, typer.Option(help="A model folder. Traffic needs none. Repeatable.")
     ] = None,
     output_format: Annotated[Format, typer.Option("--format", help="How to print.")] = Format.TEXT,
-    home_net: Annotated[
-        list[str] | None,
-        typer.Option(metavar="CIDR", help="Where your devices are. Default: private ranges."),
-    ] = None,
+    home_net: HomeNet = None,
     merge: Annotated[
         bool, typer.Option("--merge", help="Read rotated files in time order, as one network.")
     ] = False,
     report: Annotated[Path | None, typer.Option(help="Also write an HTML page here.")] = None,
+    state: Annotated[
+        Path | None, typer.Option(help="Use the device baselines in this folder, and add to them.")
+    ] = None,
     cluster: Cluster = None,
 ) -> None:
     """Find infected and attacked devices in traffic, or judge files and rows with a model.
@@ -39,7 +40,13 @@ def scan(
     from thingwatch.pipeline import scan as pipeline
 
     run = pipeline.scan(
-        paths, model=model, home_net=home_net or (), merge=merge, report=report, cluster=cluster
+        paths,
+        model=model,
+        home_net=home_net or (),
+        merge=merge,
+        report=report,
+        state=state,
+        cluster=cluster,
     )
     raise typer.Exit(print_scan(run, output_format).exit_code)
 

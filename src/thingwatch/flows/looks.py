@@ -1,7 +1,7 @@
 """Early looks at open flows, for alerts that cannot wait until a flow ends.
 
-Each flow is shown once, soon after it starts. One that nobody answers is shown again whenever it
-has grown, with just what is new. Looks change nothing in the flows that are logged at the end.
+Each flow is shown once, soon after it starts. It is shown again, with just what is new, now and
+then, and whenever it has grown with nobody answering. Looks change nothing in the flows that are logged at the end.
 """
 
 from typing import NamedTuple
@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from thingwatch.core.jit import Record, Records, rare_step, record, step
-from thingwatch.flows.records import ICMP, ICMP6, SECOND
+from thingwatch.flows.records import ICMP, ICMP6, MINUTE, SECOND
 from thingwatch.flows.slots import ABSENT
 
 DELAY = SECOND  # time for an answer; the look comes at the next whole second after it
 GROWTH = 100  # packets
+AGAIN_AFTER = 10 * MINUTE  # or a device with one lasting connection would seem to be gone
+PLAIN_FLOOD = 2048  # with this many looks waiting, lone packets add nothing but work
 _QUEUED = record(slot="i8", due="i8")
 _STATE = record(first="i8", next="i8", pressing="?")
 
@@ -28,10 +30,12 @@ def new_looks(capacity: int) -> Looks:
 
 
 @step
-def wants_look(entry: Record) -> bool:
-    flow = entry.flow
-    if entry.look_due:
+def wants_look(looks: Looks, entry: Record) -> bool:
+    flow, queued = entry.flow, looks.state[0].next - looks.state[0].first
+    if entry.look_due or (queued >= PLAIN_FLOOD and flow.orig.packets + flow.resp.packets == 1):
         return False
+    if entry.last_packet - entry.looked_until >= AGAIN_AFTER:
+        return True
     one_way = flow.orig.packets == 0 or flow.resp.packets == 0 or flow.protocol in (ICMP, ICMP6)
     news = flow.orig.packets + flow.resp.packets - entry.looked_packets
     return bool(entry.looked_packets == 0 or (one_way and news >= GROWTH))

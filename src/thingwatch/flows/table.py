@@ -143,7 +143,7 @@ def _count(table: Table, slot: int, packet: Record) -> None:
     if is_first or entry.deadline < (entry.due - 1) * SECOND:
         _reschedule(table, slot, is_first)
     entry.credit = 0 if is_first else (ANSWERED_CREDIT if receiver.packets else REPEATED_CREDIT)
-    if len(table.looks.queue) and wants_look(entry):
+    if len(table.looks.queue) and wants_look(table.looks, entry):
         watch_for_look(table.looks, entry, slot, now)
 
 

@@ -28,8 +28,7 @@ class Merged:
 
     @property
     def name(self) -> str:
-        first, *rest = self.read
-        return f"{first} and {counted(len(rest), 'more file')}" if rest else first
+        return merged_name(self.read)
 
     def __iter__(self) -> Iterator[Records]:
         meter = Meter()
@@ -53,6 +52,11 @@ class Merged:
             ):
                 yield flows
                 progress.update(done + source.position / (source.size or float("inf")))
+
+
+def merged_name(names: Sequence[str]) -> str:
+    first, *rest = names
+    return f"{first} and {counted(len(rest), 'more file')}" if rest else first
 
 
 def start_of(name: str) -> int:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -18,27 +19,26 @@ from thingwatch.pipeline.spread import spread
 Paths = PathLike | Iterable[PathLike]
 
 
+@dataclass(frozen=True, slots=True)
+class _Options:
+    merge: bool
+    report: Path | None
+    state: Path | None
+    cluster: str | None
+
+
 class Scan:
     """An iterator of verdicts. `summary` is complete, and the report written, when they run out."""
 
-    def __init__(
-        self,
-        paths: list[str],
-        judges: Judges,
-        merge: bool,
-        report: Path | None,
-        cluster: str | None,
-    ) -> None:
+    def __init__(self, paths: list[str], judges: Judges, options: _Options) -> None:
         self.summary = Summary()
         self._paths = paths
         self._names = list(dict.fromkeys(walk(paths, stay_inside=True)))
         self._judges = judges
-        self._merge = merge
-        self._report = report
-        self._cluster = cluster
+        self._options = options
         self._verdicts = self._one_by_one()
-        if report:
-            refuse_overwrite(report, self._names)
+        if options.report:
+            refuse_overwrite(options.report, self._names)
 
     def __iter__(self) -> Self:
         return self
@@ -49,10 +49,10 @@ class Scan:
     def results(self) -> Iterator[Result]:
         """In place of iterating: the same verdicts, but a table's come in batches."""
         page = None
-        if self._report:
+        if self._options.report:
             from thingwatch.outputs.report import ReportWriter
 
-            page = ReportWriter(self._report)
+            page = ReportWriter(self._options.report)
         for result in self._judged():
             self.summary.count(result)
             if page:
@@ -75,8 +75,16 @@ class Scan:
                     progress.update(done)
 
     def _outcomes(self) -> Iterator[tuple[Iterable[Result], Summary]]:
-        judges, cluster = self._judges, self._cluster
-        if self._merge:
+        judges, cluster = self._judges, self._options.cluster
+        if self._options.state:
+            from thingwatch.pipeline.remembering import judge_with_state
+
+            summary, merge, state = Summary(), self._options.merge, self._options.state
+            yield (
+                judge_with_state(judges.detectors()[0], self._names, merge, state, summary),
+                summary,
+            )
+        elif self._options.merge:
             yield from spread(judges.judge_merged, [self._names], cluster)
         elif cluster or not judges.kinds & {InputKind.TABLE, InputKind.FLOW}:
             yield from spread(judges.judge_whole, self._names, cluster)
@@ -97,6 +105,7 @@ def scan(
     home_net: str | Iterable[str] = (),
     merge: bool = False,
     report: PathLike | None = None,
+    state: PathLike | None = None,
     cluster: str | None = None,
 ) -> Scan:
     """Judge captures, flow logs, tables and files. A path may be a folder, or `-` for stdin.
@@ -109,9 +118,14 @@ def scan(
     if cluster and STDIN in names:
         raise UsageError("a cluster's workers cannot read this machine's stdin")
     judges = Judges(models, [home_net] if isinstance(home_net, str) else list(home_net))
-    if merge and (len(models) > 1 or judges.kinds - {InputKind.TRAFFIC}):
-        raise UsageError("--merge judges devices, so it takes one model at most: a device detector")
-    return Scan(names, judges, merge, Path(report) if report else None, cluster)
+    if (merge or state) and (len(models) > 1 or judges.kinds - {InputKind.TRAFFIC}):
+        raise UsageError("--merge and --state take one model at most: a device detector")
+    if state and cluster:
+        raise UsageError("--state learns from one file after another, so it cannot use a cluster")
+    options = _Options(
+        merge, Path(report) if report else None, Path(state) if state else None, cluster
+    )
+    return Scan(names, judges, options)
 
 
 def _listed(groups: Iterable[Paths]) -> list[str]:

@@ -52,8 +52,8 @@ class Detector:
 
     def add(self, flows: Records) -> None:
         if self._early is not None and (is_look := flows["provisional"]).any():
-            self._judge_early(self._early.add(flows[is_look]))
-            flows = flows[~is_look]
+            self._judge_early(self._early.add(np.compress(is_look, flows)))
+            flows = np.compress(~is_look, flows)
         self._judge(self._tracker.add(flows), final=True)
 
     def poll(self) -> list[Finding]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -168,11 +168,13 @@ def _tally_of(window: Record, strong: bool) -> Tally:
     return Tally(window["counts"].copy(), int(window["distinct"]), start, end, strong)
 
 
+@lru_cache(MAX_FINDINGS)
 def _names(case: Case) -> set[Case]:
     """The case, and the wider forms by which another can cover it."""
     return {case, case._replace(port=None, protocol=None)}
 
 
+@lru_cache(MAX_FINDINGS)
 def _covers(case: Case) -> list[Case]:
     pair = case._replace(port=None, protocol=None)
     if case.behaviour == Behaviour.PAIR_FLOOD:

@@ -81,6 +81,8 @@ def protocol(cell: Bytes) -> int:
     if not _is_letter(u8(cell, 0)):
         code = _digits(cell)
         return code if code <= OTHER_PROTOCOL else BAD
+    if not (_is_letter(u8(cell, len(cell) - 1)) or _is_digit(u8(cell, len(cell) - 1))):
+        return BAD
     word = _word(cell)
     for at in range(len(_PROTOCOL_NAMES)):
         if _PROTOCOL_NAMES[at] == word:

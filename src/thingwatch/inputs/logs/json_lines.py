@@ -15,7 +15,7 @@ def read_json_lines(block: bytes, schema: Schema) -> tuple[pl.DataFrame, int]:
     try:
         return pl.read_ndjson(block, schema=schema, ignore_errors=True), 0
     except pl.exceptions.PolarsError:
-        lines = [_mended(line) for line in block.split(b"\n") if line.strip(b" \t\r[]")]
+        lines = [_mended(line) for line in block.split(b"\n") if line.strip()]
     sound = b"\n".join(filter(None, lines))
     frame = (
         pl.read_ndjson(sound, schema=schema, ignore_errors=True)
@@ -40,7 +40,7 @@ def as_lines(rows: pl.DataFrame, block: bytes) -> tuple[bytes, Layout]:
 
 def _mended(line: bytes) -> bytes | None:
     try:
-        text = line.decode(errors="replace").strip(" \t\r,[]")  # also a list with a row a line
+        text = line.decode(errors="replace")
         fields = json.loads(text, parse_constant=str, parse_float=str, parse_int=str)
         if isinstance(fields, dict):
             return json.dumps(fields, ensure_ascii=False).encode(errors="replace")

@@ -1,5 +1,6 @@
 """Reads any flow log into batches of flows."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Protocol
@@ -19,6 +20,7 @@ from thingwatch.inputs.logs.lines import line_blocks
 from thingwatch.inputs.logs.zeek_text import ZeekText
 from thingwatch.inputs.source import Source
 
+_JSON_LIST = re.compile(rb"\s*\[")
 MALFORMED = "a line is cut short or malformed"
 
 Batch = tuple[Records, list[str] | None]  # flows, and their labels if asked for and in the log
@@ -34,6 +36,8 @@ class Dialect(Protocol):
 def _dialect_of(form: Form, head: bytes) -> Dialect:
     if form == Form.ZEEK_TEXT:
         return ZeekText()
+    if _JSON_LIST.match(head):
+        raise InputError("the JSON is not one object a line; convert it with jq -c '.[]'")
     from thingwatch.inputs.logs import eve, zeek_json  # only JSON needs Polars
 
     return eve.Eve() if form == Form.EVE else zeek_json.ZeekJson(head)

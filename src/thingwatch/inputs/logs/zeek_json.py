@@ -26,14 +26,14 @@ class ZeekJson:
 
     def __init__(self, head: bytes) -> None:
         self.passed_over: Counter[str] = Counter()
-        keys = {key.decode() for key in _KEY.findall(head)}
-        spelled = {known_name(key): key for key in sorted(keys)}
+        keys = Counter(key.decode() for key in _KEY.findall(head))
+        spelled = {known_name(key): key for key, _ in reversed(keys.most_common())}
         names = (*COLUMNS, *(name for name in LABELS if name in spelled))
         self._columns = {name: pl.col(spelled.get(name, name)) for name in names}
         self._schema: dict[str, pl.DataType] = {
             spelled.get(name, name): pl.String() for name in names
         }
-        if {"id", "orig_h"} <= keys:
+        if {"id", "orig_h"} <= keys.keys():
             self._schema["id"] = pl.Struct(dict.fromkeys(_NESTED, pl.String))
             self._columns |= {f"id.{name}": pl.col("id").struct.field(name) for name in _NESTED}
 

@@ -13,6 +13,7 @@ from thingwatch.inputs.logs.rows import MAX_COLUMNS
 ABOVE_HEADER = "above the header"
 _FIRST_HEADER = re.compile(rb"(?i)#fields|id[._ ]?orig[._ ]?h")
 _FIELDS = b"#fields"
+_NEXT_FIELDS = re.compile(rb"#fields(?<![^\n]#fields)\W")  # at the start of a line
 _JOINED_LABELS = re.compile(r"\s{3}label")  # IoT-23 hangs its labels on the last column
 
 
@@ -53,13 +54,15 @@ class ZeekText:
             named = _FIRST_HEADER.search(block, at)
             found = named.start() if named else -1
         elif self._header.startswith(_FIELDS):
-            found = block.find(_FIELDS, at) if block.find(b"#", at) >= 0 else -1
+            named = _NEXT_FIELDS.search(block, at) if block.find(b"#", at) >= 0 else None
+            found = named.start() if named else -1
         else:
             found = block.find(self._header, at)
         if found < 0:
             return len(block), len(block)
-        start = found if block.startswith(_FIELDS, found) else block.rfind(b"\n", at, found) + 1
-        return max(at, start), block.find(b"\n", found) + 1 or len(block)
+        return max(at, block.rfind(b"\n", at, found) + 1), block.find(b"\n", found) + 1 or len(
+            block
+        )
 
     def _read_header(self) -> Layout | None:
         text = self._header.decode("utf-8-sig", errors="replace")

@@ -1,0 +1,150 @@
+"""Feeds damaged captures and logs to the readers and the detector, with Numba's bounds checks on.
+
+    python -m benchmarks.fuzz_traffic [--packets N] [--lines N] [--files N] [--seed N]
+
+Any exception but a refusal is a finding, as is a packet or a line that is not accounted for.
+"""
+
+import argparse
+import os
+import random
+
+os.environ["NUMBA_BOUNDSCHECK"] = "1"
+
+from tests.traffic import test_captures, test_logs, test_meter
+from tests.traffic.packets import CLIENT, SERVER, icmp, ip, pcap, pcapng, source_of, talk, udp
+from thingwatch.core.errors import InputError
+from thingwatch.core.summary import Summary
+from thingwatch.inputs.flow_frames import flow_frame
+from thingwatch.inputs.traffic import read_flows
+from thingwatch.outputs.json_lines import json_line, plain
+from thingwatch.pipeline.judges import Judges
+from thingwatch.pipeline.traffic import final_verdicts
+
+BATCH = 2000
+EDGES = [b"\0", b"\xff", b"\x7f", b"\x80", b"\0\0\0\0", b"\xff\xff\xff\xff", b"\xff\xff\xff\x7f"]
+WORDS = [
+    b"\t",
+    b",",
+    b'"',
+    b"-",
+    b"1e308",
+    b"9" * 30,
+    b"::",
+    b"\\u0000",
+    b"\\n",
+    b"{",
+    b"[",
+    b"null",
+    b"#fields",
+]
+PACKETS = [
+    *(packet for _, packet in talk(">S <SA >A >A:10 <A:20 >FA <R")),
+    *test_meter.ipv4_fragments(),
+    udp(CLIENT, SERVER, (5000, 53)),
+    udp("fd00::1", "fd00::2", (5000, 53)),
+    icmp(CLIENT, SERVER, 8),
+    ip(
+        "fd00::1",
+        "fd00::2",
+        0,
+        bytes([44, 0, *bytes(6), 51, 0, 0, 1, 0, 0, 0, 9, 6, 1, *bytes(40)]),
+    ),
+]
+JUDGE = Judges([], []).shipped
+
+
+def damaged(content, chance, tokens=EDGES):
+    content = bytearray(content)
+    for _ in range(chance.choice((1, 1, 2, 4))):
+        at, token = (
+            chance.randrange(len(content) + 1),
+            chance.choice([*tokens, chance.randbytes(1)]),
+        )
+        way = chance.random()
+        if way < 0.6:
+            content[at : at + len(token)] = token
+        elif way < 0.75:
+            content[at:at] = token
+        else:
+            del content[at : at + chance.choice((1, 4, 1 << 20))]
+    return bytes(content) or b"\0"
+
+
+def examine(content):
+    """What was read and skipped, and the flows; or None for a refusal."""
+    summary, detector, flows = Summary(), JUDGE.detector(BATCH), 0
+    try:
+        for batch in read_flows(source_of(content), summary):
+            detector.add(batch)
+            flows += len(flow_frame(batch))
+    except InputError:
+        return None
+    for verdict in final_verdicts(detector, "", summary):
+        json_line(plain(verdict))
+    return summary, flows
+
+
+def packets(chance):
+    link = chance.choice(test_captures.LINKS)
+    frames = [test_captures.wrapped(link, chance.choice(PACKETS)) for _ in range(BATCH)]
+    timed = [
+        (chance.choice((at / 100, chance.uniform(0, 9999))), damaged(frame, chance))
+        for at, (_, frame) in enumerate(frames)
+    ]
+    summary, _ = examine(pcap(timed, frames[0][0]))
+    assert summary.read == BATCH
+    return BATCH
+
+
+def lines(chance):
+    log = chance.choice(
+        [
+            test_logs.tabs(),
+            test_logs.delimited(),
+            test_logs.FORMS["iso times"],
+            test_logs.objects(),
+            test_logs.eve(),
+        ]
+    )
+    rows = [line for line in log.splitlines() if b"192.168" in line or b"fd00" in line]
+    broken = [damaged(chance.choice(rows), chance, EDGES[1:] + WORDS) for _ in range(BATCH)]
+    summary, flows = examine(log * 40 + b"\n".join(broken))
+    assert flows + summary.skipped.total() == summary.read
+    return BATCH
+
+
+def files(chance):
+    frames = test_captures.FRAMES
+    whole = [
+        pcap(frames),
+        pcapng(frames),
+        pcapng(frames, ">", 9),
+        *test_logs.FORMS.values(),
+        test_logs.eve(),
+    ]
+    examine(
+        damaged(chance.choice(whole[:3] if chance.random() < 0.6 else whole), chance, EDGES + WORDS)
+    )
+    return 1
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name, default in (
+        ("packets", 1_000_000),
+        ("lines", 400_000),
+        ("files", 20_000),
+        ("seed", 0),
+    ):
+        parser.add_argument(f"--{name}", type=int, default=default)
+    given = parser.parse_args()
+    for case in (packets, lines, files):
+        done, wanted = 0, getattr(given, case.__name__)
+        while done < wanted:
+            try:
+                done += case(random.Random(f"{given.seed} {done}"))
+            except BaseException as error:
+                error.add_note(f"{case.__name__}: seed {given.seed}, case {done}")
+                raise
+        print(f"{done:,} damaged {case.__name__}: no finding")

@@ -1,0 +1,92 @@
+"""The shipped model on public data. Part of it trained the model, so these guard against
+regressions; benchmarks/detection.py has the held-out figures."""
+
+import shutil
+
+import polars as pl
+import pytest
+
+import thingwatch
+from benchmarks import flow_agreement
+from thingwatch.pipeline.flows import write_flows
+
+
+def findings(*paths):
+    return {v.subject: v.verdict for v in thingwatch.scan(*paths) if v.verdict != "clean"}
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("iot23/zeek/CTU-IoT-Malware-Capture-34-1", {"192.168.1.195": "malicious"}),
+        (
+            "iot23/pipe/CTU-IoT-Malware-Capture-44-1conn.log.labeled.csv",
+            {"192.168.1.199": "malicious"},
+        ),
+        ("iot23/csv/CTU-IoT-Malware-Capture-42-1.csv", {"192.168.1.197": "suspicious"}),
+        ("iot23/csv/CTU-Honeypot-Capture-4-1.csv", {}),
+        ("iot23/csv/CTU-Honeypot-Capture-5-1.csv", {}),
+        ("traffic/attack/scans", {"172.16.0.8": "malicious", "192.168.1.9": "suspicious"}),
+        ("traffic/attack/stopddos/pkt.TCP.synflood.spoofed.pcap", {"10.10.10.10": "attacked"}),
+        ("traffic/attack/stopddos/amp.TCP.reflection.SYNACK.pcap", {"10.10.10.10": "attacked"}),
+        ("traffic/attack/stopddos/amp.UDP.snmp.src161.pcapng", {"10.10.10.10": "attacked"}),
+        ("traffic/benign", {}),
+    ],
+)
+def test_findings(data, name, expected):
+    assert findings(data / name) == expected
+
+
+def test_the_three_iot23_layouts_give_the_same_flows(data):
+    for table in (data / "iot23" / "csv").iterdir():
+        flows = pl.concat(thingwatch.flows(table))
+        for other in (data / "iot23").glob(f"[zp]*/{table.stem}*"):
+            assert pl.concat(thingwatch.flows(other)).equals(flows)
+
+
+def test_a_capture_and_its_log_give_each_device_the_same_verdict(data, tmp_path):
+    for capture in [
+        *(data / "traffic").rglob("*.pcap*"),
+        data / "capture-formats/other/http_ipv6.pcap",
+    ]:
+        write_flows([capture], tmp_path / "conn.log")
+        from_capture, from_log = (
+            [(v.subject, v.verdict, v.label, v.mac) for v in thingwatch.scan(path)]
+            for path in (capture, tmp_path / "conn.log")
+        )
+        assert from_capture == from_log, capture
+
+
+def test_only_radio_captures_are_refused(data):
+    verdicts = thingwatch.scan(
+        *(data / "capture-formats").rglob("*cap"), *(data / "capture-formats").rglob("*.pcapng")
+    )
+    errors = {
+        v.subject.rpartition("/")[2]: v.evidence[0].summary
+        for v in verdicts
+        if v.verdict != "clean"
+    }
+    assert errors.keys() == {"radiotap.pcap", "ieee80211.15.4.pcap"}
+    assert all("is not supported" in cause for cause in errors.values())
+
+
+def test_flows_agree_with_zeek(data):
+    total, missed = flow_agreement.against_zeek(
+        data, flow_agreement.REQUIRED + flow_agreement.FURTHER
+    )
+    assert total >= 30
+    assert [name for name, _ in missed] == ["ntp_misordered-ntp.pcap"]
+
+
+@pytest.mark.skipif(not shutil.which("tshark"), reason="tshark is not installed")
+@pytest.mark.parametrize(
+    "name",
+    [
+        "attack/scans/synscan.pcap",
+        "benign/iot-sentinel/HueBridge/Setup-A-1-STA.pcap",
+        "mqttset/benign.pcap",
+    ],
+)
+def test_totals_equal_tsharks(data, name):
+    capture = data / "traffic" / name
+    assert flow_agreement.our_totals(capture) == flow_agreement.tshark_totals(capture)
