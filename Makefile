@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo test check-install
 
 demo: .venv/base
 	$(BIN)/thingwatch demo
@@ -12,6 +12,9 @@ test: .venv/all
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest
+
+check-install:
+	PYTHON=$(PYTHON) tests/check_install.sh
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -1,4 +1,6 @@
 import json
+import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -67,3 +69,32 @@ def cluster(tmp_path_factory):
         for process in processes:
             process.kill()
             process.wait()
+
+
+@pytest.fixture
+def run_page(tmp_path):
+    """Run a page's `sh` and `python` blocks in order, in `tmp_path`, where its inputs must be."""
+
+    def page(name):
+        text = (Path(__file__).parents[1] / name).read_text(encoding="utf-8")
+        blocks = re.findall(r"(?ms)^```(sh|python)\n(.*?)^```", text)
+        assert blocks
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        for language, code in blocks:
+            lines = code.replace("\\\n", "").splitlines()
+            commands = [[sys.executable, "-c", code]]
+            if language == "sh":
+                commands = [["sh", "-c", line] for line in lines]
+            for command in commands:
+                done = subprocess.run(
+                    command,
+                    cwd=tmp_path,
+                    env=os.environ | {"PATH": path},
+                    capture_output=True,
+                    text=True,
+                )
+                found_something = language == "sh" and done.returncode == 1
+                assert done.returncode == 0 or found_something, (command[-1], done.stderr)
+                assert "Traceback" not in done.stderr, (command[-1], done.stderr)
+
+    return page

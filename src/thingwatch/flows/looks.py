@@ -1,7 +1,8 @@
 """Early looks at open flows, for alerts that cannot wait until a flow ends.
 
 Each flow is shown once, soon after it starts. It is shown again, with just what is new, now and
-then, and whenever it has grown with nobody answering. Looks change nothing in the flows that are logged at the end.
+then, and whenever it has grown with nobody answering. Looks change nothing in the flows that are
+logged at the end.
 """
 
 from typing import NamedTuple

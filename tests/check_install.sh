@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Installs the wheel, and then the git URL, into a new environment outside the checkout.
+set -euo pipefail
+checkout=$(cd "$(dirname "$0")/.." && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+
+"${PYTHON:-python3}" -m venv base
+base/bin/pip wheel --quiet --no-deps --wheel-dir . "$checkout"
+
+check() {
+    base/bin/thingwatch --version
+    base/bin/thingwatch demo | grep "1 malicious, 1 attacked"
+    (base/bin/thingwatch scan thingwatch-demo/*.pcap --format jsonl || test $? = 1) | grep -c c2
+    base/bin/thingwatch recipes | grep -c mtwpm4
+    (base/bin/thingwatch train thingwatch-demo/*.pcap -o model 2>&1 || test $? = 2) | grep -F "[train]"
+    (base/bin/thingwatch serve --state state 2>&1 || test $? = 2) | grep -F "[serve]"
+    base/bin/python -c "
+import importlib.resources, importlib.util
+assert importlib.util.find_spec('torch') is None
+assert importlib.resources.files('thingwatch').joinpath('py.typed').is_file()"
+}
+
+base/bin/pip install --quiet thingwatch-*.whl
+check
+base/bin/pip install --quiet --no-deps --force-reinstall "git+file://$checkout"
+check
