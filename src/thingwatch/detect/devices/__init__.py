@@ -1,0 +1,1 @@
+"""Devices over time: who each one is, what is usual for it, and its incidents."""

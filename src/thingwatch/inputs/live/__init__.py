@@ -1,0 +1,1 @@
+"""Inputs that do not end: an interface, a pipe and a growing log."""

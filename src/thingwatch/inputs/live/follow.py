@@ -1,0 +1,140 @@
+"""Follows a Zeek or EVE log as it grows and is rotated, from a bookmark if there is one."""
+
+import codecs
+import logging
+import os
+import threading
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from thingwatch.core.errors import InputError
+from thingwatch.core.summary import Summary
+from thingwatch.inputs.forms import Form, form_of
+from thingwatch.inputs.live.pieces import Bookmark, Flows
+from thingwatch.inputs.logs.lines import BLOCK_BYTES, MAX_LINE_BYTES
+from thingwatch.inputs.logs.reader import LogParser
+from thingwatch.inputs.source import HEAD_BYTES
+
+PATIENCE = 0.2  # seconds between looks at a log that is not growing
+CHECKED_BYTES = 512
+
+log = logging.getLogger("thingwatch")
+
+
+class _LogFile:
+    """One file, which stays open under whatever name it is given later."""
+
+    def __init__(self, path: Path, name: str, summary: Summary) -> None:
+        self._file = path.open("rb", buffering=0)
+        self._summary = summary
+        self._parser: LogParser | None = None
+        self._has_flows = self._has_warned = False
+        self.mark = Bookmark(name, os.fstat(self._file.fileno()).st_ino, 0, zlib.crc32(b""))
+
+    def holds(self, mark: Bookmark) -> bool:
+        return mark.inode == self.mark.inode and mark.check == self._check(mark.offset)
+
+    def read(self) -> Flows | None:
+        """The next whole lines, if there are any."""
+        block = self._bytes(self.mark.offset, BLOCK_BYTES)
+        end = block.rfind(b"\n") + 1
+        if not end and len(block) <= MAX_LINE_BYTES:
+            return None
+        self._parser = self._parser or self._new_parser()
+        if self._parser is None:
+            return None
+        # Of a line past the limit only the tail is parsed, which counts as one broken line.
+        lines = block[:end].removeprefix(codecs.BOM_UTF8)
+        batches = [flows for flows, _ in self._parser.parse([lines])] if lines else []
+        offset = self.mark.offset + (end or len(block))
+        self.mark = Bookmark(self.mark.path, self.mark.inode, offset, self._check(offset))
+        self._has_flows |= bool(batches)
+        if not (self._has_flows or self._has_warned):
+            self._warn_if_useless(self._parser)
+        return Flows(batches, self.mark)
+
+    def close(self) -> None:
+        self._file.close()
+        if self._parser:
+            with suppress(InputError):  # a file with no flows is usual just after a rotation
+                self._parser.report(self.mark.path, self._summary)
+
+    def _new_parser(self) -> LogParser | None:
+        head = self._bytes(0, HEAD_BYTES)
+        form = form_of(head)
+        if form == Form.EMPTY:
+            return None
+        if form == Form.CAPTURE or not form.is_traffic:
+            raise InputError(
+                f"{self.mark.path} is not a plain Zeek conn.log or Suricata EVE log; "
+                "a capture or a compressed log can be piped into `thingwatch watch -`"
+            )
+        parser = LogParser(form, head)
+        if self.mark.offset and form == Form.ZEEK_TEXT:
+            first, *rest = head[: self.mark.offset].splitlines(keepends=True)
+            header = [line for line in rest if line.startswith(b"#fields")][:1] or [first]
+            list(parser.parse(header))
+        return parser
+
+    def _warn_if_useless(self, parser: LogParser) -> None:
+        seen = Summary()
+        try:
+            parser.report(self.mark.path, seen)
+        except InputError as error:
+            if seen.read:
+                self._has_warned = True
+                log.warning("%s has given no flow so far: %s", self.mark.path, error)
+
+    def _check(self, offset: int) -> int:
+        start = max(0, offset - CHECKED_BYTES)
+        return zlib.crc32(self._bytes(start, offset - start))
+
+    def _bytes(self, start: int, count: int) -> bytes:
+        return os.pread(self._file.fileno(), count, start)
+
+
+def follow(
+    path: Path, bookmark: Bookmark | None, summary: Summary, stop: threading.Event
+) -> Iterator[Flows]:
+    name = os.path.abspath(path)
+    file = _resumed(path, name, bookmark, summary) or _LogFile(path, name, summary)
+    try:
+        while not stop.is_set():
+            is_replaced = _is_replaced(path, file.mark.inode)  # before its last lines are read
+            is_whole = file.holds(file.mark)
+            if is_whole and (flows := file.read()):
+                yield flows
+            elif is_replaced or (not is_whole and path.exists()):
+                file, old = _LogFile(path, name, summary), file
+                old.close()
+            else:
+                stop.wait(PATIENCE)
+    finally:
+        file.close()
+
+
+def _is_replaced(path: Path, inode: int) -> bool:
+    """Its writer may go on with the old file until it has written to the new one."""
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return False
+    return status.st_ino != inode and status.st_size > 0
+
+
+def _resumed(path: Path, name: str, mark: Bookmark | None, summary: Summary) -> _LogFile | None:
+    """The file that holds the bookmark, which may have been renamed in the meantime."""
+    if mark is None or mark.path != name:
+        return None
+    for candidate in (path, *path.resolve().parent.iterdir()):
+        with suppress(OSError):
+            if candidate.is_file() and candidate.stat().st_ino == mark.inode:
+                file = _LogFile(candidate, name, summary)
+                if file.holds(mark):
+                    file.mark = mark
+                    return file
+                file.close()
+    log.warning("%s was rotated away while nobody watched; scan the old file for the gap", name)
+    return None

@@ -1,0 +1,1 @@
+"""Alerts as words and as EVE, and the receivers that take them."""

@@ -1,0 +1,69 @@
+"""`scan --state`: traffic is judged against the baselines of a state folder, and adds to them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from thingwatch.core.ahead import ahead
+from thingwatch.core.errors import InputError, cause_of
+from thingwatch.core.summary import Summary
+from thingwatch.core.verdict import Result, unreadable
+from thingwatch.flows.records import HOUR
+from thingwatch.inputs.live.pieces import pieces_of
+from thingwatch.inputs.source import open_source
+from thingwatch.pipeline.intake import Intake
+from thingwatch.pipeline.memory import LEARNING_HOURS, Memory
+from thingwatch.pipeline.merge import merged_name, start_of
+from thingwatch.pipeline.monitor import Monitor
+from thingwatch.pipeline.traffic import TrafficJudge
+from thingwatch.store.database import Database, StateInUseError
+from thingwatch.store.marks import get_mark
+from thingwatch.store.retention import Retention, drop_old, make_room
+
+
+def judge_with_state(
+    judge: TrafficJudge, names: Sequence[str], merge: bool, folder: Path, summary: Summary
+) -> Iterator[Result]:
+    """Inputs are read in time order. While a watch has the folder, nothing is added to it."""
+    database, is_writer = _opened(folder)
+    if not is_writer:
+        summary.notes.append(f"{folder} is in use, so its baselines were read but not added to")
+    with database:
+        memory = Memory(database)
+        memory.incidents.is_silent = True
+        known = (device.baseline.needed for device in memory.directory.devices.values())
+        learning = max(known, default=0) or LEARNING_HOURS * HOUR
+        ordered = sorted(names, key=start_of)
+        for group in [ordered] if merge else ([name] for name in ordered):
+            own = Summary()
+            results = list(
+                _judged(Monitor(judge.detector(live=True), memory, learning), group, own)
+            )
+            summary.add(own)
+            if is_writer:
+                memory.save(is_last=True)
+            yield from results
+        if is_writer:
+            retention = get_mark(database, Retention) or Retention()
+            drop_old(database, retention)
+            make_room(database, retention)
+
+
+def _opened(folder: Path) -> tuple[Database, bool]:
+    with suppress(StateInUseError):
+        return Database(folder, writer=True), True
+    return Database(folder), False
+
+
+def _judged(monitor: Monitor, names: Sequence[str], summary: Summary) -> Iterator[Result]:
+    intake, read = Intake(monitor), []
+    for name in names:
+        try:
+            with open_source(name) as source:
+                for piece in ahead(pieces_of(source, summary)):
+                    intake.add(piece)
+            read.append(name)
+        except (InputError, OSError) as error:
+            yield unreadable(name, cause_of(error))
+    if read:
+        yield from intake.verdicts(merged_name(read), summary)

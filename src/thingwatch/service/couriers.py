@@ -1,0 +1,111 @@
+"""Carries alerts from the outbox to receivers, each in a thread that holds up nothing else."""
+
+import logging
+import threading
+import time
+from contextlib import suppress
+
+from thingwatch.core.atomic import refuse_overwrite
+from thingwatch.core.errors import cause_of
+from thingwatch.outputs.alerts.receiver import Receiver
+from thingwatch.service.settings import Settings
+from thingwatch.store.database import FILE, Database, StateError
+from thingwatch.store.outbox import Mailbox
+
+FIRST_RETRY, LONGEST_RETRY = 0.5, 60  # seconds
+LAST_CHANCE = 3
+
+log = logging.getLogger("thingwatch")
+
+
+def receivers_of(settings: Settings) -> list[Receiver]:
+    alerts = settings.alerts
+    receivers: list[Receiver] = []
+    if alerts.eve:
+        from thingwatch.outputs.alerts.eve import EveFile
+
+        inputs = (settings.watch.follow, settings.state and settings.state / FILE, "/dev/stdin")
+        refuse_overwrite(alerts.eve, filter(None, inputs))
+        alerts.eve.parent.mkdir(parents=True, exist_ok=True)
+        alerts.eve.open("ab").close()  # a wrong path is found now, not at the first alert
+        receivers.append(EveFile(alerts.eve))
+    if alerts.syslog:
+        from thingwatch.outputs.alerts.syslog import Syslog
+
+        receivers.append(Syslog(alerts.syslog))
+    if alerts.webhook:
+        from thingwatch.outputs.alerts.webhook import Webhook
+
+        receivers.append(Webhook(alerts.webhook, alerts.webhook_token))
+    if alerts.mqtt:
+        from thingwatch.outputs.alerts.mqtt import Mqtt
+
+        receivers.append(Mqtt(alerts.mqtt))
+    return receivers
+
+
+class Courier:
+    """An alert is confirmed after it is sent, so a crash in between repeats it."""
+
+    def __init__(self, database: Database, receiver: Receiver) -> None:
+        self.mailbox = Mailbox(database, receiver.name)
+        self.news = threading.Event()
+        self._receiver = receiver
+        self._closing = threading.Event()
+        self._failure: str | None = None
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def _run(self) -> None:
+        pause = FIRST_RETRY
+        while True:
+            self.news.clear()
+            is_last_try = self._closing.is_set()
+            is_done = self._try()
+            if is_last_try:
+                return
+            if is_done:
+                pause = FIRST_RETRY
+                self.news.wait()
+            else:
+                self._closing.wait(pause)
+                pause = min(2 * pause, LONGEST_RETRY)
+
+    def _try(self) -> bool:
+        name = self._receiver.name
+        try:
+            while waiting := self.mailbox.waiting():
+                for number, alert in waiting:
+                    self._receiver.send(alert)
+                    self.mailbox.confirm(number)
+        except StateError:
+            return False  # the watch meets it too, and says so
+        except OSError as error:
+            if self._failure is None:
+                log.warning("%s: %s; its alerts wait, and are tried again", name, cause_of(error))
+            if self._failure != (cause := cause_of(error)):
+                self._failure = cause
+                with suppress(StateError):
+                    self.mailbox.fail(cause)
+            return False
+        if self._failure:
+            self._failure = None
+            log.info("%s takes alerts again", name)
+        return True
+
+    def wind_down(self) -> None:
+        self._closing.set()
+        self.news.set()
+
+    def join(self, deadline: float) -> None:
+        self._thread.join(max(0, deadline - time.monotonic()))
+
+
+def dismiss(couriers: list[Courier]) -> list[str]:
+    """Give each a last chance, and name those that still have alerts to deliver."""
+    deadline = time.monotonic() + LAST_CHANCE
+    for courier in couriers:
+        courier.wind_down()
+    for courier in couriers:
+        courier.join(deadline)
+    return [courier.mailbox.name for courier in couriers if courier.mailbox.waiting()]

@@ -1,0 +1,104 @@
+"""The settings of `watch` and `serve`, from a TOML file and from arguments."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+)
+
+from thingwatch.core.errors import UsageError
+from thingwatch.inputs.source import PathLike
+from thingwatch.pipeline.memory import LEARNING_HOURS
+from thingwatch.store.retention import Retention
+
+
+def _anchored(path: Path, info: ValidationInfo) -> Path:
+    """A path in a file is relative to that file, wherever the service is started from."""
+    return Path(info.context or "") / path.expanduser()
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | Path) else value
+
+
+Place = Annotated[Path, AfterValidator(_anchored)]
+Texts = Annotated[list[str], BeforeValidator(_listed)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class WatchSettings(_Section):
+    interface: str | None = None
+    filter: str | None = None
+    follow: Place | None = None
+    baselines: bool = True
+    learning_hours: float = Field(default=LEARNING_HOURS, gt=0, le=24 * 365)
+    retention_days: float = Field(default=Retention().days, gt=0)
+    state_megabytes: float = Field(default=Retention().megabytes, ge=4)
+
+
+class AlertSettings(_Section):
+    eve: Place | None = None
+    syslog: str | None = None
+    webhook: str | None = None
+    webhook_token: str | None = Field(default=None, pattern=r"^[ -~]+$")
+    mqtt: str | None = None
+
+
+class ServeSettings(_Section):
+    host: str = "127.0.0.1"
+    port: int = Field(default=8460, ge=0, le=65535)
+    allowed_hosts: Texts = []
+    upload_megabytes: float = Field(default=200, gt=0)
+
+
+class Settings(_Section):
+    state: Place | None = None
+    home_net: Texts = []
+    model: Annotated[list[Place], BeforeValidator(_listed)] = []
+    watch: WatchSettings = WatchSettings()
+    alerts: AlertSettings = AlertSettings()
+    serve: ServeSettings = ServeSettings()
+
+
+_SECTIONS = ("watch", "alerts", "serve")
+
+
+def load_settings(
+    config: PathLike | None, given: dict[str, Any], has_stream: bool = False
+) -> Settings:
+    """`given` names settings without their sections, and overrules the file unless it is None."""
+    values = _read(Path(config)).model_dump() if config else Settings().model_dump()
+    given = {name: value for name, value in given.items() if value is not None}
+    if has_stream or given.keys() & {"interface", "follow"}:  # in place of the file's source
+        values["watch"] |= {"interface": None, "follow": None, "filter": None}
+    for name, value in given.items():
+        next((values[part] for part in _SECTIONS if name in values[part]), values)[name] = value
+    return _checked(values, None)
+
+
+def _read(path: Path) -> Settings:
+    try:
+        return _checked(tomllib.loads(path.read_text("utf-8-sig")), path)
+    except ValueError as error:
+        raise UsageError(f"{path} is not a TOML file in UTF-8: {error}") from error
+
+
+def _checked(values: dict[str, Any], path: Path | None) -> Settings:
+    try:
+        return Settings.model_validate(values, context=path and path.absolute().parent)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = "no such setting here" if first["type"] == "extra_forbidden" else first["msg"]
+        place = ".".join(map(str, first["loc"]))
+        raise UsageError(f"{f'{path}: ' if path else ''}{place}: {cause}") from None

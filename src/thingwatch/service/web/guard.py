@@ -1,0 +1,100 @@
+"""Stands before every route: the Host, the Origin, the token and the size of a request."""
+
+import hmac
+from collections.abc import Iterable
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from thingwatch.core.text import size_text
+
+COOKIE = "thingwatch"
+UPLOADS = "/api/scans"
+# These show nothing of the network; "/" checks the token itself, to offer the sign-in form.
+OPEN_PATHS = ("/", "/sign-in", "/page/page.css", "/page/icon.svg", "/healthz")
+SMALL_BODY = 16_000
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self'; connect-src 'self'; form-action 'self'; frame-ancestors 'none'; "
+    "base-uri 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def is_token(offered: str, token: str) -> bool:
+    return hmac.compare_digest(offered.strip().encode(errors="replace"), token.encode())
+
+
+def has_token(request: Request, token: str) -> bool:
+    scheme, _, offered = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer":
+        offered = request.cookies.get(COOKIE, "")
+    return is_token(offered, token)
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, token: str, hosts: Iterable[str], upload_bytes: int) -> None:
+        self._app = app
+        self._token = token
+        self._hosts = {"localhost", *(host.lower() for host in hosts)}
+        self._upload_bytes = upload_bytes
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        request, received = Request(scope), 0
+        most = self._upload_bytes if scope["path"] == UPLOADS else SMALL_BODY
+
+        async def counted_receive() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            if received > most:
+                raise HTTPException(413, _too_large(most))
+            return message
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(HEADERS)
+            await send(message)
+
+        app = self._refusal(request, most) or self._app
+        return await app(scope, counted_receive, send_with_headers)
+
+    def _refusal(self, request: Request, most: int) -> Response | None:
+        host, origin = request.headers.get("host", ""), request.headers.get("origin")
+        if not self._is_ours(host):
+            return _refused(400, "unknown Host; add the name to allowed_hosts")
+        if origin is not None and origin.partition("://")[2].lower() != host.lower():
+            return _refused(403, "requests from other sites are refused")
+        if request.scope["path"] not in OPEN_PATHS and not has_token(request, self._token):
+            return _refused(401, "send the token, as: Authorization: Bearer TOKEN")
+        length = request.headers.get("content-length", "")
+        if length.isdecimal() and float(length) > most:
+            return _refused(413, _too_large(most))
+        return None
+
+    def _is_ours(self, host: str) -> bool:
+        """Another site can point its name at this machine, but cannot own a bare address."""
+        try:
+            name = urlsplit(f"//{host}").hostname or ""
+            return name in self._hosts or ip_address(name) is not None
+        except ValueError:
+            return False
+
+
+def _too_large(most: int) -> str:
+    return f"the request is larger than the limit of {size_text(most)}"
+
+
+def _refused(status: int, why: str) -> Response:
+    return JSONResponse(
+        {"detail": why}, status, {"WWW-Authenticate": "Bearer"} if status == 401 else {}
+    )

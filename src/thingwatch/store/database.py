@@ -1,0 +1,159 @@
+"""The SQLite file in a state folder: its schema, its transactions and its errors."""
+
+import fcntl
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, Self
+
+from thingwatch.core.errors import ThingwatchError
+
+FILE, LOCK = "state.db", "writer.lock"
+APPLICATION_ID, SCHEMA_VERSION = 0x74687761, 1
+BUSY_SECONDS = 30
+WAL_BYTES = 1 << 20
+# `written` is seconds by this machine's clock, for retention. Other times are the traffic's.
+_SCHEMA = """
+CREATE TABLE devices (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, written REAL NOT NULL, last_seen INTEGER NOT NULL,
+    phase TEXT NOT NULL, learned REAL NOT NULL, body TEXT NOT NULL);
+CREATE TABLE baselines (device INTEGER PRIMARY KEY, body TEXT NOT NULL);
+CREATE TABLE activity (
+    hour INTEGER, device INTEGER, written REAL NOT NULL, flows INTEGER NOT NULL,
+    sent INTEGER NOT NULL, received INTEGER NOT NULL, PRIMARY KEY (device, hour)) WITHOUT ROWID;
+CREATE TABLE incidents (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, written REAL NOT NULL, device INTEGER NOT NULL,
+    label TEXT NOT NULL, role TEXT NOT NULL, rank INTEGER NOT NULL, is_open INTEGER NOT NULL,
+    last_seen INTEGER NOT NULL, body TEXT NOT NULL);
+CREATE INDEX incidents_by_device ON incidents (device);
+CREATE TABLE expected (
+    device INTEGER, label TEXT, role TEXT, rank INTEGER NOT NULL, note TEXT NOT NULL,
+    incident TEXT NOT NULL, PRIMARY KEY (device, label, role));
+CREATE TABLE outbox (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, written REAL NOT NULL, body TEXT NOT NULL);
+CREATE TABLE receivers (
+    name TEXT PRIMARY KEY, delivered INTEGER NOT NULL, lost INTEGER NOT NULL DEFAULT 0, error TEXT);
+CREATE TABLE marks (name TEXT PRIMARY KEY, body TEXT NOT NULL)
+"""
+
+
+class StateError(ThingwatchError):
+    """The state folder cannot be read or written."""
+
+
+class StateInUseError(StateError):
+    """Another process is learning into it."""
+
+
+class Database:
+    """Threads may share it. With no folder it lives in memory.
+
+    Only one process at a time may be the `writer`, which owns devices and incidents.
+    """
+
+    def __init__(self, folder: Path | None, writer: bool = False) -> None:
+        self.folder = folder
+        self._turn = threading.RLock()
+        self._lock: IO[bytes] | None = None
+        if folder:
+            if folder.exists() and not folder.is_dir():
+                raise StateError(f"{folder} is a file; the state needs a folder")
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            if writer:
+                self._lock = _locked(folder)
+            if not (folder / FILE).exists():  # closing it later would drop SQLite's own locks
+                (folder / FILE).touch(0o600)
+        with self._explained():
+            self._connection = sqlite3.connect(
+                folder / FILE if folder else ":memory:",
+                timeout=BUSY_SECONDS,
+                isolation_level=None,
+                check_same_thread=False,
+            )
+        try:
+            self._prepare()
+        except StateError:
+            self.close()
+            raise
+
+    def run(self, statement: str, *values: object) -> list[Any]:
+        with self._turn, self._explained():
+            return self._connection.execute(statement, values).fetchall()
+
+    def value(self, statement: str, *values: object) -> Any:
+        rows = self.run(statement, *values)
+        return rows[0][0] if rows else None
+
+    def last_id(self, table: str) -> int:
+        return int(self.value("SELECT seq FROM sqlite_sequence WHERE name = ?", table) or 0)
+
+    def shrink(self) -> None:
+        """Give free pages back to the file system."""
+        with self._turn, self._explained():
+            self._connection.executescript(
+                "PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)"
+            )
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self._turn, self._explained(), self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            yield
+
+    def close(self) -> None:
+        with self._turn:
+            self._connection.close()
+        if self._lock:
+            self._lock.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def _prepare(self) -> None:
+        if self._is_blank():
+            self.run("PRAGMA auto_vacuum = INCREMENTAL")
+            with self.transaction():
+                for statement in _SCHEMA.split(";") if self._is_blank() else ():
+                    self.run(statement)
+                self.run(f"PRAGMA application_id = {APPLICATION_ID}")
+                self.run(f"PRAGMA user_version = {SCHEMA_VERSION}")
+        if self.value("PRAGMA application_id") != APPLICATION_ID:
+            raise StateError(f"{self.folder}: {FILE} is another program's database")
+        if self.value("PRAGMA user_version") > SCHEMA_VERSION:
+            raise StateError(f"{self.folder} was written by a newer thingwatch: upgrade to use it")
+        self.run("PRAGMA journal_mode = WAL")
+        self.run("PRAGMA synchronous = FULL")
+        self.run(f"PRAGMA journal_size_limit = {WAL_BYTES}")
+        self.run(f"PRAGMA wal_autocheckpoint = {WAL_BYTES // self.value('PRAGMA page_size')}")
+
+    def _is_blank(self) -> bool:
+        return not self.value("SELECT count(*) FROM sqlite_master")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                advice = f"; move {FILE} away to start afresh"
+            elif code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+                advice = "; what was saved is intact, so free some disk space and start again"
+            else:
+                advice = ""
+            raise StateError(f"cannot use the state in {self.folder}: {error}{advice}") from error
+
+
+def _locked(folder: Path) -> IO[bytes]:
+    lock = (folder / LOCK).open("ab")
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        lock.close()
+        raise StateInUseError(f"{folder} is in use by another watch or scan") from None
+    return lock

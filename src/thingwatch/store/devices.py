@@ -1,0 +1,56 @@
+"""Devices, their baselines and their hourly activity."""
+
+import time
+from collections.abc import Iterable, Mapping
+
+from thingwatch.detect.devices.baseline import Baseline
+from thingwatch.detect.devices.directory import MAX_DEVICES, Device, Directory
+from thingwatch.store.bodies import dumped, loaded
+from thingwatch.store.database import Database
+
+Activity = Mapping[tuple[int, int], list[int]]  # by device and hour: flows, bytes sent, received
+
+
+def load_directory(database: Database) -> Directory:
+    ids = database.run(
+        "SELECT id FROM devices ORDER BY learned = 1 DESC, last_seen DESC LIMIT ?", MAX_DEVICES
+    )
+    devices = (load_device(database, device) for (device,) in ids)
+    return Directory(filter(None, devices), database.last_id("devices"))
+
+
+def load_device(database: Database, device_id: int) -> Device | None:
+    for body, baseline in database.run(
+        "SELECT d.body, b.body FROM devices d LEFT JOIN baselines b ON device = id WHERE id = ?",
+        device_id,
+    ):
+        device = loaded(Device, body)
+        device.baseline = loaded(Baseline, baseline or "{}")
+        return device
+    return None
+
+
+def save_devices(database: Database, devices: Iterable[Device]) -> None:
+    for device in devices:
+        baseline = device.baseline
+        learned = 1 if baseline.ready_at else baseline.watched / max(1, baseline.needed)
+        database.run(
+            "REPLACE INTO devices VALUES (?, ?, ?, ?, ?, ?)",
+            *(device.id, time.time(), device.last_seen, baseline.phase, min(1, learned)),
+            dumped(device, without={"baseline"}),
+        )
+
+
+def save_baseline(database: Database, device: Device) -> None:
+    database.run("REPLACE INTO baselines VALUES (?, ?)", device.id, dumped(device.baseline))
+
+
+def add_activity(database: Database, activity: Activity) -> None:
+    for (device, hour), counts in activity.items():
+        database.run(
+            "INSERT INTO activity VALUES (?, ?, ?, ?, ?, ?) "
+            "ON CONFLICT (device, hour) DO UPDATE SET "
+            "flows = flows + excluded.flows, sent = sent + excluded.sent, "
+            "received = received + excluded.received",
+            *(hour, device, time.time(), *map(float, counts)),  # a log may state absurd sizes
+        )

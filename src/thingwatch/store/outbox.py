@@ -1,0 +1,44 @@
+"""Alerts in the order that they were raised, and how far each receiver has got."""
+
+import time
+from collections.abc import Iterable
+
+from thingwatch.detect.devices.incidents import Alert
+from thingwatch.store.bodies import dumped, loaded
+from thingwatch.store.database import Database
+
+BATCH_ALERTS = 64
+
+
+def post(database: Database, alerts: Iterable[Alert]) -> None:
+    for alert in alerts:
+        database.run("INSERT INTO outbox (written, body) VALUES (?, ?)", time.time(), dumped(alert))
+
+
+class Mailbox:
+    """One receiver's view. A new receiver gets the alerts from now on."""
+
+    def __init__(self, database: Database, name: str) -> None:
+        self.name = name
+        self._database = database
+        database.run(
+            "INSERT OR IGNORE INTO receivers (name, delivered) VALUES (?, ?)",
+            *(name, database.last_id("outbox")),
+        )
+
+    def waiting(self) -> list[tuple[int, Alert]]:
+        rows = self._database.run(
+            "SELECT id, body FROM outbox WHERE id > "
+            "(SELECT delivered FROM receivers WHERE name = ?) ORDER BY id LIMIT ?",
+            *(self.name, BATCH_ALERTS),
+        )
+        return [(number, loaded(Alert, body)) for number, body in rows]
+
+    def confirm(self, number: int) -> None:
+        self._database.run(
+            "UPDATE receivers SET delivered = max(delivered, ?), error = NULL WHERE name = ?",
+            *(number, self.name),
+        )
+
+    def fail(self, cause: str) -> None:
+        self._database.run("UPDATE receivers SET error = ? WHERE name = ?", cause, self.name)

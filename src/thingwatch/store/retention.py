@@ -1,0 +1,82 @@
+"""Keeps the state within its age and its size."""
+
+import time
+from dataclasses import dataclass
+
+from thingwatch.store.database import WAL_BYTES, Database
+
+MEGABYTE, DAY_SECONDS = 1_000_000, 86400
+HEADROOM = 0.75  # of the limit, less the log; the rest is for what one save adds
+_SHARE_DROPPED = 8
+_DELIVERED = "id <= (SELECT coalesce(min(delivered), id) FROM receivers)"
+_NOT_EXPECTED = "id NOT IN (SELECT json_extract(incident, '$.id') FROM expected)"
+_UNINVOLVED = "id NOT IN (SELECT device FROM expected UNION SELECT device FROM incidents)"
+_AGEING = (
+    ("outbox", "1"),
+    ("activity", "1"),
+    ("incidents", _NOT_EXPECTED),
+    ("devices", _UNINVOLVED),
+)
+# What goes to make room, least valuable first.
+_SPARE = (
+    ("outbox", _DELIVERED),
+    ("activity", "1"),
+    ("incidents", f"NOT is_open AND {_NOT_EXPECTED}"),
+    ("devices", f"learned < 1 AND {_UNINVOLVED}"),
+    ("outbox", "1"),
+    ("incidents", _NOT_EXPECTED),
+    ("devices", "1"),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Retention:
+    days: float = 90
+    megabytes: float = 256
+
+
+def drop_old(database: Database, retention: Retention) -> None:
+    oldest = time.time() - retention.days * DAY_SECONDS
+    with database.transaction():
+        database.run(f"DELETE FROM outbox WHERE {_DELIVERED}")
+        for table, spare in _AGEING:
+            database.run(f"DELETE FROM {table} WHERE written < ? AND {spare}", oldest)
+        _tidy(database)
+
+
+def make_room(database: Database, retention: Retention) -> None:
+    most = HEADROOM * (retention.megabytes * MEGABYTE - WAL_BYTES)
+    if database.value("PRAGMA page_count") * database.value("PRAGMA page_size") <= most:
+        return
+    for table, spare in _SPARE:
+        while _used(database) > HEADROOM * most and _drop_oldest(database, table, spare):
+            database.shrink()
+    database.shrink()
+
+
+def _used(database: Database) -> int:
+    pages = database.value("PRAGMA page_count") - database.value("PRAGMA freelist_count")
+    return int(pages * database.value("PRAGMA page_size"))
+
+
+def _drop_oldest(database: Database, table: str, spare: str) -> bool:
+    count = database.value(f"SELECT count(*) FROM {table} WHERE {spare}")
+    key, age = ("device, hour", "written") if table == "activity" else ("id", "written, id")
+    with database.transaction():
+        database.run(
+            f"DELETE FROM {table} WHERE ({key}) IN "
+            f"(SELECT {key} FROM {table} WHERE {spare} ORDER BY {age} LIMIT ?)",
+            count // _SHARE_DROPPED + 1,
+        )
+        _tidy(database)
+    return bool(count)
+
+
+def _tidy(database: Database) -> None:
+    """Drop what belonged to dropped devices, and count the alerts that a receiver never got."""
+    database.run("DELETE FROM baselines WHERE device NOT IN (SELECT id FROM devices)")
+    gone = (database.value("SELECT min(id) FROM outbox") or database.last_id("outbox") + 1) - 1
+    database.run(
+        "UPDATE receivers SET lost = lost + ? - delivered, delivered = ? WHERE delivered < ?",
+        *(gone, gone, gone),
+    )

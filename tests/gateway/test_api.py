@@ -1,0 +1,162 @@
+import gzip
+import signal
+
+import httpx
+import pytest
+from fastapi.testclient import TestClient
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.gateway.home import CAMERA, CLOUD, HOUR, PLUG, calls, capture, named, port_scan, routine
+from tests.gateway.tools import THINGWATCH, until
+from thingwatch.core.summary import Summary
+from thingwatch.inputs.labels import labelled_flows, read_rules
+from thingwatch.service.settings import load_settings
+from thingwatch.service.web.app import web_app
+from thingwatch.store.database import Database
+
+TOKEN = "a-token-for-the-tests"
+BEARER = {"Authorization": f"Bearer {TOKEN}"}
+TRAFFIC = named(0, CAMERA, b"porch") + routine(1, 2 * HOUR) + port_scan(HOUR, 40)
+
+
+@pytest.fixture
+def client(watched, state):
+    watched(TRAFFIC)
+    settings = load_settings(None, {"upload_megabytes": 0.1, "allowed_hosts": "gateway.lan"})
+    with Database(state) as database:
+        yield TestClient(
+            web_app(database, settings, TOKEN), "http://127.0.0.1:8460", headers=BEARER
+        )
+
+
+def test_every_route_but_health_needs_the_token(client):
+    paths = client.get("/openapi.json").json()["paths"]
+    routes = [(method, path) for path, methods in paths.items() for method in methods]
+    routes += [
+        ("get", path)
+        for path in ("/", "/openapi.json", "/page/main.js", "/page/page.css/../main.js")
+    ]
+    assert len(routes) > 15
+    for offered in ("", "Bearer ", "Bearer wrong", f"Basic {TOKEN}", "Bearer é".encode()):
+        for method, path in routes:
+            url = path.format(device_id=1, incident_id=1)
+            status = client.request(method, url, headers={"Authorization": offered}).status_code
+            assert status == (200 if path == "/healthz" else 401), path
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Host": "evil.example"}, 400),
+        ({"Host": "[broken"}, 400),
+        ({"Host": "Gateway.lan:8460"}, 200),
+        ({"Host": "[::1]:8460"}, 200),
+        ({"Origin": "http://evil.example"}, 403),
+        ({"Origin": "http://127.0.0.1:9999"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Origin": "http://127.0.0.1:8460"}, 200),
+    ],
+)
+def test_host_and_origin(client, headers, status):
+    response = client.put("/api/incidents/1/expected", headers=headers)
+    assert response.status_code == status
+    assert "default-src 'none'" in response.headers["Content-Security-Policy"]
+    assert client.get("/api/incidents/1").json()["expected"] == (status == 200)
+
+
+def test_devices_incidents_timeline_and_metrics(client):
+    device = client.get("/api/devices").json()[0]
+    assert (device["name"], device["verdict"], device["baseline"]) == (
+        "porch",
+        "suspicious",
+        "learning",
+    )
+    assert "maker.example" in client.get(f"/api/devices/{device['id']}/baseline").json()["peers"]
+    (incident,) = client.get("/api/incidents", params={"device": device["id"], "open": True}).json()
+    assert incident["evidence"][0]["count"] == 40
+    assert client.get("/api/incidents?open=false").json() == []
+    assert (
+        sum(hour["flows"] for hour in client.get(f"/api/timeline?device={device['id']}").json())
+        == 52
+    )
+    families = text_string_to_metric_families(client.get("/metrics").text)
+    values = {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
+    assert values["thingwatch_open_incidents", "suspicious"] == 1
+    assert values["thingwatch_read_total",] == len(TRAFFIC)
+    assert values["thingwatch_watching",] == 0
+
+
+def test_bad_requests_are_refused(client):
+    assert client.get("/api/incidents/99").status_code == 404
+    assert client.get(f"/api/devices/{10**30}").status_code == 422
+    url, as_json = "/api/incidents/1/expected", {"Content-Type": "application/json"}
+    assert client.put(url, content=rb'{"note": "\ud800"}', headers=as_json).status_code == 422
+    assert client.put(url, json={"note": "x" * 20_000}).status_code == 413
+
+
+def test_expected_silences_that_behaviour_of_that_device_only(client, watched):
+    assert client.put("/api/incidents/1/expected", json={"note": "inventory"}).json()["expected"]
+    assert {device["verdict"] for device in client.get("/api/devices").json()} == {"clean"}
+    again = port_scan(3 * HOUR, 40, target=CLOUD)
+    seen = watched(again + port_scan(3 * HOUR, 40, source=PLUG, target=CLOUD))
+    assert {alert.subject for alert in seen.alerts} == {PLUG}
+    assert seen.verdicts[CAMERA].verdict == "clean"
+    assert not client.delete("/api/incidents/1/expected").json()["expected"]
+    assert [alert.subject for alert in watched(port_scan(9 * HOUR, 40)).alerts] == [CAMERA]
+
+
+def test_expected_does_not_silence_a_graver_verdict(client, watched):
+    client.put("/api/incidents/1/expected")
+    alerts = watched(port_scan(3 * HOUR, 300, target=CLOUD)).alerts
+    assert (alerts[0].event, alerts[0].verdict) == ("escalated", "malicious")
+
+
+def test_exported_labels_mark_those_flows_for_training(client, tmp_path):
+    labels, path = tmp_path / "labels.toml", tmp_path / "scan" / "home.pcap"
+    labels.write_text(client.get("/api/labels").text)
+    assert read_rules(labels) == []
+    client.put("/api/incidents/1/expected", json={"note": 'a "b"\n[[rule]] \x7f\U0001f600'})
+    labels.write_text(client.get("/api/labels").text)
+    path.parent.mkdir()
+    path.write_bytes(capture(TRAFFIC + calls([HOUR], "192.168.1.40", PLUG)))
+    found = [
+        label for _, each in labelled_flows(path, read_rules(labels), Summary()) for label in each
+    ]
+    assert found.count("benign") == 40
+
+
+def test_uploads_are_scanned_under_their_own_name(client):
+    result = client.post(
+        "/api/scans?name=../a.pcap", content=gzip.compress(capture(port_scan(0)))
+    ).json()
+    first = result["verdicts"][0]
+    assert (first["source"], first["subject"], first["verdict"]) == (
+        "../a.pcap",
+        CAMERA,
+        "malicious",
+    )
+    (unread,) = client.post("/api/scans", content=b"\0junk").json()["verdicts"]
+    assert (unread["subject"], unread["verdict"]) == ("upload", "error")
+
+
+def test_uploads_are_limited_however_they_come(client):
+    for content in (b"x" * 100_001, iter([b"x" * 60_000] * 2), gzip.compress(b"x" * 2_000_000)):
+        assert client.post("/api/scans", content=content).status_code == 413
+    assert client.post("/api/scans", content=b"x").status_code == 200
+
+
+def test_serve_makes_a_private_token_once_and_keeps_it_out_of_logs(start, state):
+    tokens = []
+    for how in (signal.SIGINT, signal.SIGTERM):
+        running = start(*THINGWATCH, "serve", "--state", state, "--port", 0)
+        url = running.said("serving http://127.0.0.1:").split()[2]
+        tokens.append((state / "token").read_text().strip())
+        with httpx.Client(base_url=url, trust_env=False, timeout=60) as browser:
+            assert until(lambda: browser.get("api/status")).status_code == 401
+            assert browser.get("", params={"token": tokens[0]}).status_code == 303
+            assert browser.get("api/status").json()["watching"] is False
+        running.end(how)
+        assert len(running.messages) == 1
+        assert tokens[0] not in running.messages[0]
+    assert tokens[0] == tokens[1]
+    assert (state / "token").stat().st_mode & 0o077 == 0

@@ -1,0 +1,80 @@
+from tests.gateway import home
+from tests.gateway.home import CAMERA, HOUR, MINUTE, PLUG, calls, mac_of, named, routine
+from thingwatch.detect.devices import directory
+from thingwatch.detect.devices.directory import Directory
+
+MOVED, MAC = "192.168.1.99", "02:00:00:00:00:14"
+
+
+def test_a_device_keeps_its_name_and_id_across_a_new_lease_and_a_restart(watched):
+    before = watched(named(0, CAMERA, b"porch-cam") + routine(1, HOUR)).devices[CAMERA]
+    after = watched(routine(2 * HOUR, 3 * HOUR, MOVED), {MOVED: mac_of(CAMERA)}).devices
+    assert CAMERA not in after
+    moved = after[MOVED]
+    assert (moved.id, moved.name, moved.mac) == (before.id, "porch-cam", MAC)
+    assert moved.addresses == [CAMERA, MOVED]
+
+
+def test_an_incident_follows_its_device_to_a_new_address(watched):
+    packets = routine(0, HOUR) + home.port_scan(HOUR) + routine(2 * HOUR, 3 * HOUR, MOVED)
+    seen = watched(packets + home.port_scan(3 * HOUR, source=MOVED), {MOVED: mac_of(CAMERA)})
+    (incident,) = [each for each in seen.incidents if each.role == "source"]
+    assert (incident.subject, incident.mac) == (MOVED, MAC)
+
+
+def test_an_address_that_goes_to_another_device_takes_no_incident_along(watched):
+    first = watched(routine(0, HOUR) + home.port_scan(HOUR)).devices[CAMERA]
+    later = watched(routine(2 * HOUR, 3 * HOUR), {CAMERA: mac_of(MOVED)})
+    assert first.verdict == "malicious"
+    assert (later.devices[CAMERA].verdict, later.devices[CAMERA].mac) == (
+        "clean",
+        "02:00:00:00:00:63",
+    )
+
+
+def test_hosts_behind_the_gateway_do_not_take_its_mac(watched):
+    inner = ("10.0.5.2", "10.0.5.3")
+    packets = routine(0, HOUR) + [
+        p for at in inner for p in calls(range(9, HOUR, MINUTE), at, CAMERA)
+    ]
+    devices = watched(packets).devices
+    assert [devices[at].mac for at in inner] == [None, None]
+    assert len({devices[at].id for at in (*inner, CAMERA)}) == 3
+
+
+def test_hosts_behind_an_inner_router_stay_apart(watched):
+    inner = ("10.0.5.2", "10.0.5.3")
+    packets = [p for at in inner for p in calls(range(0, 3 * HOUR, MINUTE), at, PLUG)]
+    devices = watched(packets, dict.fromkeys(inner, mac_of(MOVED))).devices
+    assert [(devices[at].addresses, devices[at].mac) for at in inner] == [
+        ([at], None) for at in inner
+    ]
+
+
+def test_forged_addresses_do_not_split_or_move_a_device():
+    known = Directory([], 0)
+    real = known.identify(CAMERA, 0x14, 0, 10**9, True)
+    assert {known.identify(f"10.0.0.{n}", 0x14, 5, 10**9 + 1, False).id for n in range(50)} == {
+        real.id
+    }
+    assert (real.address, real.own_mac) == (CAMERA, "00:00:00:00:00:14")
+
+
+def test_made_up_devices_do_not_push_out_a_learned_one(monkeypatch):
+    monkeypatch.setattr(directory, "MAX_DEVICES", 10)
+    known = Directory([], 0)
+    real = known.identify(CAMERA, 0x14, 0, 1, True)
+    real.baseline.ready_at = 1
+    for n in range(100):
+        known.identify(f"10.0.0.{n}", 0x100 + n, 2, 3, True)
+    assert len(known.devices) == 10
+    assert known.holder(CAMERA) is real
+
+
+def test_dhcp_names_outrank_mdns_names(watched):
+    def announce(device):
+        message = home.mdns_announcement("Hall", device)
+        return [(5, home.datagram(device, "224.0.0.251", (5353, 5353), message))]
+
+    devices = watched(named(0, CAMERA, b"porch") + announce(CAMERA) + announce(PLUG)).devices
+    assert (devices[CAMERA].name, devices[PLUG].name) == ("porch", "Hall")

@@ -1,0 +1,142 @@
+"""Live capture, on a veth pair between two namespaces made here, with a little ordinary traffic."""
+
+import os
+import secrets
+import signal
+import subprocess
+import sys
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from tests.gateway.tools import THINGWATCH, program, until
+from tests.traffic.packets import flows_of
+
+CLIENT, SERVER = "10.77.0.2", "10.77.0.3"
+CONVERSE = f"""
+import socket, sys
+if sys.argv[1] == "server":
+    server = socket.create_server(("{SERVER}", 8080))
+    with socket.socket(type=socket.SOCK_DGRAM) as echo:
+        echo.bind(("{SERVER}", 7000))
+        print("listening", file=sys.stderr, flush=True)
+        for turn in range(5):
+            with server.accept()[0] as connection:
+                connection.sendall(connection.recv(100) * 300 * (turn + 1))
+            echo.sendto(*echo.recvfrom(100))
+else:
+    for turn in range(5):
+        with socket.create_connection(("{SERVER}", 8080), 30) as connection:
+            connection.sendall(b"hello")
+            connection.makefile("rb").read()
+        with socket.socket(type=socket.SOCK_DGRAM) as asker:
+            asker.sendto(b"ping", ("{SERVER}", 7000))
+            asker.recv(100)
+"""
+METER = """
+import signal, sys, threading
+import polars as pl
+from thingwatch.core.summary import Summary
+from thingwatch.flows.meter import Meter
+from thingwatch.inputs.flow_frames import flow_frame
+from thingwatch.inputs.live.interface import Interface
+stop, meter, interface = threading.Event(), Meter(), Interface("link", None)
+signal.signal(signal.SIGTERM, lambda *_: stop.set())
+print("listening", file=sys.stderr, flush=True)
+flows = [f for piece in interface.pieces(Summary(), stop) for f in meter.feed(piece.packets)]
+pl.concat(flow_frame(f) for f in [*flows, *meter.finish()] if len(f)).write_parquet(sys.argv[1])
+"""
+
+
+@pytest.fixture
+def link(start):
+    ip, names = program("ip"), [f"thingwatch-{secrets.token_hex(4)}" for _ in range(2)]
+    if os.geteuid() or subprocess.run([ip, "netns", "add", names[0]], check=False).returncode:
+        pytest.skip("cannot make a network namespace")
+    near, far = ((ip, "netns", "exec", name) for name in names)
+
+    def converse():
+        start(*far, sys.executable, "-c", CONVERSE, "server").said("listening")
+        assert start(*near, sys.executable, "-c", CONVERSE, "client").wait() == 0
+        time.sleep(0.3)
+
+    try:
+        commands = [f"netns add {names[1]}"]
+        commands += [
+            f"link add name link netns {names[0]} type veth peer name link netns {names[1]}"
+        ]
+        for name, address in zip(names, (CLIENT, SERVER), strict=True):
+            commands += [
+                f"-n {name} link set dev link addrgenmode none",
+                f"-n {name} address add {address}/24 dev link",
+                f"-n {name} link set dev link up",
+            ]
+        for command in commands:
+            subprocess.run([ip, *command.split()], check=True)
+        yield SimpleNamespace(near=near, converse=converse)
+    finally:
+        for name in names:
+            subprocess.run([ip, "netns", "delete", name], check=False)
+
+
+def test_live_capture_gives_the_flows_of_a_saved_one(link, start, tmp_path):
+    import polars as pl
+
+    saved, live = tmp_path / "saved.pcap", tmp_path / "live.parquet"
+    tcpdump = start(
+        *link.near, program("tcpdump"), "-Z", "root", "--immediate-mode", "-i", "link", "-w", saved
+    )
+    meter = start(*link.near, sys.executable, "-c", METER, live)
+    watch = start(*link.near, *THINGWATCH, "watch", "--interface", "link", "--format", "jsonl")
+    for running, words in ((tcpdump, "listening"), (meter, "listening"), (watch, "watching")):
+        running.said(words)
+    link.converse()
+    assert [tcpdump.end(signal.SIGINT), meter.end(), watch.end()] == [0, 0, 0]
+    # Each listener may be given a time of its own for the same packet.
+    expected, found = flows_of(saved.read_bytes()), pl.read_parquet(live)
+    times = pl.selectors.float() | pl.selectors.temporal()
+    assert len(expected) == 10
+    assert found.drop("uid", times).sort(pl.all()).equals(expected.drop(times).sort(pl.all()))
+    assert found["duration"].sum() == pytest.approx(expected["duration"].sum(), abs=0.05)
+    devices = [
+        (each["subject"], each["verdict"], each["flows"]) for each in watch.printed("device")
+    ]
+    assert devices == [(CLIENT, "clean", 10), (SERVER, "clean", 10)]
+
+
+def test_a_filter_works_with_the_one_capability(link, start):
+    only = (program("setpriv"), "--bounding-set", "-all,+net_raw")
+    watch = start(
+        *link.near,
+        *only,
+        *THINGWATCH,
+        "watch",
+        "--interface",
+        "link",
+        "--filter",
+        "udp",
+        "--format",
+        "jsonl",
+    )
+    watch.said("watching")
+    link.converse()
+    assert watch.end() == 0
+    assert watch.printed("summary")[0]["read"] == 10
+
+
+def test_what_goes_wrong_with_an_interface_is_named(link, start):
+    powerless = (program("setpriv"), "--bounding-set", "-all")
+    for before, after, cause in (
+        ((), ("absent",), "no such interface"),
+        ((), ("link", "--filter", "port"), "syntax error"),
+        (powerless, ("link",), "CAP_NET_RAW"),
+    ):
+        watch = start(*link.near, *before, *THINGWATCH, "watch", "--interface", *after)
+        assert watch.wait() == 2
+        assert cause in watch.messages[-1]
+    watch = start(*link.near, *THINGWATCH, "watch", "--interface", "link")
+    watch.said("watching")
+    subprocess.run([*link.near, "ip", "link", "delete", "dev", "link"], check=True)
+    until(lambda: watch.process.poll() == 2)
+    watch.said("lost the interface")

@@ -1,0 +1,135 @@
+import resource
+import sqlite3
+import subprocess
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests.gateway.home import (
+    CAMERA,
+    DAY,
+    HOUR,
+    STRANGER,
+    ZEEK_HEADER,
+    calls,
+    port_scan,
+    routine,
+    zeek_scan,
+)
+from tests.gateway.tools import THINGWATCH
+from thingwatch.core.errors import UsageError
+from thingwatch.service.settings import load_settings
+from thingwatch.store import incidents, outbox, views
+from thingwatch.store.database import Database, StateError
+from thingwatch.store.retention import Retention, drop_old, make_room
+
+
+def counts(database):
+    tables = ("devices", "baselines", "incidents", "activity", "outbox")
+    return [database.value(f"SELECT count(*) FROM {table}") for table in tables]
+
+
+def test_the_folder_is_private_and_has_one_writer(state):
+    with Database(state, writer=True), Database(state), pytest.raises(StateError, match="in use"):
+        Database(state, writer=True)
+    assert state.stat().st_mode & 0o077 == (state / "state.db").stat().st_mode & 0o077 == 0
+
+
+def test_newer_foreign_and_damaged_files_are_refused_and_left_alone(state):
+    with Database(state) as database:
+        database.run("PRAGMA user_version = 2")
+    with pytest.raises(StateError, match="newer thingwatch"):
+        Database(state)
+    (state / "state.db").unlink()
+    with closing(sqlite3.connect(state / "state.db")) as other:
+        other.execute("CREATE TABLE notes (text)")
+    with pytest.raises(StateError, match="another program"):
+        Database(state)
+    (state / "state.db").write_bytes(b"x" * 5000)
+    with pytest.raises(StateError, match=r"move state\.db away"):
+        Database(state)
+    assert (state / "state.db").read_bytes() == b"x" * 5000
+
+
+def test_a_state_of_schema_1_opens_and_is_used(watched, state):
+    state.mkdir()
+    with closing(sqlite3.connect(state / "state.db")) as stored:
+        stored.executescript(Path(__file__).with_name("state-1.sql").read_text())
+    seen = watched(calls(range(3 * DAY, 4 * DAY, HOUR), peer=STRANGER))
+    assert seen.devices[CAMERA].name == "porch-cam"
+    assert {(each.label, each.expected) for each in seen.incidents} == {
+        ("beacon", False),
+        ("scan", True),
+    }
+
+
+def test_old_rows_go_but_what_is_expected_stays(watched, state, monkeypatch):
+    watched(routine(0, HOUR) + port_scan(HOUR))
+    with Database(state) as database:
+        before = counts(database)
+        drop_old(database, Retention(days=1))
+        assert counts(database) == [*before[:-1], 0]
+        incidents.expect(database, incidents.load_incident(database, 1), "")
+        monkeypatch.setattr(time, "time", lambda now=time.time(): now + 2 * DAY)  # noqa: B008
+        drop_old(database, Retention(days=1))
+        assert counts(database) == [1, 1, 1, 0, 0]
+
+
+def test_a_dead_receiver_cannot_outgrow_the_limit_and_its_loss_is_counted(watched, state):
+    alert, posted = watched(port_scan(0)).alerts[0], 0
+    with Database(state) as database:
+        outbox.Mailbox(database, "webhook")
+        for _ in range(20):
+            with database.transaction():
+                outbox.post(database, [alert] * 500)
+            posted += 500
+            make_room(database, Retention(megabytes=4))
+            assert sum(file.stat().st_size for file in state.iterdir()) <= 4e6
+        lost = database.value("SELECT lost FROM receivers WHERE name = 'webhook'")
+        assert 0 < lost == posted - counts(database)[-1]
+        assert len(views.incident_views(database, 10)) == 2
+
+
+def test_a_failing_write_gives_a_clear_error_and_no_corruption(watched, state):
+    before = watched(port_scan(0)).incidents
+    done = subprocess.run(
+        [*THINGWATCH, "watch", "-", "--state", state],
+        input=ZEEK_HEADER + "".join(map(zeek_scan, range(400))),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000)),
+        capture_output=True,
+        text=True,
+        timeout=90,
+        check=False,
+    )
+    assert done.returncode == 2
+    assert "free some disk space" in done.stderr.splitlines()[-1]
+    with Database(state) as database:
+        assert database.value("PRAGMA integrity_check") == "ok"
+        assert all(each in views.incident_views(database, 1000) for each in before)
+
+
+def test_settings_come_from_the_file_and_options_overrule_it(tmp_path):
+    path = tmp_path / "thingwatch.toml"
+    text = (
+        'state = "kept"\nhome_net = "10.0.0.0/8"\n[watch]\ninterface = "br0"\n[serve]\nport = 9\n'
+    )
+    path.write_text(text, "utf-8-sig", newline="\r\n")
+    settings = load_settings(path, {"follow": "conn.log", "port": None})
+    assert (settings.state, settings.home_net) == (tmp_path / "kept", ["10.0.0.0/8"])
+    assert (settings.watch.interface, settings.watch.follow) == (None, Path("conn.log"))
+    assert settings.serve.port == 9
+    for wrong, cause in (
+        ("[watch]\ninterfase = 'x'", "watch.interfase: no such"),
+        ("state = ", "line 1|end of"),
+    ):
+        path.write_text(wrong)
+        with pytest.raises(UsageError, match=cause):
+            load_settings(path, {})
+
+
+def test_the_example_configuration_holds_the_defaults():
+    example = load_settings(Path(__file__).parents[2] / "deploy" / "thingwatch.toml", {})
+    plain = load_settings(None, {"state": "/var/lib/thingwatch", "interface": "br0"})
+    assert example == plain
