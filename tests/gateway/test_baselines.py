@@ -39,6 +39,10 @@ def test_time_switched_off_is_not_learning(watched):
     assert seen.devices[CAMERA].baseline == "learning"
 
 
+def test_a_device_that_sleeps_most_of_the_day_is_learned_in_two_days(watched):
+    assert watched(calls(range(0, 3 * DAY, 20 * HOUR))).devices[CAMERA].baseline == "ready"
+
+
 def test_one_lasting_connection_is_enough_to_be_learned_by(watched):
     keepalive = talk(">S <SA >A " + ">A:2 <A:2 " * 800, client=CAMERA, port=8883, gap=120)
     assert watched(keepalive).devices[CAMERA].baseline == "ready"
@@ -168,7 +172,7 @@ def test_scan_and_watch_share_baselines(watched, state, tmp_path):
     assert {verdict.verdict for verdict in thingwatch.scan(first, state=state)} == {"clean"}
     with Database(state, writer=True):
         beside_a_watch = thingwatch.scan(rest, state=state)
-        assert next(beside_a_watch).label == "beacon"
+        assert [verdict.label for verdict in beside_a_watch] == ["beacon", None]
         assert "not added to" in beside_a_watch.summary.notes[0]
     assert next(thingwatch.scan(rest, state=state)).label == "beacon"
     seen = watched(calls([3 * DAY], peer=STRANGER, name="cnc.bad.example"))

@@ -14,6 +14,7 @@ from tests.gateway.tools import THINGWATCH, until
 from tests.traffic.packets import START, ethernet, icmp, pcap, tcp, udp
 from thingwatch.core.errors import UsageError
 from thingwatch.core.verdict import DeviceVerdict
+from thingwatch.features.traffic import tracker
 from thingwatch.service.watch import watch
 
 ONSET = 1000
@@ -109,6 +110,12 @@ def test_a_quiet_day_closes_an_incident_and_a_relapse_opens_another(watched):
     ]
     assert steps == [(1, "opened"), (1, "closed"), (2, "opened")]
     assert [incident.evidence[0].count for incident in seen.incidents] == [300, 300]
+
+
+def test_old_windows_do_not_reopen_a_closed_incident(watched, monkeypatch):
+    monkeypatch.setattr(tracker, "MAX_WINDOWS", 200)
+    seen = watched(port_scan(0, target=home.STRANGER) + routine(2 * DAY, 4 * DAY))
+    assert [incident.open for incident in seen.incidents] == [False]
 
 
 def test_a_hostile_name_stays_text_on_a_terminal(run):

@@ -14,7 +14,7 @@ from thingwatch.detect.devices.baseline import Phase
 from thingwatch.detect.devices.charges import mac_of, observation_of, peer_keys, with_peer_name
 from thingwatch.detect.devices.departures import SCORE, departures
 from thingwatch.detect.devices.directory import Device
-from thingwatch.detect.devices.incidents import CLOSES_AFTER
+from thingwatch.detect.devices.incidents import CLOSES_AFTER, Topic
 from thingwatch.detect.devices.observation import Observation
 from thingwatch.detect.devices.visits import Visit, visits_of
 from thingwatch.detect.traffic.detector import Detector
@@ -88,10 +88,9 @@ class Monitor:
     def verdicts(self, name: str, summary: Summary) -> list[DeviceVerdict]:
         """Those of `scan`; with baselines, less habits and what is expected, plus departures."""
         self.learn()
-        verdicts = final_verdicts(self._detector, name, summary, self._stands)
-        self._memory.incidents.raise_alerts(self.now)
         if not self._learning:
-            return verdicts
+            return final_verdicts(self._detector, name, summary)
+        verdicts = final_verdicts(self._detector, name, summary, self._stands)
         holders = (self._memory.directory.holder(verdict.subject) for verdict in verdicts)
         learners = {each.id for each in holders if each and each.baseline.phase == Phase.LEARNING}
         if learners:
@@ -131,27 +130,31 @@ class Monitor:
         device.baseline.needed = self._learning
         return device
 
-    def _stands(self, charge: Charge) -> bool:
-        return self._charge(charge) or not self._learning
-
-    def _charge(self, charge: Charge) -> bool:
-        """Returns whether it is news: neither a habit nor expected."""
+    def _charged(self, charge: Charge) -> tuple[Device, Observation, Topic]:
         seen = observation_of(charge)
         device = self._identify(charge.device, mac_of(charge), seen.start, seen.end, False)
-        topic = (device.id, seen.label, seen.role)
-        is_expected = self._memory.incidents.is_expected(topic, seen.verdict)
+        return device, seen, (device.id, seen.label, seen.role)
+
+    def _stands(self, charge: Charge) -> bool:
+        """Whether it is neither a habit nor expected."""
+        device, seen, topic = self._charged(charge)
+        is_habit = seen.verdict == Status.SUSPICIOUS and device.baseline.has_habit(seen.case)
+        return not (is_habit or self._memory.incidents.is_expected(topic, seen.verdict))
+
+    def _charge(self, charge: Charge) -> None:
+        device, seen, topic = self._charged(charge)
+        incidents, baseline = self._memory.incidents, device.baseline
+        if incidents.is_past(topic, seen):
+            return
         name = self._name_of(seen.evidence.peer)
-        if self._learning and not is_expected:
-            baseline = device.baseline
+        if self._learning and not incidents.is_expected(topic, seen.verdict):
             if seen.verdict == Status.MALICIOUS:
                 baseline.taint(seen.start, seen.end, seen.case, peer_keys(charge, name))
-            elif seen.verdict == Status.SUSPICIOUS and baseline.is_habit(
-                seen.case, seen.start, seen.end
-            ):
-                return False
+            is_doubtful = seen.verdict == Status.SUSPICIOUS
+            if is_doubtful and baseline.is_habit(seen.case, seen.start, seen.end):
+                return
         self._name_devices([(device, charge.device)])
         self._note(device, charge.device, seen, name)
-        return not is_expected
 
     def _note(self, device: Device, at: Address, seen: Observation, name: str | None) -> None:
         seen = replace(seen, evidence=with_peer_name(seen.evidence, name))

@@ -23,11 +23,12 @@ from thingwatch.store.retention import Retention, drop_old, make_room
 
 def judge_with_state(
     judge: TrafficJudge, names: Sequence[str], merge: bool, folder: Path, summary: Summary
-) -> Iterator[Result]:
+) -> list[Result]:
     """Inputs are read in time order. While a watch has the folder, nothing is added to it."""
     database, is_writer = _opened(folder)
     if not is_writer:
         summary.notes.append(f"{folder} is in use, so its baselines were read but not added to")
+    results: list[Result] = []
     with database:
         memory = Memory(database)
         memory.incidents.is_silent = True
@@ -36,17 +37,15 @@ def judge_with_state(
         ordered = sorted(names, key=start_of)
         for group in [ordered] if merge else ([name] for name in ordered):
             own = Summary()
-            results = list(
-                _judged(Monitor(judge.detector(live=True), memory, learning), group, own)
-            )
+            results += _judged(Monitor(judge.detector(live=True), memory, learning), group, own)
             summary.add(own)
             if is_writer:
                 memory.save(is_last=True)
-            yield from results
         if is_writer:
             retention = get_mark(database, Retention) or Retention()
             drop_old(database, retention)
             make_room(database, retention)
+    return results
 
 
 def _opened(folder: Path) -> tuple[Database, bool]:

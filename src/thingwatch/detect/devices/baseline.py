@@ -7,7 +7,7 @@ from thingwatch.detect.devices.observation import DAY
 from thingwatch.detect.devices.visits import HABIT, PEER, Visit
 from thingwatch.flows.records import HOUR
 
-LONGEST_COUNTED_GAP = 6 * HOUR  # a device that is switched off is not being learned
+LONGEST_COUNTED_GAP = DAY  # a device on batteries sleeps that long; beyond, it is switched off
 HABIT_DAYS, HABIT_DAYS_IF_ALWAYS_SO = 7, 3
 UNANSWERED_SLOTS = 3  # a peer that never answers is learned only if the device keeps trying it
 TAINT_BEFORE, TAINT_AFTER = HOUR, DAY
@@ -118,6 +118,9 @@ class Baseline:
         if trace.days >= (HABIT_DAYS_IF_ALWAYS_SO if was_always_so else HABIT_DAYS):
             self.accept(key)
         return key in self.usual
+
+    def has_habit(self, case: str) -> bool:
+        return HABIT + case in self.usual
 
     def forget_habit(self, case: str) -> None:
         del self.usual[HABIT + case]

@@ -88,10 +88,15 @@ class Incidents:
         self.is_silent = False  # a scan records incidents, and alerts nobody
         self._last_id = last_id
         self._due: dict[Topic, Event] = {}
+        self._closed: dict[Topic, int] = {}  # when the behaviour was last seen
 
     def is_expected(self, topic: Topic, verdict: Status) -> bool:
         """What was expected as `suspicious` is still news if it turns `malicious`."""
         return topic in self.expected and self.expected[topic].rank <= verdict.rank
+
+    def is_past(self, topic: Topic, seen: Observation) -> bool:
+        """The detector brings old windows up again when it needs their room."""
+        return seen.end <= self._closed.get(topic, -1)
 
     def note(self, device: Device, address: str, seen: Observation, now: int) -> None:
         topic = (device.id, seen.label, seen.role)
@@ -139,6 +144,10 @@ class Incidents:
         if event := self._due.pop(incident.topic, None):
             self._alert(incident, event, now)
         incident.is_open = False
+        self._closed.pop(incident.topic, None)
+        self._closed[incident.topic] = min(now, incident.last_seen)
+        if len(self._closed) > MAX_OPEN:
+            del self._closed[next(iter(self._closed))]
         self.changed[incident.id] = self.open.pop(incident.topic)
         if incident.revision:
             self._alert(incident, Event.CLOSED, now)
