@@ -16,8 +16,9 @@ LINE_START = 256  # a call's name lies within this many characters; its argument
 
 # Before the name, by option: a process (-f, -Y), times (-t, -r), a number (-n), an address (-i).
 _CALL = re.compile(
-    r"(?:[ \t]++|\[[^\]]*+\]|\(\+[ \d.]++\)|\d[\d:.]*+(?:<[^>]*+>)?)*+([a-z_]\w*+)\(", re.ASCII
+    r"(?:[ \t\xa0]++|\[[^\]]*+\]|\(\+[ \d.]++\)|\d[\d:.]*+(?:<[^>]*+>)?)*+([a-z_]\w*+)\(", re.ASCII
 )
+_COLOUR = re.compile(r"\x1b\[[\d;]*+m")
 
 
 def trace_beside(path: Path | None) -> Path | None:
@@ -44,7 +45,8 @@ def read_trace(path: Path) -> bytes:
 
 def calls_in(source: Source) -> bytes:
     """Signals, exits and the resumed halves of calls are left out."""
-    names = (found[1] for line in _line_starts(source) if (found := _CALL.match(line)))
+    lines = (_COLOUR.sub("", line) for line in _line_starts(source))
+    names = (found[1] for line in lines if (found := _CALL.match(line)))
     calls = bytes(zlib.crc32(name.encode()) & 0xFF for name in names)
     if source.damage:
         raise InputError(source.damage)

@@ -28,6 +28,7 @@ from thingwatch.training.files.augment import hardened
 from thingwatch.training.files.dataset import MIN_SIZE, Rows
 from thingwatch.training.files.examples import ImageExamples
 from thingwatch.training.files.task import Task
+from thingwatch.training.heap import freed_memory_kept
 from thingwatch.training.loop import device, fit, mixed_precision
 from thingwatch.training.networks.backbones import weights_file
 from thingwatch.training.networks.blueprint import HYBRID, Blueprint
@@ -133,16 +134,17 @@ def trained(architecture: str, task: Task, tuning: Tuning, lesson: Lesson | None
     hook = (
         partial(hardened, tuning, len(task.classes)) if isinstance(tuning, HybridTuning) else None
     )
-    history = fit(
-        network,
-        ImageExamples(task, task.training, blueprint.strip, tuning.balance, targets),
-        ImageExamples(task, task.validation),
-        tuning,
-        seed=task.seed,
-        name=architecture,
-        on_batch=hook,
-        checkpoint=checkpoint if is_long else None,
-    )
+    with freed_memory_kept():
+        history = fit(
+            network,
+            ImageExamples(task, task.training, blueprint.strip, tuning.balance, targets),
+            ImageExamples(task, task.validation),
+            tuning,
+            seed=task.seed,
+            name=architecture,
+            on_batch=hook,
+            checkpoint=checkpoint if is_long else None,
+        )
     member = Member(blueprint, network, tuning, history, folder)
     save_member(member)
     checkpoint.unlink(missing_ok=True)
