@@ -18,7 +18,7 @@ def out_of_fold(entries, group, name, changes):
     files = read_dataset(entries, intake_for(entries, *settings_of(name, changes)), Counter())
     labelled = label(files, (), group, binary=False)
     rows = labelled.rows_in("train")
-    tests, predicted = labelled.divide(rows, [1] * FOLDS, 0), []
+    tests, predicted = labelled.folds(rows, FOLDS, 0), []
     for test in tests:
         task = Task(labelled, *labelled.divide(np.setdiff1d(rows, test), [0.8, 0.2], 0), test, 0)
         predicted.append(fitted(task, name, changes).answers(test)[:, :-1].argmax(1))

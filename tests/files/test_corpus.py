@@ -85,6 +85,17 @@ def test_duplicates_never_straddle_a_split(tmp_path, seed):
     assert task.labelled.skipped == {"repeat": 20}
 
 
+def test_a_family_of_near_copies_is_learned_though_it_cannot_be_tested(tmp_path):
+    (write_corpus(tmp_path, 6) / "copies").mkdir()
+    for number in range(9):
+        (tmp_path / f"copies/{number}").write_bytes(program(99)[0] + bytes([number]))
+    task = task_for(tmp_path)
+    copies = np.flatnonzero(task.labels == task.classes.index("copies"))
+    assert set(copies) < set(task.training)
+    folds = task.labelled.folds(task.labelled.rows_in("train"), 3, seed=0)
+    assert set(np.concatenate(folds)) == set(range(21)) - set(copies)
+
+
 def test_identical_files_with_conflicting_labels_are_left_out(tmp_path):
     write_corpus(tmp_path, 5)
     shutil.copy(tmp_path / "benign/0.elf", tmp_path / "planted/twin")

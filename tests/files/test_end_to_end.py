@@ -16,9 +16,11 @@ from thingwatch.core.errors import ModelError
 from thingwatch.inputs.image import png_of
 from thingwatch.model.folder import open_model
 from thingwatch.outputs.json_lines import plain
+from thingwatch.pipeline.image import write_image
 from thingwatch.pipeline.scan import scan
 from thingwatch.training.files.evaluate import evaluate_files
 from thingwatch.training.files.explain import explain_file
+from thingwatch.training.verbs import train
 
 
 def edited(model, folder, change):
@@ -87,17 +89,31 @@ def test_files_unlike_the_training_files_are_unknown(trained, tmp_path):
     ]
 
 
-def test_a_model_of_ready_made_images(trained, tmp_path):
-    """Judged by its card alone: what it does with raw files, and with oversized images."""
-    unstated = {"ready_made": True, "encoding_known": False}
-    model = edited(
-        trained("rgb"), tmp_path / "m", lambda c: c["preprocessing"]["intake"].update(unstated)
+def test_a_model_of_ready_made_images(corpus, tmp_path):
+    for file in corpus.glob("*/1?.elf"):
+        png = tmp_path / "images" / file.parent.name / f"{file.stem}.png"
+        write_image(file, png, kind="grey", size=32)
+    settings = {"encoding": "grey", "formats": "elf", "pretrained": False, "batch_size": 4}
+    train(
+        tmp_path / "images", tmp_path / "stated", recipe="test_resnet", epochs=3, settings=settings
     )
-    (tmp_path / "a.elf").write_bytes(program(0)[0])
-    (tmp_path / "b.png").write_bytes(oversized_png())
-    raw, oversized = scan(tmp_path / "a.elf", tmp_path / "b.png", model=model)
-    assert (raw.verdict, oversized.verdict) == ("unknown", "error")
-    assert "encoding was not stated" in raw.evidence[0].summary
+    image, raw = tmp_path / "images/planted/10.png", corpus / "planted/10.elf"
+    (oversized := tmp_path / "big.png").write_bytes(oversized_png())
+    of_image, of_raw, refused = scan(image, raw, oversized, model=tmp_path / "stated")
+    assert (of_image.label, of_image.score) == (of_raw.label, of_raw.score) != (None, None)
+    assert refused.verdict == "error"
+    explanation = explain_file(open_model(tmp_path / "stated"), image)
+    assert not explanation.ranges
+    assert "the image" in explanation.evidence[-1].summary
+
+    unstated = edited(
+        tmp_path / "stated",
+        tmp_path / "unstated",
+        lambda card: card["preprocessing"]["intake"].update(encoding_known=False),
+    )
+    same, unknown = scan(image, raw, model=unstated)
+    assert (same.score, unknown.verdict) == (of_image.score, "unknown")
+    assert "encoding was not stated" in unknown.evidence[0].summary
 
 
 def test_awkward_files_each_get_a_line_in_bounded_memory_without_torch(trained, tmp_path):

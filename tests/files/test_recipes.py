@@ -106,6 +106,8 @@ def test_learned_fusions_find_the_member_to_trust(kind):
     votes[:, 1] = 0.1 + 0.6 * np.eye(4)[labels]
     answers = run(fused(kind, votes[:200], labels[:200], 0), votes[200:])
     assert (answers.argmax(1) == labels[200:]).mean() > 0.97
+    without_last = fused(kind, votes[labels < 3], labels[labels < 3], 0)
+    assert run(without_last, np.tile(np.float32([0, 0, 0.1, 0.9]), (1, 3, 1))).argmax() == 3
     assert (votes.mean(1).argmax(1) == labels).mean() < 0.8
 
 

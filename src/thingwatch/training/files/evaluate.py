@@ -1,13 +1,12 @@
 """`evaluate` for files: a trained model on another corpus, read as `scan` would read it."""
 
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from thingwatch.core.text import counted, printable
+from thingwatch.core.text import counted
 from thingwatch.evaluation.metrics import Scores, score
 from thingwatch.features.intake import View
 from thingwatch.inputs.corpus import list_corpus
@@ -19,7 +18,7 @@ from thingwatch.training.files.task import benign_classes, binary_names, class_n
 
 
 def evaluate_files(model: ModelFolder, data: Sequence[Path]) -> Scores:
-    """Of a corpus with a test part, only that. What is left out or unknown is told on stderr."""
+    """Of a corpus with a test part, only that."""
     runner, card = FileModel(model), model.card
     skipped: Counter[str] = Counter()
     entries = list_corpus(data, skipped)
@@ -40,8 +39,8 @@ def evaluate_files(model: ModelFolder, data: Sequence[Path]) -> Scores:
     notes = [f"left out {counted(count, 'file')}: {why}" for why, count in files.skipped.items()]
     if unknown := sum(p.novelty > card.thresholds["novelty"] for p in predictions):
         notes.append(f"scan would call {counted(unknown, 'file')} unknown; here each has a class")
-    for note in notes:
-        print(printable(note), file=sys.stderr)
     truth = [number_of[entry.label] for entry in files.entries]
     probabilities = np.stack([prediction.probabilities for prediction in predictions])
-    return score(truth, probabilities, card.classes, card.benign_classes)
+    scores = score(truth, probabilities, card.classes, card.benign_classes)
+    scores.notes += notes
+    return scores

@@ -38,7 +38,9 @@ _BLUEPRINTS: TypeAdapter[list[Blueprint]] = TypeAdapter(
 def explain_file(model: ModelFolder, path: PathLike, output: Path | None = None) -> FileExplanation:
     """The verdict is that of `scan`. `output` names an HTML page."""
     if output:
-        refuse_overwrite(output, [path])
+        refuse_overwrite(output, [path, *model.path.iterdir()])
+        if output.suffix.lower() not in (".html", ".htm", ""):
+            raise UsageError(f"the explanation is a page; name it {output.with_suffix('.html')}")
     runner, pictured = FileModel(model), None
     intake, card = runner.intake, model.card
     try:

@@ -20,6 +20,7 @@ VOTES = "votes"
 TIE_BREAK = 0.01  # weight of the mean probability, where votes alone may tie or all be zero
 STACKING_HIDDEN = 128
 STACKING_STEPS = 400
+STAND_IN_VOTES = 8
 FOREST_TREES = 200
 FOREST_LEAF = 5
 FOREST_LEAVES = 256
@@ -44,6 +45,10 @@ def fused(kind: Fusion, votes: Votes, labels: Labels, seed: int) -> onnx.ModelPr
 
 
 def _stacking(graph: Graph, votes: Votes, labels: Labels, seed: int) -> str:
+    # A class with no held-out file would never be named, so it gets unanimous votes to learn from.
+    absent = np.setdiff1d(np.arange(votes.shape[2]), labels).repeat(STAND_IN_VOTES)
+    unanimous = np.eye(votes.shape[2], dtype=np.float32)[absent, None].repeat(votes.shape[1], 1)
+    votes, labels = np.concatenate([votes, unanimous]), np.r_[labels, absent]
     torch.manual_seed(seed)
     hidden = nn.Linear(votes[0].size, STACKING_HIDDEN)
     last = nn.Linear(STACKING_HIDDEN, votes.shape[2])

@@ -49,7 +49,7 @@ class Plan:
         if fold is None:
             return task_of(labelled, self.settings, seed)
         rows = labelled.rows_in("train")
-        test = labelled.divide(rows, [1] * fold[1], seed)[fold[0]]
+        test = labelled.folds(rows, fold[1], seed)[fold[0]]
         shares = [1 - FOLD_VALIDATION_SHARE, FOLD_VALIDATION_SHARE]
         training, validation = labelled.divide(np.setdiff1d(rows, test), shares, seed)
         return Task(labelled, training, validation, test, seed)

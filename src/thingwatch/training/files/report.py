@@ -12,7 +12,10 @@ from thingwatch.evaluation import plots
 from thingwatch.evaluation.metrics import score
 from thingwatch.evaluation.plots import Picture
 from thingwatch.evaluation.report import Section, Table, render, score_sections
+from thingwatch.features.byte_image import fitted
+from thingwatch.features.encoding import Encoding
 from thingwatch.inputs.image import png_of
+from thingwatch.inputs.tables.names import listed
 from thingwatch.training.files.deploy import Deployed
 from thingwatch.training.files.task import Task
 from thingwatch.training.loop import parameter_count
@@ -20,6 +23,7 @@ from thingwatch.training.loop import parameter_count
 FEW_TEST_FILES = 100
 SHOWN_CLASSES = 30
 SHOWN_EXAMPLES = 6
+THUMBNAIL = Encoding(size=112, filter="nearest")
 
 
 def measured(recipe: str, deployed: Deployed) -> tuple[dict[str, Any], str]:
@@ -129,6 +133,9 @@ def _warnings(task: Task) -> list[str]:
         )
     if split["test"] < FEW_TEST_FILES:
         warnings.append(f"The scores rest on only {counted(split['test'], 'test file')}.")
+    if untested := np.setdiff1d(task.labels[task.training], task.labels[task.test]).tolist():
+        names = listed(task.classes[number] for number in untested)
+        warnings.append(f"Learned but not tested, for want of distinct files: {names}.")
     if not task.labelled.benign:
         warnings.append(
             "No class is benign, so nothing will be called clean; name one with --benign."
@@ -150,33 +157,30 @@ def _warnings(task: Task) -> list[str]:
 
 
 def _data_section(task: Task) -> Section:
+    intake = task.data.intake
     parts = [Counter(task.labels[rows]) for rows in (task.training, task.validation, task.test)]
     counts = [[name, *(part[n] for part in parts)] for n, name in enumerate(task.classes)]
-    size = task.data.intake.encoding.size
-    step = -(-size // 112)
-    shown = min(len(task.classes), SHOWN_CLASSES)
-    sheet = np.full(
-        (shown, -(-size // step) + 2, SHOWN_EXAMPLES, -(-size // step) + 2, 3), 255, np.uint8
-    )
-    for number in range(shown):
-        rows = task.training[task.labels[task.training] == number][:SHOWN_EXAMPLES]
-        for place, row in enumerate(rows):
-            sheet[number, 1:-1, place, 1:-1] = task.data.pixels[row, ::step, ::step]
-    picture = png_of(sheet.reshape(shown * sheet.shape[1], -1, 3))
+    made = intake.encoding.model_dump(include=None if intake.encoding_known else {"size"})
     return Section(
         "Data",
         [
             Table(["Class", "Training", "Validation", "Test"], counts),
-            Table.of(
-                task.data.intake.encoding.model_dump()
-                if not task.data.intake.ready_made
-                else {"size": size}
-            ),
+            Table.of(made),
             plots.bars(
                 "Training files",
                 {name: parts[0][n] for n, name in enumerate(task.classes)},
                 "files",
             ),
-            Picture("Training images, a row for each class in the table's order", picture),
+            Picture("Training images, a row for each class in the table's order", _sheet(task)),
         ],
     )
+
+
+def _sheet(task: Task) -> bytes:
+    shown, cell = min(len(task.classes), SHOWN_CLASSES), THUMBNAIL.size + 2
+    sheet = np.full((shown, cell, SHOWN_EXAMPLES, cell, 3), 255, np.uint8)
+    for number in range(shown):
+        rows = task.training[task.labels[task.training] == number][:SHOWN_EXAMPLES]
+        for place, row in enumerate(rows):
+            sheet[number, 1:-1, place, 1:-1] = fitted(task.data.pixels[row], THUMBNAIL)
+    return png_of(sheet.reshape(shown * cell, -1, 3))

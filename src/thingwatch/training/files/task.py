@@ -39,8 +39,30 @@ class Labelled:
         return np.flatnonzero(given & self.usable)
 
     def divide(self, rows: Rows, shares: Sequence[float], seed: int) -> list[Rows]:
-        parts = split(self.labels[rows], self.groups[rows], shares, self.classes, seed)
+        """A class with fewer groups than there are parts goes whole into the first."""
+        parts, free = np.zeros(len(rows), int), self._divisible(rows, len(shares))
+        numbers, labels = np.unique(self.labels[rows[free]], return_inverse=True)
+        classes = [self.classes[number] for number in numbers]
+        parts[free] = split(labels, self.groups[rows[free]], shares, classes, seed)
         return [rows[parts == part] for part in range(len(shares))]
+
+    def folds(self, rows: Rows, count: int, seed: int) -> list[Rows]:
+        """A class with fewer groups than there are folds is in none of them."""
+        return self.divide(rows[self._divisible(rows, count)], [1] * count, seed)
+
+    def _divisible(self, rows: Rows, parts: int) -> NDArray[np.bool_]:
+        """Some families of the public sets are hundreds of near copies of one file."""
+        labels, groups, free = self.labels[rows], self.groups[rows], np.ones(len(rows), bool)
+        while True:
+            spread = np.bincount(
+                np.unique([labels[free], groups[free]], axis=1)[0], minlength=len(self.classes)
+            )
+            rare = free & (spread[labels] < parts)
+            if np.count_nonzero(spread >= parts) < 2:
+                return np.ones(len(rows), bool)  # too little is left: let the split say why
+            if not rare.any():
+                return free
+            free &= ~np.isin(groups, groups[rare])
 
 
 @dataclass(frozen=True, slots=True)
