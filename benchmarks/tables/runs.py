@@ -85,13 +85,13 @@ def runs() -> Iterator[Run]:
     """The most telling first."""
     every = (*TREES, *EPOCHS)
     yield from (Run(task, recipe) for task in ("unsw-2", *COMPARED) for recipe in every)
-    yield from (
-        Run(task, name, fold) for fold in range(FOLDS) for task in COMPARED for name in TREES
-    )
     yield from (Run("malmem-2", recipe) for recipe in every)
     yield from (Run("ciciot-3", recipe) for recipe in (*TREES, "dnn", "lstm", "multiscale-cnn"))
     for task in ("unsw-2", "malmem-4", "malmem-2"):
         yield from (Run(task, recipe, leak=True) for recipe in every[1:])
+    yield from (
+        Run(task, name, fold) for fold in range(FOLDS) for task in COMPARED for name in TREES
+    )
     slow = ("btwmm3", "multiscale-cnn", "wrn")
     for recipes in ([name for name in EPOCHS if name not in slow], slow):
         for fold in range(1, FOLDS):

@@ -1,9 +1,11 @@
+import json
+
 import numpy as np
 import polars as pl
 import pytest
 
 from benchmarks.tables.generate import ciciot_rows
-from tests.tables.planted import write
+from tests.tables.planted import planted, write
 from thingwatch.core.errors import InputError
 from thingwatch.inputs.tables import volmemlyzer
 from thingwatch.pipeline.scan import scan
@@ -146,3 +148,18 @@ def test_a_malmem_model_reads_volmemlyzer_1_and_knows_its_machine(data, tmp_path
     other = benign.with_columns(pl.col("svcscan.nservices") + 200, pl.col("modules.nmodules") + 40)
     unlike = scan(write(other, tmp_path / "other.csv"), model=tmp_path / "model")
     assert {row.verdict for row in unlike} == {"unknown"}
+
+
+def test_the_researchers_guide_runs_on_rows_in_the_layout_of_unsw_nb15(run_page, tmp_path):
+    for seed, part in enumerate(("training", "testing")):
+        rows = planted(150, seed=seed).with_row_index("id", offset=1)
+        rows = rows.rename({"size": "sbytes", "count": "dbytes", "noise": "sload"}).with_columns(
+            **dict.fromkeys(("dload", "stcpb", "synack"), pl.col("rate")),
+            attack_cat=pl.col("label").replace({"benign": "Normal"}),
+            label=(pl.col("label") != "benign").cast(int),
+        )
+        write(rows, tmp_path / f"UNSW_NB15_{part}-set.csv")
+    run_page("docs/researchers.md")
+    metrics = json.loads((tmp_path / "model/metrics.json").read_text())
+    assert (metrics["dataset"], metrics["test"]["rows"]) == ("UNSW-NB15", 150)
+    assert set(metrics["dropped_columns"]) == {"id", "attack_cat", "label"}

@@ -181,6 +181,14 @@ def test_sampling_and_balancing_work_class_by_class():
     assert np.bincount(drawn) / len(drawn) == pytest.approx([1 / 3] * 3, abs=0.05)
 
 
+def test_a_pass_over_uneven_buckets_serves_each_row_once_in_full_batches():
+    rows = material_of(planted()).training
+    examples = RowExamples(lambda _: iter([rows[:7], rows[7:7], rows[7:200], rows[200:]]), 0, [])
+    batches = [inputs[:, 0] for inputs, _ in examples.batches(50, np.random.default_rng(0))]
+    assert {len(batch) for batch in batches[:-1]} == {50}
+    assert sorted(np.concatenate(batches)) == sorted(rows.values[:, 0])
+
+
 def test_a_useless_member_gets_no_weight_in_the_blend():
     labels = np.arange(100) % 2
     good, useless = np.eye(2)[labels] * 0.9 + 0.05, np.full((100, 2), 0.5)

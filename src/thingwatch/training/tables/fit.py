@@ -22,7 +22,7 @@ from thingwatch.training.tables import decisions
 from thingwatch.training.tables.fitting import Given, fit_steps
 from thingwatch.training.tables.learners import Job, TrainedLearner, train_network, train_trees
 from thingwatch.training.tables.material import Material
-from thingwatch.training.tables.settings import TableSettings
+from thingwatch.training.tables.settings import TableSettings, TreeSettings
 
 SEARCHED: dict[str, Range | Choice] = {
     "learning_rate": Range(1e-4, 1e-2, log=True),
@@ -148,8 +148,11 @@ def _refit(
     learner: Network | Trees, settings: TableSettings, job: Job, first: TrainedLearner
 ) -> TrainedLearner:
     """Train again with the validation rows too, for as long as they showed to be best."""
-    length: dict[str, Any] = {"trees": first.rounds, "tree_patience": 0}
-    if isinstance(learner, Network):
+    length: dict[str, Any]
+    if isinstance(settings, TreeSettings) and isinstance(learner, Trees):
+        # Accuracy goes on rising for a while after the loss has turned.
+        length = {"trees": min(2 * first.rounds, settings.trees), "tree_patience": 0}
+    else:
         length = {
             "epochs": first.rounds,
             "stop_patience": 0,

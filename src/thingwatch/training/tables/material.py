@@ -81,14 +81,24 @@ class RowExamples:
         return self.count
 
     def batches(self, size: int, shuffle: np.random.Generator | None) -> Iterator[Batch]:
-        at_once = size * max(ROWS_AT_ONCE // size, 1) if size > 1 else 1
+        for rows in self._pieces(size, shuffle):
+            inputs = torch.from_numpy(np.ascontiguousarray(transform(self.steps, rows.values)))
+            targets = torch.from_numpy(rows.labels)
+            yield from zip(torch.split(inputs, size), torch.split(targets, size), strict=True)
+
+    def _pieces(self, size: int, shuffle: np.random.Generator | None) -> Iterator[Rows]:
+        """Only the last batch is short: PyTorch keeps buffers for each shape that it meets."""
+        at_once = size * max(ROWS_AT_ONCE // size, 1)
+        waiting: list[Rows] = []
         for rows in self.passes(shuffle):
             order = self._order(rows, shuffle)
             for start in range(0, len(order), at_once):
-                part = rows[order[start : start + at_once]]
-                inputs = torch.from_numpy(np.ascontiguousarray(transform(self.steps, part.values)))
-                targets = torch.from_numpy(part.labels)
-                yield from zip(torch.split(inputs, size), torch.split(targets, size), strict=True)
+                piece = Rows.joined([*waiting, rows[order[start : start + at_once]]])
+                whole = len(piece) // size * size
+                waiting = [piece[whole:]]
+                if whole:
+                    yield piece[:whole]
+        yield from filter(len, waiting)
 
     def _order(self, rows: Rows, shuffle: np.random.Generator | None) -> NDArray[np.int64]:
         if shuffle is None or not len(rows):

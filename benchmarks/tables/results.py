@@ -1,0 +1,128 @@
+"""Finishes any missing run, then writes the tables of docs/table-results.md.
+
+python -m benchmarks.tables.results [DATA_FOLDER]
+
+Without a data folder it trains nothing, and shows the runs that are kept.
+"""
+
+import argparse
+import json
+import re
+from pathlib import Path
+from statistics import mean
+
+from benchmarks.tables.runs import COMPARED, EPOCHS, FOLDS, TASKS, TREES, Run, finish_runs
+from thingwatch.evaluation.comparison import Estimate, PairedTest
+
+PAGE = Path(__file__).parents[2] / "docs" / "table-results.md"
+RECIPES = (*TREES, *EPOCHS)
+PUBLISHED = {
+    ("unsw-2", "dlrcm1"): "70.3%",
+    ("unsw-2", "dlrcm2"): "80.9%",
+    ("unsw-2", "dlrcm3"): "AUC 0.957",
+    ("unsw-2", "btwmm3"): "100%",
+    ("unsw-2", "mtwpm4"): "100%",
+    ("malmem-2", "wrn"): "99.98%",
+    ("malmem-4", "wrn"): "99.89%",
+}
+
+
+def kept(run: Run) -> dict | None:
+    return json.loads(run.file.read_text()) if run.file.exists() else None
+
+
+def folds_of(task: str, recipe: str) -> dict[int, dict]:
+    return {fold: found for fold in range(FOLDS) if (found := kept(Run(task, recipe, fold)))}
+
+
+def table(header: str, rows: list[list[object]]) -> str:
+    lines = [header.split(" | "), ["---"] * (header.count(" | ") + 1), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def scores_table() -> str:
+    rows = []
+    for task, about in TASKS.items():
+        for recipe in RECIPES:
+            if clean := kept(Run(task, recipe)):
+                leak = kept(Run(task, recipe, leak=True))
+                epochs = [str(run["epochs"]) for run in (clean, leak) if run and run["epochs"]]
+                rows.append(
+                    [
+                        about.title,
+                        f"`{recipe}`",
+                        PUBLISHED.get((task, recipe), ""),
+                        f"{leak['accuracy']:.2%}" if leak else "",
+                        f"{clean['accuracy']:.2%}",
+                        f"{clean['macro_f1']:.3f}",
+                        " / ".join(epochs),
+                        f"{clean['cpu_seconds']:.0f}",
+                    ]
+                )
+    header = "Data | Recipe | Published | With the leak | Without | Macro-F1 | Epochs | CPU s"
+    return table(header, rows)
+
+
+def comparison_table() -> str:
+    rows = []
+    for task in COMPARED:
+        auto = folds_of(task, "auto")
+        for recipe in RECIPES:
+            runs = {fold: run for fold, run in folds_of(task, recipe).items() if fold in auto}
+            if len(runs) < 2:
+                continue
+            scores = [run["macro_f1"] for run in runs.values()]
+            own = Estimate.of(scores)
+            test = PairedTest.of([auto[fold]["macro_f1"] for fold in runs], scores)
+            gap = test.difference
+            lead = [f"{gap.mean:+.3f} ({gap.low:+.3f} to {gap.high:+.3f})", f"{test.p_value:.2g}"]
+            rows.append(
+                [
+                    TASKS[task].title,
+                    f"`{recipe}`",
+                    len(runs),
+                    f"{mean(run['accuracy'] for run in runs.values()):.1%}",
+                    f"{own.mean:.3f} ± {own.sd:.3f}",
+                    *(["", ""] if recipe == "auto" else lead),
+                    f"{max(run['cpu_seconds'] for run in runs.values()):.0f}",
+                ]
+            )
+    header = (
+        "Data | Recipe | Folds | Accuracy | Macro-F1 ± SD | Lead of `auto` (95%) | p | Most CPU s"
+    )
+    return table(header, rows)
+
+
+def attack_table() -> str:
+    found = {task: kept(Run(task, "wrn")) for task in ("malmem-2", "malmem-4")}
+    attacks = {task: run["under_attack"] for task, run in found.items() if run}
+    rows = [
+        [TASKS[task].title, *(f"{accuracy:.1%}" for accuracy in measured.values())]
+        for task, measured in attacks.items()
+    ]
+    return table(" | ".join(["Data", *next(iter(attacks.values()), ())]), rows)
+
+
+def importance_table() -> str:
+    classes = (kept(Run("malmem-4", "wrn")) or {}).get("importance", {})
+    rows = [
+        [name, ", ".join(f"`{column}` {fall:.3f}" for column, fall in falls.items())]
+        for name, falls in classes.items()
+    ]
+    return table("Class | Columns", rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, nargs="?")
+    if data := parser.parse_args().data:
+        finish_runs(data)
+    page = PAGE.read_text("utf-8")
+    for make in (scores_table, comparison_table, attack_table, importance_table):
+        mark = f"<!-- {make.__name__} -->"
+        page = re.sub(rf"{mark}\n(\|.*\n)*", f"{mark}\n{make()}\n", page)
+    PAGE.write_text(page, "utf-8")
+
+
+if __name__ == "__main__":
+    main()
