@@ -8,6 +8,7 @@ import sys
 import time
 from types import SimpleNamespace
 
+import polars as pl
 import pytest
 
 from tests.gateway.tools import THINGWATCH, program, until
@@ -47,6 +48,18 @@ print("listening", file=sys.stderr, flush=True)
 flows = [f for piece in interface.pieces(Summary(), stop) for f in meter.feed(piece.packets)]
 pl.concat(flow_frame(f) for f in [*flows, *meter.finish()] if len(f)).write_parquet(sys.argv[1])
 """
+LATE_READER = """
+import sys, threading
+from thingwatch.core.summary import Summary
+from thingwatch.inputs.live import interface
+interface.KERNEL_BUFFER = 1
+stop, summary, link = threading.Event(), Summary(), interface.Interface("link", "udp")
+print("listening", file=sys.stderr, flush=True)
+input()
+stop.set()
+seen = sum(len(piece.packets) for piece in link.pieces(summary, stop))
+print(seen, summary.skipped[interface.DROPPED], summary.read)
+"""
 
 
 @pytest.fixture
@@ -81,8 +94,6 @@ def link(start):
 
 
 def test_live_capture_gives_the_flows_of_a_saved_one(link, start, tmp_path):
-    import polars as pl
-
     saved, live = tmp_path / "saved.pcap", tmp_path / "live.parquet"
     tcpdump = start(
         *link.near, program("tcpdump"), "-Z", "root", "--immediate-mode", "-i", "link", "-w", saved
@@ -123,6 +134,18 @@ def test_a_filter_works_with_the_one_capability(link, start):
     link.converse()
     assert watch.end() == 0
     assert watch.printed("summary")[0]["read"] == 10
+
+
+def test_packets_that_the_kernel_drops_are_counted(link, start):
+    reader = start(*link.near, sys.executable, "-c", LATE_READER)
+    reader.said("listening")
+    for _ in range(3):
+        link.converse()
+    reader.feed(b"\n")
+    assert reader.wait() == 0
+    seen, dropped, read = map(int, reader.lines[0].split())
+    assert dropped > 0
+    assert seen + dropped == read == 30
 
 
 def test_what_goes_wrong_with_an_interface_is_named(link, start):

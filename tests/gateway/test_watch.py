@@ -118,6 +118,11 @@ def test_old_windows_do_not_reopen_a_closed_incident(watched, monkeypatch):
     assert [incident.open for incident in seen.incidents] == [False]
 
 
+def test_the_guide_runs(run_page, tmp_path):
+    run_page("docs/gateway.md")
+    assert '"event_type":"alert"' in (tmp_path / "eve.json").read_text()
+
+
 def test_a_hostile_name_stays_text_on_a_terminal(run):
     packets = home.named(0, CAMERA, b"\x1b]0;x\x07\nmalicious") + port_scan(1)
     printed = run("watch", "-", stdin=capture(packets)).stdout

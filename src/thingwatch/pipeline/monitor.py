@@ -144,7 +144,7 @@ class Monitor:
     def _charge(self, charge: Charge) -> None:
         device, seen, topic = self._charged(charge)
         incidents, baseline = self._memory.incidents, device.baseline
-        if incidents.is_past(topic, seen):
+        if incidents.is_past(topic, seen, self.now):
             return
         name = self._name_of(seen.evidence.peer)
         if self._learning and not incidents.is_expected(topic, seen.verdict):

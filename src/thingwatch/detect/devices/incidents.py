@@ -94,9 +94,9 @@ class Incidents:
         """What was expected as `suspicious` is still news if it turns `malicious`."""
         return topic in self.expected and self.expected[topic].rank <= verdict.rank
 
-    def is_past(self, topic: Topic, seen: Observation) -> bool:
+    def is_past(self, topic: Topic, seen: Observation, now: int) -> bool:
         """The detector brings old windows up again when it needs their room."""
-        return seen.end <= self._closed.get(topic, -1)
+        return seen.end <= self._closed.get(topic, -1) <= now
 
     def note(self, device: Device, address: str, seen: Observation, now: int) -> None:
         topic = (device.id, seen.label, seen.role)

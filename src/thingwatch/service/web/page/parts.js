@@ -4,10 +4,10 @@ import { api, counted, h, size, when } from "./tools.js";
 
 const HOUR = 3600e3, TICKS = 5, MOST_LANES = 12;
 const DEEDS = {
-  c2: "Calls a control server", scan: "Scans", flood: "Floods", "brute-force": "Guesses passwords",
-  beacon: "Beacons to a new peer", "new-service": "New service", volume: "Unusual upload",
+  c2: "keeps calling a server", scan: "is scanning", flood: "is flooding", "brute-force": "is guessing passwords",
+  beacon: "beacons to a new peer", "new-service": "has a new service", volume: "sends far more than usual",
 };
-const SUFFERINGS = { scan: "Is scanned", flood: "Is flooded", "brute-force": "Has its password guessed at" };
+const SUFFERINGS = { scan: "is being scanned", flood: "is being flooded", "brute-force": "is under password guessing" };
 const PHASES = {
   off: "off", learning: "learning", ready: "learned", varied: "volume only: too many peers", paused: "paused: malicious",
 };
@@ -18,6 +18,7 @@ export const evidenceList = (evidence) => h("ul", {}, evidence.map((item) => h("
 const title = (incident) => (incident.role === "source" ? DEEDS : SUFFERINGS)[incident.label] ?? incident.label;
 const tone = (incident) => (incident.expected ? "settled" : incident.verdict);
 const deviceLink = (id, name) => h("a", { href: `#/devices/${id}` }, h("bdi", {}, name));
+const headline = (incident) => [deviceLink(incident.device, incident.name ?? incident.subject), ` ${title(incident)}`];
 
 export function phase(device) {
   const bar = device.baseline === "learning" && h("progress", { value: device.learned, title: `${Math.floor(device.learned * 100)}%` });
@@ -65,7 +66,7 @@ export function incidentCard(incident) {
   const state = incident.expected ? "expected" : incident.open ? "open" : "closed";
   const card = h(`article.card.finding.${incident.open ? tone(incident) : "settled"}`, {},
     h("header.row", {},
-      tag(incident.verdict), h("h3", {}, title(incident)), deviceLink(incident.device, incident.name ?? incident.subject),
+      tag(incident.verdict), h("h3", {}, headline(incident)),
       incident.name && h("span.address.soft", {}, incident.subject), action),
     evidenceList(incident.evidence),
     h("div.soft", {}, `Incident ${incident.id} · ${state} · ${when(incident.first_seen)} to ${when(incident.last_seen)}`,
@@ -89,11 +90,11 @@ export function timeline(hours, incidents) {
     return bar("i", Date.parse(hour.start), Date.parse(hour.start) + 0.85 * HOUR, hint, Math.sqrt(hour.flows / most));
   });
   const lanes = incidents.filter((incident) => Date.parse(incident.last_seen) >= start).slice(0, MOST_LANES).map((incident) => [
-    h("div", {}, deviceLink(incident.device, incident.name ?? incident.subject), ` ${incident.label}`),
+    h("div", {}, headline(incident)),
     h("div.track", {}, bar(`i.${tone(incident)}`, Date.parse(incident.first_seen), Date.parse(incident.last_seen), incident.evidence[0].summary)),
   ]);
   const ticks = Array.from({ length: TICKS }, (_, at) => h("span", {}, when(start + (length * at) / (TICKS - 1))));
   return h("section.card.timeline", {},
-    h("div.soft", {}, `Flows an hour, up to ${most.toLocaleString()}`), h("div.track.bars", {}, bars),
+    h("div.soft", { title: "Heights follow the square root" }, `Flows an hour, up to ${most.toLocaleString()}`), h("div.track.bars", {}, bars),
     lanes, h("div", {}), h("div.ticks.soft", {}, ticks));
 }
