@@ -165,10 +165,40 @@ def outage(_, hours=1, period=10, worked=True):
     return working * worked + retries
 
 
+def short_outage_before_a_long_session(_):
+    session = talk(">S <SA >A " + ">A:90 <A:90 " * 400, 200, DEVICE, CLOUD, 443, gap=20)
+    return [syn(n * 7, CLOUD, 443, n) for n in range(25)] + session
+
+
+def router_in_an_outage(chance):
+    hosts = [outside(chance) for _ in range(600)]
+    return [syn(n * 1.5, chance.choice(hosts), 443, n) for n in range(2000)]
+
+
+def reconnect_loop(_):
+    return joined(
+        talk(">S <RA", n / 50, DEVICE, NEIGHBOUR, 1883, own_port(n), 0.001) for n in range(3000)
+    )
+
+
+def database_client(chance):
+    query = ">S <SA >A <A:78 >A:200 <A:11 >A:{} <A:90 >FA <FA >A"
+    return joined(
+        talk(query.format(chance.randint(80, 140)), n * 2, DEVICE, NEIGHBOUR, 3306, own_port(n))
+        for n in range(400)
+    )
+
+
+def all_day_poller(_):
+    poll = ">S <SA >A >A:12 <A:29 >FA <FA >A"
+    return joined(talk(poll, n * 3, DEVICE, NEIGHBOUR, 502, own_port(n)) for n in range(8000))
+
+
 ORDINARY = (
     camera_video, camera_video_to_recorder, large_download, download_seen_one_way, ntp_pool,
     device_discovery, busy_resolver, nat_router, laptop_browsing, peer_to_peer_call, file_sharing,
-    traceroute, polling, snapshots_by_ftp, outage,
+    traceroute, polling, snapshots_by_ftp, outage, all_day_poller,
+    short_outage_before_a_long_session,
 )  # fmt: skip
 
 
@@ -227,6 +257,19 @@ def guessing_by_requests(chance, port=80):
     )
 
 
+def spraying(chance, port=23):
+    hosts = [outside(chance) for _ in range(100)]
+    login = ">S <SA >A <A:40 >A:{} <A:18 <FA >FA <A"
+    return joined(
+        talk(login.format(chance.randint(5, 14)), n, DEVICE, hosts[n // 10], port, own_port(n))
+        for n in range(1000)
+    )
+
+
+def ack_sweep(chance, port=23):
+    return [(n / 50, tcp(DEVICE, outside(chance), (40000, port), "A")) for n in range(2500)]
+
+
 def syn_flood(_, port=80):
     return [syn(n / 500, CLOUD, port, n) for n in range(8000)]
 
@@ -272,8 +315,9 @@ ATTACKS = {
     port_scan: "scan", guessing_at_a_prompt: "brute-force", guessing_by_requests: "brute-force",
     syn_flood: "flood", udp_flood: "flood", small_udp_flood: "flood", ack_flood: "flood",
     udp_flood_on_random_ports: "flood", ping_flood: "flood", http_flood: "flood",
-    calling_a_dead_controller: "c2",
+    calling_a_dead_controller: "c2", spraying: "brute-force", ack_sweep: "scan",
 }  # fmt: skip
+DOUBTFUL = (slow_sweep, home_sweep, ping_sweep, guessing_by_requests, spraying)
 
 
 def spoofed_flood(chance, count=5000, source=outside, victim=DEVICE):

@@ -1,4 +1,5 @@
 import random
+from ipaddress import ip_network
 
 import numpy as np
 import pytest
@@ -53,6 +54,42 @@ def test_an_hours_outage_is_at_most_suspicious(judge, period, worked):
     )
 
 
+@pytest.mark.parametrize(
+    "scene",
+    [scenes.router_in_an_outage, scenes.reconnect_loop, scenes.database_client],
+    ids=name_of,
+)
+def test_what_may_be_innocent_is_at_most_suspicious(judge, scene):
+    assert {verdict for verdict, _ in findings(judge(made(scene))).values()} <= {"suspicious"}
+
+
+@pytest.mark.parametrize(("sources", "port"), [(4, 11211), (20, 123), (300, 1900)])
+def test_amplification_from_few_or_many_reflectors(judge, sources, port):
+    replies = [
+        udp(f"45.1.{n // 250}.{n % 250}", DEVICE, (port, 40000), 900) for n in range(sources)
+    ]
+    packets = [(n / 6000, replies[n % sources]) for n in range(20000)]
+    assert findings(judge(packets)) == {DEVICE: ("attacked", "flood")}
+
+
+def test_one_stream_beside_noise_is_no_crowd(judge):
+    noise = made(scenes.spoofed_flood, count=40)
+    assert findings(judge(scenes.stream(900, 20, 1300, CLOUD, DEVICE) + noise)) == {}
+
+
+def test_a_finding_with_no_device_in_it_is_still_told(tmp_path):
+    packets = made(scenes.spoofed_flood, victim=CLOUD) + talk(WEB)
+    (tmp_path / "a").write_bytes(capture(packets))
+    run = thingwatch.scan(tmp_path / "a", home_net=[ip_network("192.168.1.0/24")])
+    assert findings(run) == {}
+    assert f"{CLOUD} is no device, but shows flood: 5,000" in run.summary.notes[-1]
+
+
+def test_a_capture_damaged_near_its_start_is_not_clean(judge):
+    first, rest = capture(talk(WEB)), capture(made(scenes.sweep))[24:]
+    assert judge(first + b"\xff" * 16 + rest)["192.168.1.5"].verdict == "unknown"
+
+
 def test_a_long_outage_of_the_whole_internet_is_not_malicious(judge):
     unanswered = [
         packet for packet in made(scenes.calling_a_dead_controller) if packet[1][13] == 168
@@ -63,7 +100,7 @@ def test_a_long_outage_of_the_whole_internet_is_not_malicious(judge):
 @pytest.mark.parametrize("scene", ATTACKS, ids=name_of)
 def test_attacks_are_found_on_any_port_at_any_time_and_in_the_log_too(judge, scene, tmp_path):
     usual = findings(judge(made(scene)))
-    weak = scene in (scenes.slow_sweep, scenes.guessing_by_requests)
+    weak = scene in scenes.DOUBTFUL
     assert usual[DEVICE] == ("suspicious" if weak else "malicious", ATTACKS[scene])
     assert findings(judge(made(scene, port=48101), start=123_456_789)) == usual
     write_flows([tmp_path / "traffic.pcap"], tmp_path / "conn.log")

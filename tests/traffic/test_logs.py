@@ -300,6 +300,19 @@ def eve(kind="flow", sent="1b", got="1b", replies=5, **fields):
     )
 
 
+def test_eve_times_with_no_zone_are_utc():
+    assert flows_of(eve().replace(b"+0100", b"")).select("ts", "duration").rows() == [
+        (1700003600.25, 1.5)
+    ]
+
+
+def test_a_log_with_no_durations_says_what_it_cannot_show():
+    summary = Summary()
+    content = without("duration").replace(b"\t6\t420", b"\t60000\t420")
+    assert flows_of(content, summary)["duration"][0] > 60
+    assert "1 flow had no packet count or no duration" in summary.notes[0]
+
+
 def test_eve_flow_records():
     summary = Summary()
     ping = eve(proto="ICMP", icmp_type=8, icmp_code=0, src_port=None, dest_port=None, tcp=None)

@@ -42,7 +42,7 @@ def scan(
     run = pipeline.scan(
         paths,
         model=model,
-        home_net=home_net or (),
+        home_net=home_net,
         merge=merge,
         report=report,
         state=state,

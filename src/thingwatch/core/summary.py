@@ -18,6 +18,7 @@ class Summary:
     skipped: Counter[str] = field(default_factory=Counter)
     verdicts: Counter[Status] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
+    unread_share: float = 0.0  # the most of any input that lay beyond damage
 
     def skip(self, reason: str, count: int = 1) -> None:
         if count:
@@ -35,6 +36,7 @@ class Summary:
         self.skipped += other.skipped
         self.verdicts += other.verdicts
         self.notes += other.notes
+        self.unread_share = max(self.unread_share, other.unread_share)
 
     @property
     def exit_code(self) -> int:

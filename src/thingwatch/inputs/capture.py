@@ -175,6 +175,8 @@ class CaptureReader:
         if self.packets_read == sum(skipped.values()):
             raise InputError(self._why_nothing(skipped, problem))
         if problem:
+            unread = self._source.unread_share(self._filled - self._at)
+            summary.unread_share = max(summary.unread_share, unread)
             summary.skip("cut short" if "cut short" in problem else "damaged")
             packets = counted(self.packets_read, "packet")
             summary.notes.append(f"{name}: {problem}; what follows {packets} was not read")

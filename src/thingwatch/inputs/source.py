@@ -82,6 +82,11 @@ class Source(io.RawIOBase):
         """Stored bytes read so far, out of `size`."""
         return self._stored.position
 
+    def unread_share(self, buffered: int = 0) -> float:
+        """Of a file whose reader gave up, with that many bytes in hand."""
+        used = self.position - (0 if self.compressed else buffered + len(self._unread))
+        return 1 - used / self.size if self.size else 0.0
+
     def wait(self, seconds: float) -> bool:
         """Whether a read can return within that time. Only a pipe may say no."""
         if self.path is not None or self._unread:

@@ -41,7 +41,9 @@ def first_time(source: Source) -> int:
 def unreadable_share(summary: Summary) -> float:
     """Of what may have been traffic. ARP and other logs' lines are known not to be."""
     unread = sum(summary.skipped[reason] for reason in _UNREADABLE)
-    return unread / max(1, summary.read - summary.skipped.total() + unread)
+    return max(
+        summary.unread_share, unread / max(1, summary.read - summary.skipped.total() + unread)
+    )
 
 
 def read_flows(source: Source, summary: Summary) -> Iterator[Records]:

@@ -46,8 +46,9 @@ class SyntheticCapture:
     ) -> None:
         """A whole connection. Positive sizes are the client's; negative ones, the server's."""
         opening = [(True, SYN, 0), (False, SYN | ACK, 0), (True, ACK, 0)]
-        closing = [(True, FIN | ACK, 0), (False, FIN | ACK, 0), (True, ACK, 0)]
         data = [(size > 0, ACK, abs(size)) for size in sizes]
+        first = data[0][0]  # who speaks first also closes
+        closing = [(first, FIN | ACK, 0), (not first, FIN | ACK, 0), (first, ACK, 0)]
         self._segments(time, client, server, port, opening + data + closing)
 
     def to_pcap(self) -> bytes:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
 from typing import Self
 
@@ -17,6 +18,8 @@ from thingwatch.pipeline.judges import Judges
 from thingwatch.pipeline.spread import spread
 
 Paths = PathLike | Iterable[PathLike]
+Network = str | IPv4Network | IPv6Network
+Networks = Network | Iterable[Network]
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +105,7 @@ class Scan:
 def scan(
     *paths: Paths,
     model: Paths | None = None,
-    home_net: str | Iterable[str] = (),
+    home_net: Networks | None = None,
     merge: bool = False,
     report: PathLike | None = None,
     state: PathLike | None = None,
@@ -117,7 +120,8 @@ def scan(
         raise UsageError("name at least one file or folder to scan")
     if cluster and STDIN in names:
         raise UsageError("a cluster's workers cannot read this machine's stdin")
-    judges = Judges(models, [home_net] if isinstance(home_net, str) else list(home_net))
+    networks = [home_net] if isinstance(home_net, Network) else home_net or ()
+    judges = Judges(models, [str(network) for network in networks])
     if (merge or state) and (len(models) > 1 or judges.kinds - {InputKind.TRAFFIC}):
         raise UsageError("--merge and --state take one model at most: a device detector")
     if state and cluster:

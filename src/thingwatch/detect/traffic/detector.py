@@ -13,7 +13,7 @@ from thingwatch.detect.traffic.heads import TrafficModel
 from thingwatch.detect.traffic.roster import Roster, roster_of
 from thingwatch.detect.traffic.rules import apply_rules
 from thingwatch.detect.traffic.signals import Behaviour, Signals
-from thingwatch.detect.traffic.verdicts import Charge, charges_by_device, device_verdict
+from thingwatch.detect.traffic.verdicts import Charge, charges_by_device, device_verdict, uncharged
 from thingwatch.features.traffic.hosts import MAX_HOSTS
 from thingwatch.features.traffic.measures import Measures
 from thingwatch.features.traffic.tracker import MAX_WINDOWS, Tracker
@@ -94,7 +94,10 @@ class Detector:
             )
             for address, host in sorted(roster.devices.items(), key=_by_address)
         ]
-        summary.notes += [f"{source}: {note}" for note in self._notes(roster)]
+        summary.notes += [
+            f"{source}: {note}"
+            for note in (*self._notes(roster), *uncharged(findings, roster.devices))
+        ]
         return sorted(verdicts, key=lambda verdict: verdict.verdict.rank)
 
     def _signals(self, batches: Iterable[Records]) -> Iterable[Signals]:

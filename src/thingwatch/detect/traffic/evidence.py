@@ -110,22 +110,24 @@ def _port_scan(finding: Finding, tally: Tally, place: str) -> tuple[int, str]:
     return probes, f"{probes:,} probes {place}, on {ports}, {{over}}"
 
 
+def _example(finding: Finding) -> str:
+    return f"such as {address_text(address_of(finding.example['target']))}"
+
+
 def _sweep(finding: Finding, tally: Tally, place: str) -> tuple[int, str]:
-    case, probes = finding.case, tally.count(*_PROBES)
+    case, probes = finding.case, tally.count(*_PROBES, Count.STRAY)
+    reach = f"{_distinct(tally, 'host')} by {_protocol(finding)}"
     if case.port is None:
-        service = "on assorted TCP ports"
+        reach = f"{_distinct(tally, 'port')} of assorted hosts"
     elif case.protocol in (TCP, UDP):
-        service = f"on {_protocol(finding)} port {case.port}"
-    else:
-        service = f"by {_protocol(finding)}"
-    example = address_text(address_of(finding.example["target"]))
-    hosts = _distinct(tally, "host")
-    return probes, f"{probes:,} probes to {hosts} {service} {{over}}, such as {example}"
+        reach = f"{_distinct(tally, 'host')} on {_protocol(finding)} port {case.port}"
+    return probes, f"{probes:,} probes to {reach} {{over}}, {_example(finding)}"
 
 
 def _guessing(finding: Finding, tally: Tally, place: str) -> tuple[int, str]:
     sessions = tally.count(Count.BRIEF)
     size = size_text(tally.count(Count.SENT) / sessions)
+    place = place or f"to port {finding.case.port} of hosts {_example(finding)}"
     return sessions, f"{sessions:,} short, alike sessions {place} {{over}}, of about {size} each"
 
 
@@ -137,4 +139,5 @@ _WORDINGS: dict[Behaviour, Callable[[Finding, Tally, str], tuple[int, str]]] = {
     Behaviour.SWEEP: _sweep,
     Behaviour.SCATTERED_SWEEP: _sweep,
     Behaviour.GUESSING: _guessing,
+    Behaviour.SPRAYING: _guessing,
 }

@@ -8,14 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from thingwatch.core.jit import Record
+from thingwatch.detect.traffic.rules import STEADY_SIZE
 from thingwatch.detect.traffic.signals import Behaviour, Signals
 from thingwatch.features.traffic.contact import Count
 from thingwatch.features.traffic.measures import Values
 from thingwatch.flows.addresses import Address, address_of
+from thingwatch.flows.records import HOUR
 
 MAX_FINDINGS = 4096
 MAX_WINDOWS_KEPT = 32  # for each view of a finding; older ones are summed up
 C2_HOURS = 6  # of retrying, with the internet up, after which an outage is no likely cause
+POLLING_TIME = 6 * HOUR
 MOSTLY_ECHOES = 0.5
 _SUMMED = 0  # no window has this number
 
@@ -90,6 +93,18 @@ class Finding:
         tally = self.tally
         return tally.count(Count.ECHOES) > MOSTLY_ECHOES * tally.count(Count.FLOWS)
 
+    @property
+    def is_polling(self) -> bool:
+        """One unchanging request for hours on end guesses nothing."""
+        if self.case.behaviour != Behaviour.GUESSING:
+            return False
+        tally = self.tally
+        sessions, sent, squares = tally.counts[[Count.BRIEF, Count.SENT, Count.SENT_SQUARES]]
+        is_steady = squares * sessions <= sent**2 * (1 + STEADY_SIZE**2)
+        return bool(
+            is_steady and not tally.count(Count.GREETED) and tally.end - tally.start >= POLLING_TIME
+        )
+
     def _sums(self) -> list[Tally]:
         return [reduce(Tally.__add__, kept.values()) for kept in self._tallies.values()]
 
@@ -137,7 +152,11 @@ class Findings:
     def standing(self) -> list[Finding]:
         """Without those that only restate another: a flood also looks like endless retries."""
         covered = {cover for case in self.by_case for cover in _covers(case)}
-        return [found for case, found in self.by_case.items() if not _names(case) & covered]
+        return [
+            found
+            for case, found in self.by_case.items()
+            if not (_names(case) & covered or found.is_polling)
+        ]
 
     def _trim(self) -> None:
         by_hosts: dict[Address | None, list[Finding]] = defaultdict(list)
@@ -177,11 +196,13 @@ def _names(case: Case) -> set[Case]:
 @lru_cache(MAX_FINDINGS)
 def _covers(case: Case) -> list[Case]:
     pair = case._replace(port=None, protocol=None)
-    if case.behaviour == Behaviour.PAIR_FLOOD:
-        lesser = (Behaviour.RETRYING, Behaviour.GUESSING, Behaviour.PORT_SCAN)
-        return [pair._replace(behaviour=behaviour) for behaviour in lesser]
-    if case.behaviour == Behaviour.RETRYING:
-        return [case._replace(behaviour=Behaviour.GUESSING)]
-    if case.behaviour == Behaviour.SWEEP:
-        return [pair._replace(behaviour=Behaviour.SCATTERED_SWEEP)]
-    return []
+    scatter = pair._replace(behaviour=Behaviour.SCATTERED_SWEEP, target=None)
+    spraying = case._replace(behaviour=Behaviour.SPRAYING, target=None)
+    lesser = (Behaviour.RETRYING, Behaviour.GUESSING, Behaviour.PORT_SCAN)
+    return {
+        Behaviour.PAIR_FLOOD: [scatter, *(pair._replace(behaviour=each) for each in lesser)],
+        Behaviour.RETRYING: [spraying, case._replace(behaviour=Behaviour.GUESSING)],
+        Behaviour.GUESSING: [spraying],
+        Behaviour.SWEEP: [scatter],
+        Behaviour.PORT_SCAN: [scatter],
+    }.get(case.behaviour, [])

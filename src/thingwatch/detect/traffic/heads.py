@@ -11,10 +11,11 @@ from thingwatch.detect.traffic.rules import PORT_SCAN, walks_ports
 from thingwatch.detect.traffic.signals import Behaviour, Signals
 from thingwatch.features.traffic.measures import FEATURE_VERSION, Mask, Measures, Values
 from thingwatch.features.traffic.views import View
-from thingwatch.features.traffic.windows import NOTABLE_FLOWS, NOTABLE_PACKETS
+from thingwatch.features.traffic.windows import NOTABLE_PACKETS
 from thingwatch.model.folder import ModelFolder
 
-FEWEST_SOURCES = 8
+FEWEST_SOURCES = 3
+FEWEST_FAILURES = 20  # any device fails fewer times than this now and then
 RISES, FALLS, EITHER = 1, -1, 0
 
 Predictor = Callable[[NDArray[np.float32]], Values]
@@ -34,7 +35,7 @@ class Head:
 
 
 def _keeps_failing(windows: Measures) -> Mask:
-    return np.asarray((windows.outside_share > 0) & (windows.troubled >= NOTABLE_FLOWS))
+    return np.asarray((windows.outside_share > 0) & (windows.troubled >= FEWEST_FAILURES))
 
 
 def _is_heavy(windows: Measures) -> Mask:
@@ -43,8 +44,13 @@ def _is_heavy(windows: Measures) -> Mask:
     return np.asarray((np.maximum(windows.packets, connections) >= NOTABLE_PACKETS) & ~is_scan)
 
 
+def is_shared(windows: Measures) -> Mask:
+    """Not one sender's stream beside a little noise, which is the pair's to judge."""
+    return np.asarray(np.minimum(windows.distinct, windows.even_flows.round()) >= FEWEST_SOURCES)
+
+
 def _is_crowded(windows: Measures) -> Mask:
-    return np.asarray((windows.distinct >= FEWEST_SOURCES) & (windows.packets >= NOTABLE_PACKETS))
+    return np.asarray(is_shared(windows) & (windows.packets >= NOTABLE_PACKETS))
 
 
 HEADS = (
@@ -55,9 +61,9 @@ HEADS = (
         {
             "troubled": RISES,
             "busy_slots": RISES,
-            "failed_share": RISES,
-            "troubled_share": RISES,
-            "greeted_share": RISES,
+            "failed_share": EITHER,
+            "troubled_share": EITHER,
+            "greeted_share": EITHER,
             "finished_share": FALLS,
             "bulky_share": FALLS,
             "flow_rate": EITHER,
@@ -71,14 +77,17 @@ HEADS = (
         Behaviour.PAIR_FLOOD,
         (View.PAIR_10S,),
         {
-            "packets": RISES,
+            "packets": EITHER,
             "packet_rate": RISES,
             "byte_rate": RISES,
             "packet_size": EITHER,
             "flows": RISES,
-            "unwanted": RISES,
-            "unwanted_share": RISES,
-            "pair_exchanges": EITHER,
+            "unwanted": EITHER,
+            "unwanted_share": EITHER,
+            "pair_is_connected": EITHER,
+            "outside_share": EITHER,
+            "failed_share": EITHER,
+            "refused_share": EITHER,
             "is_tcp": EITHER,
             "is_icmp": EITHER,
         },
@@ -93,7 +102,10 @@ HEADS = (
             "packets": RISES,
             "packet_rate": RISES,
             "byte_rate": RISES,
+            "packet_size": EITHER,
             "packets_each": EITHER,
+            "even_flows": RISES,
+            "is_icmp": EITHER,
             "unwanted_share": RISES,
             "echo_share": EITHER,
             "home_share": FALLS,

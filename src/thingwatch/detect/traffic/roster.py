@@ -88,7 +88,13 @@ def _seem_local(hosts: Records, routers: Records) -> Mask:
     has_own_mac = (macs != 0) & ~np.isin(macs, routers)
     is_known_mac = np.isin(macs, macs[hosts["is_home"]]) & hosts["opened"]
     faces_router = np.isin(hosts["peer"]["mac"], routers) & ~_is_private(hosts["peer"])
-    return np.asarray(hosts["is_on_link"] | has_own_mac & (is_known_mac | faces_router))
+    # With no MACs to go by: of two public IPv6 hosts one is ours, and servers open nothing.
+    is_ipv6_client = (
+        (macs == 0) & hosts["opened"] & ~is_ipv4(hosts["at"]["high"], hosts["at"]["low"])
+    )
+    is_ipv6_client &= ~_is_private(hosts["peer"]) & (hosts["flows"] > FEW_FLOWS)
+    by_mac = has_own_mac & (is_known_mac | faces_router)
+    return np.asarray(hosts["is_on_link"] | by_mac | is_ipv6_client)
 
 
 def _forget_borrowed_macs(devices: Records, routers: Records) -> None:

@@ -18,6 +18,7 @@ class Behaviour(Enum):
     SWEEP = (SCAN, True, False, True)
     SCATTERED_SWEEP = (SCAN, True, False, False)
     GUESSING = (BRUTE_FORCE, True, True, True)
+    SPRAYING = (BRUTE_FORCE, True, False, True)
 
     def __init__(self, label: str, has_source: bool, has_target: bool, has_port: bool) -> None:
         self.label = label

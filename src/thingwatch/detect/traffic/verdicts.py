@@ -56,6 +56,22 @@ def charges_by_device(
     return by_device
 
 
+def uncharged(findings: Iterable[Finding], devices: Container[Address]) -> list[str]:
+    """The findings in which no device takes part, in words."""
+    lines = []
+    for finding in sorted(findings, key=lambda found: -found.score):
+        case = finding.case
+        if case.source not in devices and case.target not in devices:
+            host = case.source or case.target or (0, 0)
+            summary = evidence_of(finding, case.source is not None, Status.SUSPICIOUS).summary
+            lines.append(
+                f"{address_text(host)} is no device, but shows {case.behaviour.label}: {summary}"
+            )
+    if len(lines) > MAX_EVIDENCE:
+        lines[MAX_EVIDENCE:] = [f"and {counted(len(lines) - MAX_EVIDENCE, 'more such finding')}"]
+    return lines
+
+
 def _gravity(charge: Charge) -> tuple[int, bool, int, int]:
     tally = charge.finding.tally
     is_crowd = charge.finding.case.behaviour == Behaviour.CROWD_FLOOD

@@ -16,7 +16,7 @@ class Count(IntEnum):
     REFUSED = 2  # rejected, or left half open
     STRAY = 3  # belongs to no connection that we saw opened
     EMPTY = 4  # connected, and said nothing
-    ECHOES = 5  # strays of the kind that answer something: SYN-ACK, RST, ICMP errors, UDP replies
+    ECHOES = 5  # strays of the kind that answer something: SYN-ACK, RST, ACKs, ICMP, UDP replies
     CUT_OFF = 6  # the target ended it, and the source did not close its side
     FINISHED = 7  # data, and then the source closed
     BRIEF = 8  # a short TCP exchange of little data
@@ -32,6 +32,8 @@ class Count(IntEnum):
     SENT_SQUARES = 18
     RECEIVED = 19
     RECEIVED_SQUARES = 20
+    UNWANTED_SQUARES = 21  # of packets
+    HUNG_UP = 22  # brief, and the target closed first, as after a failed login
 
 
 OTHER = 255  # protocols without ports or types count as one
@@ -52,8 +54,8 @@ CONTACT = record(
 
 BRIEF_BYTES, BRIEF_TIME, LASTING_TIME = 8192, 2 * MINUTE, 5 * MINUTE
 TCP_HEADERS = 40
-STREAM_PACKETS = 10  # from here on, one direction of TCP looks like half of a real connection
-TOKEN_REPLIES = 500  # one reply in this many packets is no conversation
+STREAM_PACKETS = 10  # from here on, one direction of TCP may be half of a real connection
+TOKEN_REPLIES = 150  # one reply in this many packets is no conversation
 ICMP_REQUESTS, ICMP6_REQUEST = (8, 13, 15, 17), 128
 _OPENED_STATES = (
     records.S0, records.S1, records.S2, records.S3, records.SF, records.REJ, records.RSTO,
@@ -67,9 +69,10 @@ def _bits(letters: str) -> int:
 
 
 _SYN, _WENT_ON, _RESET, _FLIPPED = _bits("S"), _bits("AD"), _bits("R"), _bits("^")
-_SIGNALS, _ORIG_REPLIES = _bits("HhRrFfIiQq"), _bits("HR")
+_SIGNALS, _ORIG_REPLIES = _bits("HRFIQ"), _bits("HR")
 _ORIG_DATA, _RESP_DATA = _bits("D"), _bits("d")
-_TARGET_SPOKE_FIRST = _bits("@")  # no letter of Zeek's
+_ORIG_ENDS, _RESP_ENDS, _ACCEPTED = _bits("FR"), _bits("fr"), _bits("h")
+_TARGET_SPOKE_FIRST, _TARGET_ENDED_FIRST = _bits("@"), _bits("`")  # no letters of Zeek's
 
 
 @step
@@ -96,6 +99,7 @@ def describe(flow: Record, home: Records, trust_log: bool, contact: Record) -> N
     contact.is_unwanted = failed or counts[Count.STRAY] > 0
     if contact.is_unwanted or contact.protocol == ICMP:
         counts[Count.UNWANTED_PACKETS] = contact.sent_packets
+        counts[Count.UNWANTED_SQUARES] = float(contact.sent_packets) ** 2
         counts[Count.UNWANTED_BYTES] = sender.ip_bytes
     counts[Count.FLOWS], counts[Count.FROM_HOME] = 1, contact.source_is_home
     counts[Count.OUTSIDE] = not contact.target_is_home
@@ -116,8 +120,10 @@ def _letters(flow: Record) -> int:
         bit = 1 << (letter & 63)
         if bit == _RESP_DATA and not letters & _ORIG_DATA:
             letters |= _TARGET_SPOKE_FIRST
+        if bit & _RESP_ENDS and not letters & _ORIG_ENDS:
+            letters |= _TARGET_ENDED_FIRST
         letters |= bit
-    return letters
+    return 0 if letters & _ACCEPTED and flow.state == records.S0 else letters  # one is wrong
 
 
 @step
@@ -148,15 +154,23 @@ def _tcp_outcome(flow: Record, letters: int, turned: bool, contact: Record) -> i
     sent = _payload(flow.orig, letters, _ORIG_DATA)
     received = _payload(flow.resp, letters, _RESP_DATA)
     if not opened and (turned or flow.resp.packets == 0 or flow.state == records.RSTRH):
-        is_signal = letters & _SIGNALS and sent + received == 0
-        if contact.sent_packets >= STREAM_PACKETS and not (is_signal or _is_stuck(flow, turned)):
+        is_stream = contact.sent_packets >= STREAM_PACKETS
+        if is_stream and _carries_data(flow.resp if turned else flow.orig):
             return _NO_OUTCOME
-        contact.counts[Count.ECHOES] = turned or letters & _ORIG_REPLIES != 0
+        acknowledges = is_stream and not letters & (_ORIG_DATA | _SIGNALS)
+        contact.counts[Count.ECHOES] = turned or acknowledges or letters & _ORIG_REPLIES != 0
         return Count.STRAY.value
     if flow.state == records.REJ or (opened and not went_on and not received):
         return Count.REFUSED.value if flow.resp.packets else Count.UNANSWERED.value
     if flow.resp.packets == 0:
         return _NO_OUTCOME  # the handshake went on, so the capture sees one direction only
+    if (
+        opened
+        and not received
+        and flow.state in (records.S3, records.RSTR)
+        and flow.duration < BRIEF_TIME
+    ):
+        return Count.REFUSED.value  # accepted, and shut without a word
     if sent + received == 0:
         return Count.EMPTY.value if opened else _NO_OUTCOME
     return _exchange(flow, letters, sent, received, contact.counts)
@@ -171,12 +185,10 @@ def _payload(side: Record, letters: int, data_letter: int) -> int:
 
 
 @step
-def _is_stuck(flow: Record, turned: bool) -> bool:
-    """Whether one direction of TCP carries data that gets nowhere, as forged segments do."""
-    side = flow.resp if turned else flow.orig
+def _carries_data(side: Record) -> bool:
+    """Whether its sequence numbers keep pace with its bytes. Forged ones stand still or leap."""
     carried = side.ip_bytes - 2 * TCP_HEADERS * side.packets
-    is_plausible = carried / 4 < side.payload_bytes < side.ip_bytes * 16
-    return bool(carried > 0 and not is_plausible)
+    return bool(0 < side.payload_bytes < side.ip_bytes * 16 and side.payload_bytes > carried / 4)
 
 
 @step
@@ -188,6 +200,7 @@ def _exchange(flow: Record, letters: int, sent: int, received: int, counts: Reco
         return _NO_OUTCOME
     if is_small and sent and received and flow.duration <= BRIEF_TIME:
         counts[Count.BRIEF], counts[Count.GREETED] = 1, letters & _TARGET_SPOKE_FIRST != 0
+        counts[Count.HUNG_UP] = letters & _TARGET_ENDED_FIRST != 0
         counts[Count.SENT], counts[Count.SENT_SQUARES] = sent, sent * sent
         counts[Count.RECEIVED], counts[Count.RECEIVED_SQUARES] = received, received * received
     if flow.state in (records.S3, records.RSTR):

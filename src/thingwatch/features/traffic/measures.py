@@ -96,6 +96,11 @@ class Measures:
     def packets_each(self) -> Values:
         return _ratio(self.packets, self.distinct)
 
+    @property
+    def even_flows(self) -> Values:
+        """How many equal flows would spread the unwanted packets as they are spread."""
+        return _ratio(self.packets**2, self.count(Count.UNWANTED_SQUARES))
+
     # Outcomes
 
     @cached_property
@@ -117,6 +122,10 @@ class Measures:
     @property
     def failed_share(self) -> Values:
         return _ratio(self.failed, self.flows)
+
+    @property
+    def refused_share(self) -> Values:
+        return self.share(Count.REFUSED)
 
     @property
     def unwanted_share(self) -> Values:
@@ -198,10 +207,26 @@ class Measures:
         return _ratio(self._whole[:, Count.LASTING_SECONDS], _seconds(whole["start"], whole["end"]))
 
     @property
-    def pair_exchanges(self) -> Values:
-        """TCP between the two hosts that got through, such as a video stream's control channel."""
+    def pair_is_connected(self) -> Mask:
+        """Whether the two hosts hold a TCP connection open, such as a stream's control channel."""
+        over = [
+            Count.UNANSWERED,
+            Count.REFUSED,
+            Count.STRAY,
+            Count.EMPTY,
+            Count.CUT_OFF,
+            Count.FINISHED,
+        ]
         pair = self.framed["pair"]
-        return np.asarray(pair[:, Count.FLOWS] - _failed(pair) - pair[:, Count.STRAY])
+        return np.asarray(pair[:, Count.FLOWS] > pair[:, over].sum(axis=1))
+
+    @property
+    def host_answered(self) -> Values:
+        return np.asarray(self.framed["host"][:, Count.OUTSIDE_ANSWERED])
+
+    @property
+    def host_bulky(self) -> Values:
+        return np.asarray(self.framed["host"][:, Count.BULKY])
 
     @property
     def pair_bulky(self) -> Values:

@@ -14,7 +14,9 @@ class View(IntEnum):
     INBOUND_5MIN = 1
     SERVICE_1MIN = 2  # one host to one port anywhere; counts distinct probed hosts
     SERVICE_1H = 3
-    OUTBOUND_1H = 4  # one host to everyone; counts distinct hosts probed by TCP
+    OUTBOUND_1H = (
+        4  # one host to all at home, or all outside; counts distinct ports of hosts probed
+    )
     PAIR_10S = 5  # one host to another by one protocol; counts distinct probed ports
     PAIR_1H = 6
     CHANNEL_5MIN = 7  # one host to one TCP port of another
@@ -52,6 +54,9 @@ WINDOW = record(
 FRAMED = record(
     window=WINDOW,
     whole=WINDOW,  # its channel over 30 days
-    host=("f8", len(Count)),  # all that its source sent in that hour
+    host=(
+        "f8",
+        len(Count),
+    ),  # all that its source sent in that hour, to the same side: home or outside
     pair=("f8", len(Count)),  # TCP between its two hosts in that hour, either way
 )

@@ -40,7 +40,7 @@ FEW_PACKETS = 16
 LOW_PORTS = 1024
 MOST_CREDIT = 6
 
-Keys = tuple[int, int, int, int]  # of a source and a target; a protocol; a port
+Keys = tuple[int, int, int, int, bool]  # a source, a target, a protocol, a port, and if at home
 
 STATE = record(
     contact=CONTACT,
@@ -114,7 +114,7 @@ def _add_contact(windows: Windows, contact: Record) -> tuple[bool, bool]:
     source, target = contact.source, contact.target
     if is_group(target.high, target.low) or is_unspecified(source.high, source.low):
         return True, True  # discovery and address set-up are never answered, by design
-    keys = _keys(windows.slots, source, target, contact.protocol)
+    keys = _keys(windows.slots, source, target, contact.protocol, contact.target_is_home)
     is_slight = contact.is_unwanted and contact.sent_packets <= FEW_PACKETS
     if is_slight and _is_crowded(windows, keys, View.INBOUND_5MIN.value, contact.start):
         if _add_to_views(windows, keys, 0, FIRST_SERVICE.value):
@@ -148,12 +148,13 @@ def _add_to_views(windows: Windows, keys: Keys, first: int, stop: int) -> bool:
 
 
 @step
-def _keys(slots: Slots, source: Record, target: Record, protocol: int) -> Keys:
+def _keys(slots: Slots, source: Record, target: Record, protocol: int, at_home: bool) -> Keys:
     return (
         digest(slots, source.high, source.low, 0),
         digest(slots, target.high, target.low, 0),
         protocol + 0,
         target.port,
+        at_home,
     )
 
 
@@ -170,11 +171,11 @@ def _period(windows: Windows, view: int, time: int) -> tuple[int, int]:
 
 @step
 def _key(windows: Windows, keys: Keys, view: int, period: int) -> int:
-    source, target, protocol, port = keys
+    source, target, protocol, port, at_home = keys
     if view < FIRST_SERVICE:
         source = protocol = port = 0
     elif view == View.OUTBOUND_1H:
-        target = protocol = port = 0
+        target, protocol, port = 0, 0, int(at_home)
     elif view < FIRST_PAIR:
         target = 0
     elif view < FIRST_CHANNEL:
@@ -248,9 +249,13 @@ def _add_to(windows: Windows, slot: int, contact: Record) -> bool:
             return False
         seen, high, low = windows.seen_sources, contact.source.high, contact.source.low
     elif window.kind < FIRST_PAIR:
-        if not contact.is_probe or (window.kind == View.OUTBOUND_1H and contact.protocol != TCP):
-            return False
         seen, high, low = windows.seen_targets, contact.target.high, contact.target.low
+        if window.kind == View.OUTBOUND_1H:
+            high ^= contact.target.port
+            if not contact.is_probe or (contact.target_is_home and not _probes_port(contact)):
+                return False
+        elif not (contact.is_probe or contact.counts[Count.STRAY] > contact.counts[Count.ECHOES]):
+            return False
     elif window.kind < FIRST_CHANNEL and _probes_port(contact):
         seen, high, low = windows.seen_targets, 0, contact.target.port
     else:
@@ -285,8 +290,9 @@ def _hand_out(windows: Windows, window: Record) -> None:
     framed = windows.handed[state.handed]
     state.handed += 1
     framed.window = framed.whole = window
-    source, target, _, port = _keys(windows.slots, window.source, window.target, TCP)
-    there, back = (source, target, TCP + 0, port), (target, source, TCP + 0, port)
+    at_home = window.counts[Count.OUTSIDE] < window.counts[Count.FLOWS] / 2
+    there = _keys(windows.slots, window.source, window.target, TCP + 0, at_home)
+    back = _keys(windows.slots, window.target, window.source, TCP + 0, at_home)
     whole = _find(windows, there, View.CHANNEL_30D.value, window.start)
     has_whole = whole != ABSENT and window.kind >= FIRST_CHANNEL
     if has_whole and rows[whole].counts[Count.FLOWS] > window.counts[Count.FLOWS]:

@@ -12,9 +12,10 @@ from thingwatch.inputs.logs.json_lines import as_lines, read_json_lines
 
 OTHER_EVENT = "not a flow event"
 ETHERNET_BYTES = 14  # EVE counts the link header, and does not say which link it was
-TCP_OVERHEAD, UDP_OVERHEAD = 52, 28  # IP and transport headers, TCP's with timestamps
-SYN_OPTIONS = 8
-_SIDES = {"orig": "toserver", "resp": "toclient"}
+TCP_OVERHEAD, UDP_OVERHEAD = 40, 28  # IP and transport headers
+TIMESTAMPS, SYN_OPTIONS = 12, 8
+_SIDES = {"orig": ("toserver", "ts"), "resp": ("toclient", "tc")}
+PSH = 0x08
 
 
 def _texts(*names: str) -> dict[str, pl.DataType]:
@@ -53,20 +54,30 @@ def _number(text: pl.Expr) -> pl.Expr:
 
 
 def _microseconds(name: str) -> pl.Expr:
-    return pl.col(name).str.to_datetime("%+", time_unit="us", strict=False).dt.epoch("us")
+    zoned = pl.col(name).str.replace(r"(T[\d:.]+)$", "${1}Z")  # no zone means UTC
+    return zoned.str.to_datetime("%+", time_unit="us", strict=False).dt.epoch("us")
+
+
+def _flag(direction: str, bit: int) -> pl.Expr:
+    flags = pl.col(f"tcp_flags_{direction}").str.to_integer(base=16, strict=False)
+    return flags.fill_null(0) & bit > 0
 
 
 def _counts() -> dict[str, pl.Expr]:
     is_tcp = pl.col("proto").str.to_lowercase().is_in(["tcp", "6", "006"])
     columns = {"is_tcp": is_tcp}
-    for side, direction in _SIDES.items():
+    for side, (direction, sent_flags) in _SIDES.items():
         packets = _number(pl.col(f"pkts_{direction}"))
         ip_bytes = _number(pl.col(f"bytes_{direction}")) - ETHERNET_BYTES * packets
-        tcp_headers = TCP_OVERHEAD * packets + SYN_OPTIONS
+        stamped = (TCP_OVERHEAD + TIMESTAMPS) * packets + SYN_OPTIONS
+        plain = TCP_OVERHEAD * packets + 2 * SYN_OPTIONS
+        tcp_headers = pl.when(ip_bytes >= stamped).then(stamped).otherwise(plain)
         headers = pl.when(is_tcp).then(tcp_headers).otherwise(UDP_OVERHEAD * packets)
         columns[f"{side}_pkts"] = pl.col(f"pkts_{direction}")
         columns[f"{side}_ip_bytes"] = ip_bytes.clip(0)
-        columns[f"{side}_bytes"] = (ip_bytes - headers).clip(0)
+        columns[f"{side}_bytes"] = (ip_bytes - headers).clip(
+            _flag(sent_flags, PSH).cast(pl.Float64)
+        )
     return columns
 
 
@@ -87,23 +98,18 @@ def _endpoints() -> dict[str, pl.Expr]:
 
 def _outcome() -> dict[str, pl.Expr]:
     """EVE keeps which flags each side sent, but not their order. Other protocols go by counts."""
-
-    def flag(direction: str, bit: int) -> pl.Expr:
-        flags = pl.col(f"tcp_flags_{direction}").str.to_integer(base=16, strict=False)
-        return flags.fill_null(0) & bit > 0
-
-    opened, accepted = flag("ts", SYN), flag("tc", SYN)
+    opened, accepted = _flag("ts", SYN), _flag("tc", SYN)
     silent = _number(pl.col("resp_pkts")) == 0
     states = {
-        "REJ": flag("tc", RST) & opened & ~accepted & (pl.col("resp_bytes") == 0),
-        "RSTRH": flag("tc", RST) & ~opened,
-        "SF": flag("ts", FIN) & flag("tc", FIN),
-        "RSTR": flag("tc", RST),
-        "RSTOS0": flag("ts", RST) & opened & silent,
-        "RSTO": flag("ts", RST) & ~silent,
-        "SH": flag("ts", FIN) & silent,
-        "S2": flag("ts", FIN),
-        "S3": flag("tc", FIN),
+        "REJ": _flag("tc", RST) & opened & ~accepted & (pl.col("resp_bytes") == 0),
+        "RSTRH": _flag("tc", RST) & ~opened,
+        "SF": _flag("ts", FIN) & _flag("tc", FIN),
+        "RSTR": _flag("tc", RST),
+        "RSTOS0": _flag("ts", RST) & opened & silent,
+        "RSTO": _flag("ts", RST) & ~silent,
+        "SH": _flag("ts", FIN) & silent,
+        "S2": _flag("ts", FIN),
+        "S3": _flag("tc", FIN),
         "S0": opened & silent,
         "S1": opened & accepted,
         "OTH": pl.lit(True),

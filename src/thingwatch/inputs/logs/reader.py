@@ -49,7 +49,7 @@ class LogParser:
     def __init__(self, form: Form, head: bytes, with_labels: bool = False) -> None:
         self._dialect = _dialect_of(form, head)
         self._with_labels = with_labels
-        self._flows = self._broken = 0
+        self._flows = self._broken = self._guessed = 0
         self._fault: str | None = None
 
     def parse(self, blocks: Iterable[bytes]) -> Iterator[Batch]:
@@ -70,6 +70,11 @@ class LogParser:
             raise InputError(
                 f"no line could be read: {fault}" if is_broken else self._dialect.why_nothing()
             )
+        if self._guessed:
+            summary.notes.append(
+                f"{name}: {counted(self._guessed, 'flow')} had no packet count or no duration, "
+                "so a flood within one of them would not show"
+            )
         if broken:
             summary.notes.append(f"{name}: {counted(broken, BROKEN)} left out (first: {fault})")
 
@@ -88,6 +93,7 @@ class LogParser:
                 has_labels = self._with_labels and layout.label_places
                 yield flows[:count], _labels(lines, starts[:count], layout) if has_labels else None
         self._broken += int(parser["broken"])
+        self._guessed += int(parser["guessed"])
         if self._fault is None and parser["first_fault"] >= 0:
             name = COLUMNS[parser["first_fault"]]
             cell = lines[parser["fault_start"] : parser["fault_end"]][:40].decode(errors="replace")
@@ -112,4 +118,5 @@ def read_log(source: Source, summary: Summary, with_labels: bool = False) -> Ite
     parser.report(source.name, summary)
     if source.damage:
         summary.skip("cut short")
+        summary.unread_share = max(summary.unread_share, source.unread_share())
         summary.notes.append(f"{source.name}: {source.damage}; the rest was not read")

@@ -34,6 +34,7 @@ UNUSED = len(COLUMNS)  # where the cells that we do not read go
 NO_FAULT, WRONG_WIDTH = -1, -2  # otherwise a fault is the column at fault
 UNSET = -1
 MAX_COUNT, MAX_PORT = 10**15, 65535
+MOST_AT_ONCE, UNHURRIED_GAP = 20, 0.05  # packets in a flow of no duration; seconds between more
 FULL_PACKET, TCP_HEADERS, OTHER_HEADERS = 1400, 40, 28
 _NEWLINE, _SPACE, _COMMENT, _LAST_ASCII = b"\n #~"
 _RESP_SILENT = (records.S0, records.SH, records.RSTOS0)
@@ -45,6 +46,7 @@ PARSER = record(
     at="i8",
     flows="i8",
     broken="i8",
+    guessed="i8",  # flows whose rate the log does not give
     first_fault="i8",
     fault_start="i8",
     fault_end="i8",
@@ -121,7 +123,8 @@ def _read_flow(text: Bytes, parser: Record, flow: Record) -> None:
     numbered = _count(text, parser, IP_PROTO, MAX_COUNT)
     flow.protocol = numbered if 0 <= numbered <= OTHER_PROTOCOL else protocol
     cell = text[_span(parser, DURATION)]
-    seconds = 0.0 if cells.is_unset(cell) else cells.number(cell, True)
+    has_duration = not cells.is_unset(cell)
+    seconds = 0.0 if not has_duration else cells.number(cell, True)
     _require(parser, DURATION, -LAST_SECOND <= seconds <= LAST_SECOND)
     flow.duration = int(min(seconds, LAST_SECOND) * SECOND + 0.5) if seconds > 0 else 0
     flow.missed_bytes = max(0, _count(text, parser, MISSED_BYTES, math.inf))
@@ -140,6 +143,13 @@ def _read_flow(text: Bytes, parser: Record, flow: Record) -> None:
         answered = records.SF if flow.orig.packets else records.SHR
         state = answered if flow.resp.packets else records.S0
     flow.state = state
+    packets = flow.orig.packets + flow.resp.packets
+    if not has_duration and packets > MOST_AT_ONCE:  # or a camera's stream would be a flood
+        flow.duration = int(min(packets * UNHURRIED_GAP, LAST_SECOND) * SECOND)
+    has_rate = (has_duration or packets <= MOST_AT_ONCE) and not cells.is_unset(
+        text[_span(parser, ORIG + PACKETS)]
+    )
+    parser.guessed += not has_rate and parser.fault == NO_FAULT
 
 
 @step

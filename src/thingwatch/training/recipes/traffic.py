@@ -7,9 +7,9 @@ from thingwatch.training.settings import Settings
 
 
 class DetectorSettings(Settings):
-    trees: PositiveInt = 150
-    leaves: int = Field(default=12, ge=2, le=63)
-    learning_rate: PositiveFloat = 0.1
+    trees: PositiveInt = 300
+    leaves: int = Field(default=20, ge=2, le=63)
+    learning_rate: PositiveFloat = 0.15
     synthetic_draws: int = Field(default=400, ge=10)  # of each scenario
     false_alarms_a_day: NonNegativeFloat = 0.01  # `suspicious` ones, for each benign device
 

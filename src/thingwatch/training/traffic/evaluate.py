@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from thingwatch.core.errors import InputError
-from thingwatch.detect.traffic.heads import FEWEST_SOURCES, HEADS, TrafficModel, load_traffic_model
+from thingwatch.detect.traffic.heads import HEADS, TrafficModel, is_shared, load_traffic_model
 from thingwatch.detect.traffic.signals import Behaviour
 from thingwatch.evaluation.metrics import Scores
 from thingwatch.inputs.labels import BENIGN
@@ -40,9 +40,7 @@ def add_scores(scores: Scores, model: TrafficModel, recordings: Iterable[Recordi
             is_scored = head.scores(recording.windows)
             # One host's flood also fills its victim's inbound windows, but is the pair head's job.
             if head.behaviour == Behaviour.CROWD_FLOOD:
-                counts &= (recording.labels == BENIGN) | (
-                    recording.windows.distinct >= FEWEST_SOURCES
-                )
+                counts &= (recording.labels == BENIGN) | is_shared(recording.windows)
             if not counts.any():
                 continue
             chances = np.zeros((len(counts), len(CLASSES)))

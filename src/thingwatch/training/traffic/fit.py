@@ -76,6 +76,7 @@ def _fit_head(
         "lambda_l2": 2.0,
         "feature_fraction": 0.8,
         "monotone_constraints": list(head.features.values()),
+        "monotone_constraints_method": "intermediate",
         "seed": seed,
         "deterministic": True,
         "force_col_wise": True,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from thingwatch.core.jit import Records
-from thingwatch.flows.records import ICMP, TCP
+from thingwatch.flows.records import ICMP, IPV4_MAPPED, TCP
 from thingwatch.training.traffic.synthetic import flows as shapes
 from thingwatch.training.traffic.synthetic.flows import (
     DEVICE,
@@ -42,7 +42,15 @@ def unsteady_controller(dice: Dice) -> list[Records]:
 
 
 def _beside_other_traffic(dice: Dice, flood: Records) -> list[Records]:
-    return [flood, flows(shapes.FINISHED, 0)] if dice.chance(0.2) else [flood]
+    return [flood, flows(shapes.OPEN, 0)] if dice.chance(0.2) else [flood]
+
+
+def _at_either_side(dice: Dice, parts: list[Records]) -> list[Records]:
+    """A quarter of the targets are at home."""
+    for part in parts if dice.chance(0.25) else ():
+        for side in (part["orig"], part["resp"]):
+            side["at"]["low"][side["at"]["low"] == IPV4_MAPPED + OUTSIDE] = IPV4_MAPPED + HOME
+    return parts
 
 
 def stream_flood(dice: Dice) -> list[Records]:
@@ -55,30 +63,38 @@ def stream_flood(dice: Dice) -> list[Records]:
     flood = flows(
         shape, np.zeros(streams), packets=rate * seconds / streams, size=size, seconds=seconds
     )
-    return _beside_other_traffic(dice, flood) if rate > 3 * slowest else [flood]
+    return _at_either_side(
+        dice, _beside_other_traffic(dice, flood) if rate > 2.2 * slowest else [flood]
+    )
 
 
 def ping_or_syn_stream(dice: Dice) -> list[Records]:
-    rate = dice.between(80, 50_000)
+    rate = dice.between(100, 50_000)
     seconds = dice.between(500 / rate, 30 * MINUTE)
     shape = dice.pick(
-        shapes.PING, shapes.PING, shapes.ICMP_ERROR, shapes.UNANSWERED, shapes.REJECTED
+        shapes.PING,
+        shapes.ANSWERED_PING,
+        shapes.ICMP_ERROR,
+        shapes.UNANSWERED,
+        shapes.REJECTED,
+        shapes.STRAY_ACK,
     )
-    size = dice.between(28, 1500) if shape.protocol == ICMP else dice.between(40, 80)
+    size = dice.between(28, 1500) if shape.protocol == ICMP else dice.bare_size()
     streams = np.zeros(dice.pick(1, 1, 30) if shape.protocol == TCP else 1)
     flood = flows(shape, streams, packets=rate * seconds / len(streams), size=size, seconds=seconds)
-    return _beside_other_traffic(dice, flood)
+    return _at_either_side(
+        dice, [flood] if shape == shapes.STRAY_ACK else _beside_other_traffic(dice, flood)
+    )
 
 
 def flood_from_many_ports(dice: Dice) -> list[Records]:
-    rate = dice.between(45, 30_000)
-    times = dice.every(1 / rate, dice.between(350 / rate, 8))
+    rate = 35 * dice.between(1, 1000) ** dice.pick(0.3, 1)
+    times = dice.every(1 / rate, dice.between(350 / rate, 12))
     shape = dice.pick(*_ATTEMPTS, shapes.STRAY_ACK, shapes.ONE_WAY, shapes.ONE_WAY, shapes.UNASKED)
-    size = dice.between(40, 80) if shape in _ATTEMPTS else dice.between(40, 1500)
+    size = dice.bare_size() if shape in _ATTEMPTS else dice.between(40, 1500)
     packets = dice.pick(1, 1, 3, 8)
-    return _beside_other_traffic(
-        dice, flows(shape, times, packets=packets, size=size, seconds=dice.pick(0.1, 3, 60))
-    )
+    flood = flows(shape, times, packets=packets, size=size, seconds=dice.pick(0.1, 3, 60))
+    return _at_either_side(dice, _beside_other_traffic(dice, flood))
 
 
 def connection_flood(dice: Dice) -> list[Records]:
@@ -86,7 +102,9 @@ def connection_flood(dice: Dice) -> list[Records]:
     times = dice.every(1 / rate, dice.between(750 / rate, 8.5))
     shape = dice.pick(shapes.FINISHED, shapes.OPEN, shapes.CONNECTED, shapes.ABORTED, shapes.RESET)
     lost, made = dice.split(times, dice.between(0.001, 0.6))
-    return [flows(shape, made, size=dice.between(60, 600)), flows(shapes.UNANSWERED, lost)]
+    return _at_either_side(
+        dice, [flows(shape, made, size=dice.between(60, 600)), flows(shapes.UNANSWERED, lost)]
+    )
 
 
 def _victims_own_traffic(dice: Dice, flood: Records) -> list[Records]:
@@ -101,14 +119,21 @@ def spoofed_flood(dice: Dice) -> list[Records]:
     first, slowest, fewest = dice.pick((OUTSIDE, 60, 500), (OUTSIDE, 60, 500), (HOME, 150, 1000))
     rate = dice.between(slowest, 200_000)
     times = dice.every(1 / rate, dice.between(fewest / rate, fewest / rate + 8))
-    shape = dice.pick(*_ATTEMPTS, shapes.STRAY_ACK, shapes.ONE_WAY, shapes.PING, shapes.TUNNEL)
-    size = dice.between(40, 80) if shape in _ATTEMPTS else dice.between(28, 1500)
+    shape = dice.pick(
+        *_ATTEMPTS,
+        shapes.STRAY_ACK,
+        shapes.ONE_WAY,
+        shapes.PING,
+        shapes.ANSWERED_PING,
+        shapes.TUNNEL,
+    )
+    size = dice.bare_size() if shape in _ATTEMPTS else dice.between(28, 1500)
     senders = dice.hosts(first, 60_000, len(times))
     return _victims_own_traffic(dice, flows(shape, times, senders, DEVICE, size=size))
 
 
 def reflection_or_botnet(dice: Dice) -> list[Records]:
-    sources = int(dice.between(30, 8000))
+    sources = int(dice.between(20, 8000))
     rate, packets = dice.between(400, 500_000), dice.between(max(1, 600 / sources), 300)
     seconds = min(4 * MINUTE, sources * packets / rate)
     shape = dice.pick(
@@ -116,10 +141,12 @@ def reflection_or_botnet(dice: Dice) -> list[Records]:
         shapes.UNASKED,
         shapes.ONE_WAY,
         shapes.STRAY_SYN_ACK,
+        shapes.STRAY_ACK,
         shapes.PING,
+        shapes.ANSWERED_PING,
         shapes.UNANSWERED,
     )
-    size = dice.between(40, 80) if shape.protocol == TCP else dice.between(70, 4000)
+    size = dice.bare_size() if shape.protocol == TCP else dice.between(70, 4000)
     times = dice.rng.uniform(0, seconds / max(1, packets / 2), sources)
     flood = flows(
         shape, times, OUTSIDE + np.arange(sources), DEVICE, packets, size, seconds - times
@@ -128,8 +155,8 @@ def reflection_or_botnet(dice: Dice) -> list[Records]:
 
 
 def few_fast_reflectors(dice: Dice) -> list[Records]:
-    """Too brief and too fast to be streams."""
-    sources, rate = int(dice.between(8, 40)), dice.between(25_000, 1e6)
+    """Together, faster than the streams that a home takes in."""
+    sources, rate = int(dice.between(3, 40)), dice.between(1800, 1e6)
     seconds = dice.between(1000 / rate, 60)
     shape = dice.pick(shapes.UNASKED, shapes.ONE_WAY)
     senders, packets = OUTSIDE + np.arange(sources), rate * seconds / sources
@@ -138,9 +165,19 @@ def few_fast_reflectors(dice: Dice) -> list[Records]:
     ]
 
 
+def slow_amplification(dice: Dice) -> list[Records]:
+    """Few replies, but larger than a packet, which streams never are."""
+    sources, packets = int(dice.between(15, 400)), dice.between(350, 20_000)
+    seconds, size = min(4 * MINUTE, packets / dice.between(8, 400)), dice.between(2000, 8000)
+    times, senders = dice.rng.uniform(0, seconds / 2, sources), OUTSIDE + np.arange(sources)
+    flood = flows(shapes.UNASKED, times, senders, DEVICE, 1 + packets / sources, size, seconds / 2)
+    noise = dice.every(seconds / packets / dice.between(0.01, 0.7), seconds)
+    return [flood, flows(shapes.UNANSWERED, noise, dice.hosts(OUTSIDE, 1e6, len(noise)), DEVICE)]
+
+
 C2 = (dead_controller, unsteady_controller)
 FLOODS = (
     stream_flood, stream_flood, stream_flood, stream_flood, ping_or_syn_stream,
     flood_from_many_ports, connection_flood, spoofed_flood, reflection_or_botnet,
-    few_fast_reflectors,
+    few_fast_reflectors, slow_amplification,
 )  # fmt: skip

@@ -38,6 +38,7 @@ CONNECTED = Shape(TCP, records.SF, "ShAFf", 2)
 FINISHED = Shape(TCP, records.SF, "ShADadFf", 6)
 ABORTED = Shape(TCP, records.RSTO, "ShADadR", 6)
 OPEN = Shape(TCP, records.S1, "ShADad", 6)
+SEEN_ONE_WAY = Shape(TCP, records.S0, "SAD")
 LEFT_OPEN = Shape(TCP, records.S3, "ShADadf", 6)
 RESET = Shape(TCP, records.RSTR, "ShADadr", 6)
 GREETED = Shape(TCP, records.SF, "ShAdDaFf", 8)
@@ -47,6 +48,7 @@ ONE_WAY = Shape(UDP, records.S0, "D")
 ASKED = Shape(UDP, records.SF, "Dd", 1)
 UNASKED = Shape(UDP, records.SHR, "^d")
 PING = Shape(ICMP, records.OTH, "", source_port=ECHO_REQUEST)
+ANSWERED_PING = Shape(ICMP, records.OTH, "", 1, ECHO_REQUEST)
 ICMP_ERROR = Shape(ICMP, records.OTH, "", source_port=UNREACHABLE)
 TUNNEL = Shape(GRE, records.OTH, "")
 
@@ -71,6 +73,10 @@ class Dice:
         jitter = self.rng.uniform(0, self.pick(0.05, 0.3, 1.0), count)
         return np.asarray(start + (np.arange(count) + jitter) * period)
 
+    def bare_size(self) -> float:
+        """Of a packet that is all headers. Both classes must vary alike, or it becomes a clue."""
+        return self.pick(40, 44, 52, 60, 64, self.between(40, 80))
+
     def hosts(self, first: int, among: float, count: int) -> NDArray[np.int64]:
         return first + self.rng.integers(max(1, int(among)), size=count)
 
@@ -91,12 +97,15 @@ def flows(
     """A flow at each time, in which the source sends `packets` of `size` IP bytes."""
     times = np.atleast_1d(times)
     made = np.zeros(len(times), FLOW)
-    sent = np.maximum(packets, shape.replies + 1).astype(np.int64)
-    made["start"], made["duration"] = times * SECOND, np.multiply(seconds, SECOND) * (sent > 1)
+    sent = np.maximum(packets, shape.replies or 1).astype(np.int64)
+    made["start"], made["duration"] = (
+        times * SECOND,
+        np.multiply(seconds, SECOND) * (sent + shape.replies > 1),
+    )
     made["protocol"], made["state"] = shape.protocol, shape.state
     made["history"][:, : len(shape.history)] = list(shape.history.encode())
     sides = ("resp", "orig") if shape.history.startswith("^") else ("orig", "resp")
-    replies = sent * shape.replies // (shape.replies + 1)
+    replies = sent if shape.replies else 0 * sent
     ends = ((source, shape.source_port, sent), (target, 5000, replies))
     for name, (address, port, count) in zip(sides, ends, strict=True):
         side = made[name]

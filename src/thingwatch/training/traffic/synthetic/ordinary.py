@@ -29,37 +29,90 @@ def _stream(dice: Dice, size: float, rate: float, streams: int = 1) -> Records:
     seconds = dice.between(max(1, 300 / rate), 6 * HOUR)
     shape = dice.pick(shapes.ONE_WAY, shapes.ONE_WAY, shapes.UNASKED, shapes.TUNNEL)
     packets = rate * seconds / streams
-    return flows(shape, np.zeros(streams), packets=packets, size=size, seconds=seconds)
+    target = dice.pick(OUTSIDE, OUTSIDE, HOME)
+    return flows(shape, np.zeros(streams), DEVICE, target, packets, size, seconds)
 
 
 def video(dice: Dice) -> list[Records]:
     size = dice.rng.uniform(500, 1500)
-    return [_stream(dice, size, fastest_stream(size) * dice.between(0.1, 1), dice.pick(1, 1, 2, 4))]
+    return [
+        _stream(
+            dice,
+            size,
+            fastest_stream(size) * dice.between(0.1, 1) ** dice.pick(0.3, 1),
+            dice.pick(1, 1, 2, 4),
+        )
+    ]
 
 
 def video_with_control_channel(dice: Dice) -> list[Records]:
     size = dice.rng.uniform(900, 1500)
-    rate = 2.5 * fastest_stream(size) * dice.between(0.05, 1)
-    return [flows(shapes.OPEN, 0, seconds=HOUR), _stream(dice, size, rate)]
+    rate = 2 * fastest_stream(size) * dice.between(0.05, 1)
+    controls = flows(shapes.OPEN, np.zeros(2), target=(OUTSIDE, HOME), seconds=HOUR)
+    return [controls, _stream(dice, size, rate)]
 
 
 def voice_or_telemetry(dice: Dice) -> list[Records]:
     size = dice.between(40, 600)
-    return [_stream(dice, size, dice.between(0.2, fastest_stream(size)))]
+    return [_stream(dice, size, fastest_stream(size) * dice.between(0.001, 1) ** dice.pick(0.1, 1))]
+
+
+def video_to_a_recorder(dice: Dice) -> list[Records]:
+    """At home, bandwidth is free."""
+    size, seconds = dice.rng.uniform(1000, 1500), dice.between(2, 6 * HOUR)
+    packets = seconds * fastest_stream(size) * dice.between(0.7, 2)
+    return [flows(shapes.ONE_WAY, 0, DEVICE, HOME, packets, size, seconds)]
+
+
+def studio_audio(dice: Dice) -> list[Records]:
+    """A packet a millisecond, which stays at home."""
+    seconds, rate = dice.between(2, HOUR), dice.between(500, 1100)
+    return [
+        flows(shapes.ONE_WAY, 0, DEVICE, HOME, rate * seconds, dice.between(120, 1200), seconds)
+    ]
 
 
 def long_ping(dice: Dice) -> list[Records]:
-    rate, seconds = dice.between(0.1, 20), dice.between(10 * MINUTE, 24 * HOUR)
-    return [
-        flows(shapes.PING, 0, packets=rate * seconds, size=dice.between(28, 1500), seconds=seconds)
-    ]
+    rate = dice.between(0.1, 130)
+    seconds, shape = (
+        dice.between(300 / rate, 24 * HOUR),
+        dice.pick(shapes.PING, shapes.ANSWERED_PING),
+    )
+    return [flows(shape, 0, packets=rate * seconds, size=dice.between(28, 1500), seconds=seconds)]
 
 
 def burst_of_retries(dice: Dice) -> list[Records]:
     times = dice.every(1 / dice.between(2, 20), 10)
     shape = dice.pick(shapes.UNANSWERED, shapes.REJECTED, shapes.ONE_WAY, shapes.STRAY_ACK)
     packets = dice.between(2, 8) if shape.protocol == TCP else dice.between(2, 100)
-    return [flows(shape, times, packets=packets, seconds=dice.between(3, 120))]
+    return [
+        flows(shape, times, packets=packets, size=dice.bare_size(), seconds=dice.between(3, 120))
+    ]
+
+
+def reconnect_loop(dice: Dice) -> list[Records]:
+    """With no pause. It overlaps the slowest floods, so that those stay `suspicious`."""
+    shape, fastest = dice.pick((shapes.REJECTED, 250), (shapes.ONE_WAY, 90))
+    return [flows(shape, dice.every(1 / dice.between(30, fastest), 30), size=dice.bare_size())]
+
+
+def burst_of_log_lines(dice: Dice) -> list[Records]:
+    packets, rate = dice.between(300, 6000), dice.between(200, 3000)
+    shape, size = dice.pick(shapes.ONE_WAY, shapes.UNASKED), dice.between(80, 700)
+    return [flows(shape, 0, DEVICE, HOME, packets, size, packets / rate)]
+
+
+def acknowledgements_seen_one_way(dice: Dice) -> list[Records]:
+    """Of a download, in a capture that lacks the other direction."""
+    rate, seconds = dice.between(50, 40_000), dice.between(6, HOUR)
+    acks = flows(
+        shapes.STRAY_ACK,
+        np.zeros(dice.pick(1, 2, 6)),
+        packets=rate * seconds,
+        size=dice.bare_size(),
+        seconds=seconds,
+    )
+    return [flows(shapes.SEEN_ONE_WAY, 0, packets=9), acks]
 
 
 def busy_client(dice: Dice) -> list[Records]:
@@ -73,7 +126,10 @@ def busy_client(dice: Dice) -> list[Records]:
 
 def resolver_to_upstream(dice: Dice) -> list[Records]:
     lost, fine = dice.split(dice.every(1 / dice.between(100, 3000), 8), dice.between(0.02, 0.45))
-    return [flows(shapes.ASKED, fine), flows(shapes.ONE_WAY, lost, packets=dice.pick(1, 2))]
+    return [
+        flows(shapes.ASKED, fine),
+        flows(shapes.ONE_WAY, lost, packets=dice.pick(1, 2), size=dice.between(50, 120)),
+    ]
 
 
 def busy_server(dice: Dice) -> list[Records]:
@@ -82,7 +138,7 @@ def busy_server(dice: Dice) -> list[Records]:
     outcomes = dice.pick((shapes.ONE_WAY, shapes.ASKED), (shapes.UNANSWERED, shapes.FINISHED))
     parts = dice.split(times, dice.between(0.02, 0.25))
     return [
-        flows(shape, part, dice.hosts(first, clients, len(part)), DEVICE)
+        flows(shape, part, dice.hosts(first, clients, len(part)), DEVICE, size=dice.bare_size())
         for shape, part in zip(outcomes, parts, strict=True)
     ]
 
@@ -90,17 +146,19 @@ def busy_server(dice: Dice) -> list[Records]:
 def collector(dice: Dice) -> list[Records]:
     """Syslog, sensor readings, or clients of a server that is down."""
     times = dice.every(1 / dice.between(1, 300), dice.pick(10, 5 * MINUTE))
-    senders = dice.hosts(HOME, dice.between(8, 400), len(times))
-    shape = dice.pick(shapes.ONE_WAY, shapes.UNANSWERED, shapes.REJECTED, shapes.UNASKED)
+    senders = dice.hosts(HOME, dice.between(3, 400), len(times))
+    shape = dice.pick(
+        shapes.ONE_WAY, shapes.UNANSWERED, shapes.REJECTED, shapes.UNASKED, shapes.ANSWERED_PING
+    )
     return [flows(shape, times, senders, DEVICE, dice.pick(1, 3), dice.between(60, 600))]
 
 
 def recorder(dice: Dice) -> list[Records]:
     """Many streams into one host: cameras at home, or a few from outside."""
-    first, most = dice.pick((HOME, 128), (HOME, 128), (OUTSIDE, 24))
-    senders = first + np.arange(int(dice.between(8, most)))
+    first, most, total = dice.pick((HOME, 128, np.inf), (OUTSIDE, 12, 1200))
+    senders = first + np.arange(int(dice.between(3, most)))
     seconds, size = dice.between(5, HOUR), dice.between(150, 1450)
-    packets = seconds * dice.between(5, min(800, fastest_stream(size)))
+    packets = seconds * dice.between(5, min(total / len(senders), fastest_stream(size)))
     shape = dice.pick(shapes.ONE_WAY, shapes.UNASKED)
     times = dice.rng.uniform(0, dice.pick(1, 200), len(senders))
     return [flows(shape, times, senders, DEVICE, packets, size, seconds)]
@@ -116,9 +174,30 @@ def internet_noise(dice: Dice) -> list[Records]:
     return [flows(shape, times, senders, DEVICE, dice.pick(1, 2, 4), dice.between(40, 300), 5)]
 
 
+def monitored(dice: Dice) -> list[Records]:
+    """Pinged by a few probes, for a long time."""
+    senders, seconds = (
+        dice.pick(HOME, OUTSIDE) + np.arange(int(dice.between(3, 60))),
+        dice.between(300, 24 * HOUR),
+    )
+    return [
+        flows(
+            shapes.ANSWERED_PING,
+            0 * senders,
+            senders,
+            DEVICE,
+            seconds * dice.between(0.1, 1),
+            84,
+            seconds,
+        )
+    ]
+
+
 def _working(dice: Dice, seconds: float, start: float) -> Records:
     if dice.chance(0.5):
-        return flows(shapes.OPEN, start, packets=seconds / 30, seconds=seconds)
+        return flows(
+            shapes.OPEN, start, packets=seconds / 30, size=dice.between(45, 300), seconds=seconds
+        )
     shape = dice.pick(shapes.FINISHED, shapes.ABORTED, shapes.GREETED)
     return flows(shape, dice.every(dice.between(5, seconds / 5), seconds, start), size=200)
 
@@ -132,7 +211,7 @@ def _failing(dice: Dice, times: shapes.Times) -> Records:
 def cloud_outage(dice: Dice) -> list[Records]:
     """The server works before it, after it, or both."""
     outage = dice.between(5 * MINUTE, 12 * HOUR)
-    working = max(15 * MINUTE, outage * dice.between(0.4, 50))
+    working = float(np.clip(outage * dice.between(0.4, 50), 15 * MINUTE, 72 * HOUR))
     starts = dice.pick((-working,), (outage,), (-working, outage))
     retries = _failing(dice, dice.every(max(dice.between(1, 200), outage / 5000), outage))
     return [retries, *(_working(dice, working, start) for start in starts)]
@@ -142,10 +221,31 @@ def short_outage(dice: Dice) -> list[Records]:
     return [_failing(dice, dice.every(dice.between(0.2, 60), dice.between(20, 14 * MINUTE)))]
 
 
+def burst_of_dropped_logins(dice: Dice) -> list[Records]:
+    """No controller's doing. If it is guessing, the rules say so."""
+    times = dice.every(dice.between(0.3, 30), dice.between(MINUTE, 12 * MINUTE))
+    return [flows(dice.pick(shapes.GREETED_AND_DROPPED, shapes.GREETED_AND_RESET), times, size=200)]
+
+
 def patient_retries(dice: Dice) -> list[Records]:
     """With back-off, or in a small burst now and then."""
     starts = dice.every(dice.between(5 * MINUTE, HOUR), 3 * HOUR)
     return [_failing(dice, np.add.outer(starts, 7.0 * np.arange(dice.pick(1, 2, 3, 5))).ravel())]
+
+
+def stumbling_start(dice: Dice) -> list[Records]:
+    """A few failures, and then an update is fetched or the cloud connection stays up."""
+    seconds = dice.between(30, 10 * MINUTE)
+    lost, fine = dice.split(
+        dice.every(seconds / dice.between(20, 200), seconds), dice.between(0.3, 1)
+    )
+    fetched = flows(shapes.FINISHED, fine, packets=dice.pick(6, 100), size=dice.between(70, 1500))
+    held = (
+        [flows(shapes.OPEN, seconds, seconds=dice.between(600, 24 * HOUR))]
+        if dice.chance(0.4)
+        else []
+    )
+    return [flows(shapes.UNANSWERED, lost), fetched, *held]
 
 
 def poller(dice: Dice) -> list[Records]:
@@ -160,7 +260,8 @@ def poller(dice: Dice) -> list[Records]:
 
 
 ALL = (
-    video, video, video_with_control_channel, voice_or_telemetry, long_ping, burst_of_retries,
-    busy_client, resolver_to_upstream, busy_server, collector, recorder, internet_noise,
-    cloud_outage, short_outage, patient_retries, poller,
+    video, video, video_with_control_channel, video_to_a_recorder, voice_or_telemetry, studio_audio,
+    long_ping, burst_of_retries, reconnect_loop, burst_of_log_lines, acknowledgements_seen_one_way,
+    busy_client, resolver_to_upstream, busy_server, collector, recorder, internet_noise, monitored,
+    cloud_outage, short_outage, burst_of_dropped_logins, patient_retries, stumbling_start, poller,
 )  # fmt: skip
