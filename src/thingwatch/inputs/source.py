@@ -1,6 +1,7 @@
 """One input as a stream of decompressed bytes, with what it is."""
 
 import bz2
+import fcntl
 import gzip
 import io
 import lzma
@@ -10,6 +11,7 @@ import stat
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 
 STDIN = "-"
 HEAD_BYTES = 1 << 16
+PIPE_BYTES = 1 << 20
 _DECOMPRESSORS: dict[bytes, Callable[[BinaryIO], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"\x28\xb5\x2f\xfd": zstd.open,
@@ -126,6 +129,12 @@ class Source(io.RawIOBase):
         return head
 
 
+def widen(pipe: int) -> None:
+    """Small reads make small batches, which are slow. Only Linux pipes can be widened."""
+    with suppress(OSError, AttributeError):
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+
+
 class _Found(str):
     """A path that was met in a folder, not named by the user."""
 
@@ -133,6 +142,7 @@ class _Found(str):
 def open_source(path: PathLike, folder: str = "") -> Source:
     """Open a file, or stdin for `-`. A relative path starts from `folder`."""
     if path == STDIN:
+        widen(sys.stdin.fileno())
         return Source(STDIN, open(sys.stdin.fileno(), "rb", buffering=0, closefd=False))
     name = os.path.join(folder, path)
     mode = os.stat(name).st_mode

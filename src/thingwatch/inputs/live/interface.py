@@ -13,8 +13,7 @@ from thingwatch.core.summary import Summary
 from thingwatch.flows.link import REASONS, UNKNOWN_LINK
 from thingwatch.inputs.live import libpcap as pcap
 from thingwatch.inputs.live.pieces import Piece, pieces_of
-from thingwatch.inputs.live.pipe import widen
-from thingwatch.inputs.source import Source
+from thingwatch.inputs.source import Source, widen
 
 SNAP_BYTES = 1600  # sizes come from headers, and only DNS and DHCP payloads are read
 KERNEL_BUFFER = 32 << 20

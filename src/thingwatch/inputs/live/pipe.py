@@ -1,17 +1,16 @@
 """A stream that ends when it is asked to, even if its writer is silent."""
 
-import fcntl
 import io
 import os
 import select
 import threading
-from contextlib import suppress
 from typing import TYPE_CHECKING
+
+from thingwatch.inputs.source import widen
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
-PIPE_BYTES = 1 << 20
 PATIENCE = 0.1  # seconds between looks at `stop`
 
 
@@ -32,9 +31,3 @@ class StoppablePipe(io.RawIOBase):
             if select.select([self], [], [], PATIENCE)[0]:
                 return os.readv(self._descriptor, [buffer])
         return 0
-
-
-def widen(pipe: int) -> None:
-    """Small reads make small batches, which are slow. Only Linux pipes can be widened."""
-    with suppress(OSError, AttributeError):
-        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
