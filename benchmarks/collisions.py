@@ -1,6 +1,6 @@
 """Whether flows chosen to collide slow the flow table.
 
-    python benchmarks/collisions.py
+    python -m benchmarks.collisions
 
 The flows are chosen against one table's secret, as by someone who had the source. They are
 then metered with that secret, which shows that they do collide, and with a newly drawn one.

@@ -1,6 +1,6 @@
 """`scan` and `flows` beside Argus, nfpcapd, pandas and cat. It checks the verdicts too.
 
-    python benchmarks/traffic_speed.py LOADS WORK [PART...]
+    python -m benchmarks.traffic_speed LOADS WORK [PART...]
 
 LOADS is a script that, given `mixed` or `flood`, a number of packets and a path, writes that pcap.
 WORK keeps about 14 GB of inputs between runs. It needs Debian's argus-server, nfdump and tshark.
@@ -8,13 +8,14 @@ WORK keeps about 14 GB of inputs between runs. It needs Debian's argus-server, n
 
 import argparse
 import json
+import socket
 import subprocess
 import sys
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from timing import HEADER, THINGWATCH, made_once, python, row, timed
+from benchmarks.timing import HEADER, THINGWATCH, Timing, made_once, python, row, timed
 
 FLOOD_VICTIM = "192.168.1.10"
 FULL_SIZE = """
@@ -120,8 +121,46 @@ def log():
     row("`scan`, Zeek log, 10 M lines", scan(path), "pandas `read_csv`", pandas)
 
 
+def http():
+    """The server is already running, so its side has no start-up."""
+    with TemporaryDirectory() as state, socket.create_server(("127.0.0.1", 0)) as reserved:
+        address = f"http://127.0.0.1:{reserved.getsockname()[1]}"
+        reserved.close()
+        Path(state, "serve.toml").write_text("[serve]\nupload_megabytes = 4000")
+        options = ["--state", state, "--config", f"{state}/serve.toml", "--port", address[17:]]
+        with subprocess.Popen(
+            [*THINGWATCH, "serve", *options], stderr=subprocess.DEVNULL
+        ) as server:
+            try:
+                curl = ["curl", "-sf", "--retry", "20", "--retry-connrefused", "--noproxy", "*"]
+                timed([*curl, f"{address}/healthz"], runs=1, exit_codes=[0])
+                token = Path(state, "token").read_text().strip()
+                curl += ["-H", f"Authorization: Bearer {token}", "-X", "POST", "-T"]
+                for path in (small_load(), load("mixed", 2), load("mixed", 20)):
+                    upload = timed(
+                        [*curl, path, f"{address}/api/scans?name=a"], reads=[path], exit_codes=[0]
+                    )
+                    peak = (
+                        Path(f"/proc/{server.pid}/status").read_text().split("VmHWM:")[1].split()[0]
+                    )
+                    served = Timing(upload.seconds, int(peak) * 1024 / 1e6, "")
+                    row(f"`POST /api/scans`, {path.name}", served, "our own `scan`", scan(path))
+            finally:
+                server.terminate()
+
+
+def first_run():
+    with TemporaryDirectory() as folder:
+        command = ["env", f"NUMBA_CACHE_DIR={folder}", *THINGWATCH, "scan", small_load()]
+        row("first `scan`, which compiles", timed(command, runs=1), "the second", timed(command))
+
+
+def small_load():
+    return derived("small.pcap", sys.executable, given.loads, "mixed", "1000")
+
+
 def start():
-    small = derived("small.pcap", sys.executable, given.loads, "mixed", "1000")
+    small = small_load()
     imports = timed(python("import numba, polars, onnxruntime"), runs=7)
     row(
         "`scan`, 1,000 packets",
@@ -137,7 +176,7 @@ def start():
     )
 
 
-PARTS = {part.__name__: part for part in (mixed, flood, forms, log, start)}
+PARTS = {part.__name__: part for part in (mixed, flood, forms, log, http, start, first_run)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

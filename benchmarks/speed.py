@@ -1,0 +1,48 @@
+"""Times every feature beside its peer, through the command line, Python and HTTP.
+
+    python -m benchmarks.speed DATA LOADS WORK [AREA...]
+
+DATA is the folder of public data, and LOADS the script that writes the large captures (see
+traffic_speed.py). WORK keeps about 25 GB of inputs between runs. Run nothing else meanwhile.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "POLARS_MAX_THREADS": "1"}
+
+
+def areas(data, loads, work):
+    """For each area: modules of this folder, with their arguments and environment."""
+    captures = work / "mixed20.pcap", work / "flood20.pcap"  # made by the traffic area
+    return {
+        "traffic": [(("traffic_speed", loads, work), {}), (("collisions",), {})],
+        "gateway": [(("gateway.load", what, *captures), {}) for what in ("speed", "memory")],
+        "tables": [
+            (("tables.large", work / "tables"), {}),
+            (("tables.scoring", data), ONE_THREAD),
+            (("tables.epochs", data), ONE_THREAD),
+        ],
+        "files": [
+            (("file_speed", "scan", work / "files"), {}),
+            (("file_speed", "ensemble", work / "files"), {}),
+            (("file_speed", "epoch", data), {}),
+        ],
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("data", "loads", "work"):
+        parser.add_argument(name, type=Path)
+    parser.add_argument("areas", nargs="*", help="traffic, gateway, tables, files; all by default")
+    given = parser.parse_args()
+    known = areas(given.data, given.loads, given.work)
+    for area in given.areas or known:
+        for (module, *arguments), environment in known[area]:
+            print(f"\n## {area}: {module}\n", flush=True)
+            command = [sys.executable, "-m", f"benchmarks.{module}", *arguments]
+            subprocess.run(command, env=os.environ | environment, check=True)
