@@ -90,7 +90,7 @@ def main() -> None:
             results[name][side] = round(time.process_time() - started, 2)
             predicted = loop.predict(network, checked, Schedule()).argmax(1)
             accuracy = (predicted == checked.targets.numpy()).mean()
-            results[name][f"{side}_accuracy"] = round(accuracy, 4)
+            results[name][f"{side}_accuracy"] = round(float(accuracy), 4)
         print(name, results[name], flush=True)
     (RESULTS / "epochs.json").write_text(json.dumps(results, indent=1) + "\n")
 

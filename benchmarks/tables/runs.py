@@ -53,7 +53,7 @@ EPOCHS = {
     "dlrcm1": (50, 10, 4),
     "dlrcm2": (50, 10, 4),
     "dlrcm3": (50, 10, 4),
-    "btwmm3": (15, 4, 2),
+    "btwmm3": (30, 4, 2),
     "mtwpm4": (50, 10, 4),
     "dnn": (50, 10, 4),
     "lstm": (50, 10, 4),
@@ -77,6 +77,8 @@ class Run:
     def epochs(self) -> int | None:
         if self.recipe in TREES:
             return None
+        if (self.task, self.recipe, self.leak) == ("malmem-4", "wrn", True):
+            return 6  # the one published figure that a single epoch cannot speak to
         longest, usual, leaking = EPOCHS[self.recipe]
         return leaking if self.leak else longest if self.task in ("unsw-2", "ciciot-3") else usual
 

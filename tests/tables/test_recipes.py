@@ -1,6 +1,7 @@
 import numpy as np
 import polars as pl
 import pytest
+import torch
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from tests.tables.planted import planted
@@ -77,6 +78,13 @@ def test_each_learns_two_classes_from_two_numbers_as_an_estimator(name):
 )
 def test_parameter_counts_are_the_published_ones(network, parameters):
     assert parameter_count(network()) == parameters
+
+
+@pytest.mark.parametrize("inputs", [1, 13, 14, 15, 16])
+def test_pooling_cuts_off_no_feature(inputs):
+    rows = torch.randn(64, inputs, requires_grad=True)
+    flow_cnns.m2(inputs, 2).eval()(rows).sum().backward()
+    assert rows.grad.any(0).all()
 
 
 def test_wrn_has_twelve_blocks_in_three_widths():

@@ -22,7 +22,8 @@ def m1(inputs: int, classes: int, units: int = 128) -> nn.Module:
 
 
 def m2(inputs: int, classes: int) -> nn.Module:
-    first, length = _first(inputs, 128, 5, shortest=12)
+    # Unless the length is a multiple of four, the two poolings cut off the last features.
+    first, length = _first(inputs, 128, 5, shortest=max(inputs + -inputs % 4, 12))
     return as_in_keras(
         nn.Sequential(
             first,
