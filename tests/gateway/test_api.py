@@ -6,7 +6,18 @@ import pytest
 from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.gateway.home import CAMERA, CLOUD, HOUR, PLUG, calls, capture, named, port_scan, routine
+from tests.gateway.home import (
+    CAMERA,
+    CLOUD,
+    HOUR,
+    PLUG,
+    calls,
+    capture,
+    mac_of,
+    named,
+    port_scan,
+    routine,
+)
 from tests.gateway.tools import THINGWATCH, until
 from thingwatch.core.summary import Summary
 from thingwatch.inputs.labels import labelled_flows, read_rules
@@ -154,9 +165,32 @@ def test_serve_makes_a_private_token_once_and_keeps_it_out_of_logs(start, state)
         with httpx.Client(base_url=url, trust_env=False, timeout=60) as browser:
             assert until(lambda: browser.get("api/status")).status_code == 401
             assert browser.get("", params={"token": tokens[0]}).status_code == 303
-            assert browser.get("api/status").json()["watching"] is False
+            assert browser.get("page/main.js").status_code == 200
         running.end(how)
         assert len(running.messages) == 1
         assert tokens[0] not in running.messages[0]
     assert tokens[0] == tokens[1]
     assert (state / "token").stat().st_mode & 0o077 == 0
+
+
+def test_the_cookie_which_other_ports_get_too_opens_no_data(client):
+    del client.headers["Authorization"]
+    answer = client.post("/sign-in", data={"token": TOKEN}, follow_redirects=False)
+    key = answer.headers["location"].removeprefix("/#key=")
+    assert TOKEN not in str(answer.headers)
+    assert client.get("/page/main.js").status_code == 200
+    for path in ("/api/devices", "/metrics"):
+        assert client.get(path).status_code == 401
+        assert client.get(path, headers={"X-Page-Key": key}).status_code == 200
+    client.cookies.clear()
+    assert client.get("/api/devices", headers={"X-Page-Key": key}).status_code == 401
+
+
+def test_labels_name_the_address_that_the_device_had_at_the_time(client, watched, tmp_path):
+    moved = "192.168.1.99"
+    later = routine(3 * HOUR, 4 * HOUR, moved) + port_scan(4 * HOUR, 40, 100, moved, CLOUD)
+    watched(later, {moved: mac_of(CAMERA)})
+    client.put("/api/incidents/1/expected")
+    (labels := tmp_path / "labels.toml").write_text(client.get("/api/labels").text)
+    hosts = {str(rule.peer): str(rule.host) for rule in read_rules(labels)}
+    assert hosts == {PLUG: CAMERA, CLOUD: moved}

@@ -6,6 +6,7 @@ import thingwatch
 from tests.gateway import home
 from tests.gateway.home import CAMERA, CLOUD, DAY, HOUR, MINUTE, PLUG, STRANGER, calls, routine
 from tests.traffic.packets import talk, udp
+from thingwatch.store import views
 from thingwatch.store.database import Database
 
 LATER = 2 * DAY + 2 * HOUR
@@ -177,3 +178,25 @@ def test_scan_and_watch_share_baselines(watched, state, tmp_path):
     assert next(thingwatch.scan(rest, state=state)).label == "beacon"
     seen = watched(calls([3 * DAY], peer=STRANGER, name="cnc.bad.example"))
     assert [(alert.incident, alert.event) for alert in seen.alerts] == [(1, "opened")]
+
+
+def test_a_file_that_is_scanned_again_or_has_grown_is_counted_once(state, tmp_path):
+    def scanned(packets, folder):
+        path = tmp_path / "home.pcap"
+        path.write_bytes(home.capture(packets))
+        verdicts = list(thingwatch.scan(path, state=folder))
+        with Database(folder) as database:
+            incidents = [(each.label, each.open) for each in views.incident_views(database, 9)]
+            return verdicts, incidents, views.hour_views(database, 999, None)
+
+    traffic = routine(0, 3 * DAY) + BEACON + home.port_scan(HOUR, 40)
+    once = scanned(traffic, state)
+    assert once[1] == [("beacon", True), ("scan", False)]
+    assert scanned(traffic, state) == once
+    grown = traffic + routine(3 * DAY, 3 * DAY + 2 * HOUR)
+    assert scanned(grown, state)[1:] == scanned(grown, tmp_path / "afresh")[1:]
+
+
+def test_an_older_capture_does_not_lift_a_pause(watched):
+    watched(routine(9 * DAY, 9 * DAY + HOUR) + home.port_scan(9 * DAY))
+    assert watched(routine(0, HOUR) + home.port_scan(0)).devices[CAMERA].baseline == "paused"

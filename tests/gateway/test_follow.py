@@ -147,3 +147,13 @@ def test_after_kills_no_alert_is_lost_and_no_line_counted_twice(log, state, star
     with Database(state) as database:
         assert len(views.incident_views(database, 1000)) == scans
         assert sum(hour.flows for hour in views.hour_views(database, 100, None)) == scans * 120
+
+
+def test_a_truncated_zeek_log_goes_on_without_its_header_even_after_a_restart(log):
+    follower = Follower(log).reach(10)
+    log.write_text(zeek_scan(1, 20))
+    bookmark = follower.reach(30).stop()
+    append(log, zeek_scan(2, 3))
+    bookmark = Follower(log, bookmark).reach(3).stop()
+    log.write_text(zeek_scan(3, 4))
+    Follower(log, bookmark).reach(4).stop()

@@ -64,6 +64,12 @@ def test_an_operator_signs_in_reads_marks_and_uploads(page, watched, start, stat
     page.locator("input[type=file]").set_input_files(tmp_path / "scan.pcap")
     expect(page.locator("tr", has_text="malicious")).to_contain_text("300 probes")
 
+    page.evaluate("localStorage.clear()")  # with the cookie alone, it asks for the token again
+    page.get_by_role("link", name="Devices").click()
+    page.get_by_label("Token").fill((state / "token").read_text().strip())
+    page.get_by_role("button").click()
+    expect(page.locator("h1")).to_have_text("No open incident")
+
     page.get_by_text("Sign out").click()
     expect(page.get_by_label("Token")).to_be_visible()
     assert not faults

@@ -19,6 +19,8 @@ from thingwatch.outputs.alerts.community_id import community_id
 from thingwatch.outputs.alerts.eve import eve_event
 from thingwatch.outputs.alerts.mqtt import Mqtt
 from thingwatch.service import couriers
+from thingwatch.store.database import Database
+from thingwatch.store.outbox import post
 
 SCAN = named(0, CAMERA, "<!here> é\n<1>forged".encode()) + port_scan(1, 200, 1000, target=CLOUD)
 
@@ -155,3 +157,20 @@ def test_a_refused_mqtt_login_is_no_delivery(watched, start, tmp_path):
     port = broker(start, tmp_path, "false")
     with pytest.raises(OSError, match="refused"):
         Mqtt(f"mqtt://127.0.0.1:{port}").send(watched(SCAN).alerts[0])
+
+
+def test_a_courier_outlives_any_error_of_its_receiver(watched):
+    class Fickle:
+        name, tries = "fickle", 0
+
+        def send(self, _):
+            self.tries += 1
+            if self.tries == 1:
+                raise ValueError("not an OSError")
+
+    with Database(None) as database:
+        courier = couriers.Courier(database, receiver := Fickle())
+        post(database, watched(SCAN).alerts[:1])
+        courier.news.set()
+        until(lambda: receiver.tries == 2, 20)
+        assert couriers.dismiss([courier]) == []

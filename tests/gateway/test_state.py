@@ -133,3 +133,38 @@ def test_the_example_configuration_holds_the_defaults():
     example = load_settings(Path(__file__).parents[2] / "deploy" / "thingwatch.toml", {})
     plain = load_settings(None, {"state": "/var/lib/thingwatch", "interface": "br0"})
     assert example == plain
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("interface = 'br0'", r"interface: it belongs under \[watch\]"),
+        ("[watch]\nwebhook = 'x'", r"belongs under \[alerts\]"),
+        ("[serve]\nstate = 'x'", "belongs above the first"),
+        ("[serve]\nhost = ''", "serve.host"),
+        ("state = ''", "state: .*name a path"),
+    ],
+)
+def test_a_misplaced_or_empty_setting_is_named(text, cause, tmp_path):
+    (path := tmp_path / "thingwatch.toml").write_text(text)
+    with pytest.raises(UsageError, match=cause):
+        load_settings(path, {})
+
+
+def test_another_interface_keeps_the_filter_and_hosts_may_be_urls(tmp_path):
+    (path := tmp_path / "thingwatch.toml").write_text(
+        "[watch]\ninterface = 'br0'\nfilter = 'tcp'\n"
+        "[serve]\nallowed_hosts = ['gw.lan:8460', 'https://Box.lan/']"
+    )
+    settings = load_settings(path, {"interface": "eth1"})
+    assert (settings.watch.interface, settings.watch.filter) == ("eth1", "tcp")
+    assert settings.serve.allowed_hosts == ["gw.lan", "box.lan"]
+    assert load_settings(path, {}, has_stream=True).watch.filter is None
+
+
+def test_other_users_can_open_no_file_that_a_watch_writes(watched, state):
+    state.mkdir(0o755)
+    watched(port_scan(0), eve=state / "eve.json")
+    assert {path.name: path.stat().st_mode & 0o007 for path in state.iterdir()} == dict.fromkeys(
+        ("state.db", "writer.lock", "eve.json"), 0
+    )

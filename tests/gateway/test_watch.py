@@ -15,6 +15,7 @@ from tests.traffic.packets import START, ethernet, icmp, pcap, tcp, udp
 from thingwatch.core.errors import UsageError
 from thingwatch.core.verdict import DeviceVerdict
 from thingwatch.features.traffic import tracker
+from thingwatch.pipeline import monitor
 from thingwatch.service.watch import watch
 
 ONSET = 1000
@@ -163,6 +164,8 @@ def test_mistakes_are_named(run, arguments, stdin, cause, tmp_path):
         ({"webhook": "ftp://user:secret@host"}, "must look like https"),
         ({"syslog": "localhost:514"}, "must look like udp"),
         ({"mqtt": "mqtt://localhost/a/#"}, "cannot hold"),
+        ({"mqtt": "mqtt://localhost:12/secret@localhost/a"}, "%2F"),
+        ({"webhook": "http://me:secret/x@localhost"}, "must look like https"),
         ({"filter": "tcp"}, "goes with --interface"),
         ({"learning_hours": 0}, "learning_hours"),
         ({"colour": "red"}, "no such setting"),
@@ -171,4 +174,32 @@ def test_mistakes_are_named(run, arguments, stdin, cause, tmp_path):
 def test_wrong_settings_are_named(settings, cause):
     with pytest.raises(UsageError, match=cause) as raised:
         watch("traffic.pcap", **settings)
-    assert "secret" not in str(raised.value)
+    assert "secret" not in f"{raised.value} {raised.value.__cause__}"
+
+
+def test_alerts_are_not_appended_to_the_capture(tmp_path):
+    (path := tmp_path / "home.pcap").write_bytes(capture(port_scan(0)))
+    with pytest.raises(UsageError, match="also an input"):
+        watch(path, eve=path)
+
+
+def test_departures_are_kept_for_a_bounded_number_of_addresses(watched, monkeypatch):
+    monkeypatch.setattr(monitor, "MAX_DEVICES", 1)
+    packets = []
+    for device in (CAMERA, PLUG):
+        packets += routine(0, 9 * HOUR, device)
+        packets += home.calls(range(3 * HOUR, 9 * HOUR, 600), device, home.STRANGER)
+    seen = watched(packets, learning_hours=1)
+    assert len(seen.incidents) == 2
+    assert [verdict.label for verdict in seen.verdicts.values()].count("beacon") == 1
+
+
+def test_a_new_target_of_a_long_incident_with_full_evidence_is_told(watched):
+    scans = [
+        packet
+        for n in range(14)
+        for packet in port_scan(n * 20 * HOUR, 150 + n, target=f"203.0.113.{n + 100}")
+    ]
+    seen = watched(scans)
+    assert len(seen.incidents) == 1
+    assert seen.alerts[-1].evidence[0].count >= 150 + 12

@@ -14,10 +14,10 @@ def labels_text(marked: Iterable[tuple[Incident, str]]) -> str:
     tables = []
     for incident, note in marked:
         why = f"incident {incident.id}, {incident.label}" + (f": {note}" if note else "")
-        for evidence in incident.evidence:
+        for case, evidence in incident.cases.items():
             rule = {
                 "label": "benign",
-                "host": incident.subject,
+                "host": incident.addresses.get(case, incident.subject),
                 "peer": evidence.peer,
                 "port": evidence.port,
                 "after": evidence.start and int(evidence.start.timestamp()),

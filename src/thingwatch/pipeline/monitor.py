@@ -1,6 +1,5 @@
 """The detector of `scan`, with a memory: it knows devices, learns them and keeps incidents."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -13,7 +12,7 @@ from thingwatch.core.verdict import DeviceVerdict, Evidence, Status
 from thingwatch.detect.devices.baseline import Phase
 from thingwatch.detect.devices.charges import mac_of, observation_of, peer_keys, with_peer_name
 from thingwatch.detect.devices.departures import SCORE, departures
-from thingwatch.detect.devices.directory import Device
+from thingwatch.detect.devices.directory import MAX_DEVICES, Device
 from thingwatch.detect.devices.incidents import CLOSES_AFTER, Topic
 from thingwatch.detect.devices.observation import Observation
 from thingwatch.detect.devices.visits import Visit, visits_of
@@ -43,7 +42,8 @@ class Monitor:
 
     def __init__(self, detector: Detector, memory: Memory, learning: int) -> None:
         self.names = NameBook()
-        self.now = 0
+        self.now = self.latest = 0
+        self._counted_until = 0
         self._detector = detector
         self._memory = memory
         self._learning = learning
@@ -53,7 +53,7 @@ class Monitor:
         self._roster = detector.roster([])
         self._asked: set[Case] = set()  # those that the roster knows of
         self._calls = 0
-        self._departed: dict[str, dict[str, Evidence]] = defaultdict(dict)
+        self._departed: dict[str, dict[str, Evidence]] = {}
 
     def add(self, flows: Records, now: int) -> None:
         """`now` is the traffic time by which these flows had all been seen."""
@@ -65,7 +65,16 @@ class Monitor:
                 self.learn()
             elif len(flows):
                 self.score()
-        self.now = now
+        self.now, self.latest = now, max(now, self.latest)
+
+    def count_after(self, time: int) -> None:
+        """The coming traffic is in the state up to `time`: judge that part, but add it no more."""
+        if time == self._counted_until:
+            return
+        self.learn()
+        self._counted_until = time
+        for device in self._memory.directory.devices.values() if time else ():
+            device.baseline.hour = 0  # its upload is summed afresh
 
     def score(self) -> None:
         """Bring incidents up to date with the detector."""
@@ -157,12 +166,16 @@ class Monitor:
         self._note(device, charge.device, seen, name)
 
     def _note(self, device: Device, at: Address, seen: Observation, name: str | None) -> None:
+        if 0 < seen.end <= self._counted_until:
+            return
         seen = replace(seen, evidence=with_peer_name(seen.evidence, name))
         self._memory.incidents.note(device, address_text(at), seen, self.now)
 
     def _learn_from(self, rows: Records) -> None:
         memory = self._memory
         names = self.names.of_peers(rows["peer"]["high"], rows["peer"]["low"])
+        for column in ("flows", "sent", "received"):
+            rows[column][rows["end"] <= self._counted_until] = 0
         visits = [
             (visit, name if visit.role == USES else None)
             for visit, name in zip(visits_of(rows), names, strict=True)
@@ -179,9 +192,14 @@ class Monitor:
                 if not memory.incidents.is_expected(
                     (device.id, seen.label, seen.role), seen.verdict
                 ):
-                    departed = self._departed[address_text(visit.device[:2])]
-                    if seen.case in departed or len(departed) < MAX_EVIDENCE:
-                        departed[seen.case] = seen.evidence
+                    self._keep_departure(address_text(visit.device[:2]), seen)
+
+    def _keep_departure(self, address: str, seen: Observation) -> None:
+        departed = self._departed[address] = self._departed.pop(address, {})
+        if seen.case in departed or len(departed) < MAX_EVIDENCE:
+            departed[seen.case] = seen.evidence
+        if len(self._departed) > MAX_DEVICES:  # a device may draw new IPv6 addresses without end
+            del self._departed[next(iter(self._departed))]
 
     def _devices_of(self, visits: Iterable[Visit]) -> dict[tuple[int, int, int], Device]:
         spans: dict[tuple[int, int, int], tuple[int, int, bool]] = {}

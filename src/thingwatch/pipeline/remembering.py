@@ -1,5 +1,6 @@
 """`scan --state`: traffic is judged against the baselines of a state folder, and adds to them."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,14 +11,14 @@ from thingwatch.core.summary import Summary
 from thingwatch.core.verdict import Result, unreadable
 from thingwatch.flows.records import HOUR
 from thingwatch.inputs.live.pieces import pieces_of
-from thingwatch.inputs.source import open_source
+from thingwatch.inputs.source import Source, open_source
 from thingwatch.pipeline.intake import Intake
 from thingwatch.pipeline.memory import LEARNING_HOURS, Memory
 from thingwatch.pipeline.merge import merged_name, start_of
 from thingwatch.pipeline.monitor import Monitor
 from thingwatch.pipeline.traffic import TrafficJudge
 from thingwatch.store.database import Database, StateInUseError
-from thingwatch.store.marks import get_mark
+from thingwatch.store.marks import Scanned, get_mark
 from thingwatch.store.retention import Retention, drop_old, make_room
 
 
@@ -34,13 +35,15 @@ def judge_with_state(
         memory.incidents.is_silent = True
         known = (device.baseline.needed for device in memory.directory.devices.values())
         learning = max(known, default=0) or LEARNING_HOURS * HOUR
+        scanned = get_mark(database, Scanned) or Scanned()
         ordered = sorted(names, key=start_of)
         for group in [ordered] if merge else ([name] for name in ordered):
             own = Summary()
-            results += _judged(Monitor(judge.detector(live=True), memory, learning), group, own)
+            monitor = Monitor(judge.detector(live=True), memory, learning)
+            results += _judged(monitor, group, scanned, own)
             summary.add(own)
             if is_writer:
-                memory.save(is_last=True)
+                memory.save(scanned, is_last=True)
         if is_writer:
             retention = get_mark(database, Retention) or Retention()
             drop_old(database, retention)
@@ -54,15 +57,27 @@ def _opened(folder: Path) -> tuple[Database, bool]:
     return Database(folder), False
 
 
-def _judged(monitor: Monitor, names: Sequence[str], summary: Summary) -> Iterator[Result]:
-    intake, read = Intake(monitor), []
+def _judged(
+    monitor: Monitor, names: Sequence[str], scanned: Scanned, summary: Summary
+) -> Iterator[Result]:
+    intake, read, digests = Intake(monitor), [], []
     for name in names:
         try:
             with open_source(name) as source:
+                digest = _digest(source)
+                monitor.count_after(scanned.until.get(digest, 0))
                 for piece in ahead(pieces_of(source, summary)):
                     intake.add(piece)
             read.append(name)
+            digests.append(digest)
         except (InputError, OSError) as error:
             yield unreadable(name, cause_of(error))
     if read:
         yield from intake.verdicts(merged_name(read), summary)
+    for digest in filter(None, digests):
+        scanned.note(digest, monitor.latest)
+
+
+def _digest(source: Source) -> str:
+    """A pipe has none: its head may be a bare header, which other captures share."""
+    return hashlib.blake2s(source.head, digest_size=8).hexdigest() if source.path else ""

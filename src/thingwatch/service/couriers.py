@@ -18,16 +18,16 @@ LAST_CHANCE = 3
 log = logging.getLogger("thingwatch")
 
 
-def receivers_of(settings: Settings) -> list[Receiver]:
+def receivers_of(settings: Settings, stream: str | None) -> list[Receiver]:
     alerts = settings.alerts
     receivers: list[Receiver] = []
     if alerts.eve:
         from thingwatch.outputs.alerts.eve import EveFile
 
-        inputs = (settings.watch.follow, settings.state and settings.state / FILE, "/dev/stdin")
+        database = settings.state and settings.state / FILE
+        inputs = (stream, settings.watch.follow, database, "/dev/stdin")
         refuse_overwrite(alerts.eve, filter(None, inputs))
         alerts.eve.parent.mkdir(parents=True, exist_ok=True)
-        alerts.eve.open("ab").close()  # a wrong path is found now, not at the first alert
         receivers.append(EveFile(alerts.eve))
     if alerts.syslog:
         from thingwatch.outputs.alerts.syslog import Syslog
@@ -80,7 +80,7 @@ class Courier:
                     self.mailbox.confirm(number)
         except StateError:
             return False  # the watch meets it too, and says so
-        except OSError as error:
+        except Exception as error:  # whatever a receiver raises, its courier must live on
             if self._failure is None:
                 log.warning("%s: %s; its alerts wait, and are tried again", name, cause_of(error))
             if self._failure != (cause := cause_of(error)):

@@ -3,6 +3,7 @@
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -25,11 +26,22 @@ def _anchored(path: Path, info: ValidationInfo) -> Path:
     return Path(info.context or "") / path.expanduser()
 
 
+def _not_empty(value: Any) -> Any:
+    if value == "":
+        raise ValueError("name a path, or leave the setting out")
+    return value
+
+
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str | Path) else value
 
 
-Place = Annotated[Path, AfterValidator(_anchored)]
+def _host_names(hosts: list[str]) -> list[str]:
+    """As copied from a browser, a name comes with a scheme and a port."""
+    return [urlsplit(host if "//" in host else f"//{host}").hostname or host for host in hosts]
+
+
+Place = Annotated[Path, BeforeValidator(_not_empty), AfterValidator(_anchored)]
 Texts = Annotated[list[str], BeforeValidator(_listed)]
 
 
@@ -56,9 +68,9 @@ class AlertSettings(_Section):
 
 
 class ServeSettings(_Section):
-    host: str = "127.0.0.1"
+    host: str = Field(default="127.0.0.1", min_length=1)  # an empty one would be every address
     port: int = Field(default=8460, ge=0, le=65535)
-    allowed_hosts: Texts = []
+    allowed_hosts: Annotated[Texts, AfterValidator(_host_names)] = []
     upload_megabytes: float = Field(default=200, gt=0)
 
 
@@ -71,7 +83,11 @@ class Settings(_Section):
     serve: ServeSettings = ServeSettings()
 
 
-_SECTIONS = ("watch", "alerts", "serve")
+_SECTIONS: dict[str, type[_Section]] = {
+    "watch": WatchSettings,
+    "alerts": AlertSettings,
+    "serve": ServeSettings,
+}
 
 
 def load_settings(
@@ -81,10 +97,25 @@ def load_settings(
     values = _read(Path(config)).model_dump() if config else Settings().model_dump()
     given = {name: value for name, value in given.items() if value is not None}
     if has_stream or given.keys() & {"interface", "follow"}:  # in place of the file's source
-        values["watch"] |= {"interface": None, "follow": None, "filter": None}
+        values["watch"] |= {"interface": None, "follow": None}
+    if has_stream or "follow" in given:
+        values["watch"]["filter"] = None
     for name, value in given.items():
-        next((values[part] for part in _SECTIONS if name in values[part]), values)[name] = value
+        section = _section_of(name)
+        (values[section] if section else values)[name] = value
     return _checked(values, None)
+
+
+def _section_of(name: str) -> str | None:
+    return next((part for part, kind in _SECTIONS.items() if name in kind.model_fields), None)
+
+
+def _why_unknown(name: str) -> str:
+    if section := _section_of(name):
+        return f"it belongs under [{section}]"
+    if name in Settings.model_fields:
+        return "it belongs above the first [section]"
+    return "no such setting"
 
 
 def _read(path: Path) -> Settings:
@@ -99,6 +130,7 @@ def _checked(values: dict[str, Any], path: Path | None) -> Settings:
         return Settings.model_validate(values, context=path and path.absolute().parent)
     except ValidationError as error:
         first = error.errors()[0]
-        cause = "no such setting here" if first["type"] == "extra_forbidden" else first["msg"]
+        is_unknown = first["type"] == "extra_forbidden"
+        cause = _why_unknown(str(first["loc"][-1])) if is_unknown else first["msg"]
         place = ".".join(map(str, first["loc"]))
         raise UsageError(f"{f'{path}: ' if path else ''}{place}: {cause}") from None

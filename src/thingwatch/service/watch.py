@@ -40,7 +40,7 @@ class Watch:
         self._judge, *others = Judges(settings.model, settings.home_net).detectors()
         if others:
             raise UsageError("watch takes one device detector; name only one")
-        self._receivers = receivers_of(settings)
+        self._receivers = receivers_of(settings, stream)
         self._couriers: list[Courier] = []
         self._news = threading.Event()
 

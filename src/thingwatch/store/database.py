@@ -150,6 +150,7 @@ class Database:
 
 
 def _locked(folder: Path) -> IO[bytes]:
+    (folder / LOCK).touch(0o600)  # whoever can open it can hold it
     lock = (folder / LOCK).open("ab")
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

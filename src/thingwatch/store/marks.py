@@ -1,9 +1,11 @@
-"""Small records that a watch leaves: its place in a log, and how it is doing."""
+"""Small records that a run leaves: how a watch is doing, and what was scanned."""
 
 from dataclasses import dataclass, field
 
 from thingwatch.store.bodies import Body, dumped, loaded
 from thingwatch.store.database import Database
+
+MOST_SCANNED = 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +17,18 @@ class Pulse:
     read: int  # packets or flows, in this run
     dropped: int  # packets that the kernel had no room for
     receivers: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Scanned:
+    """Up to what traffic time each of the latest inputs was counted, by a digest of its head."""
+
+    until: dict[str, int] = field(default_factory=dict)
+
+    def note(self, digest: str, time: int) -> None:
+        self.until[digest] = max(time, self.until.pop(digest, 0))
+        if len(self.until) > MOST_SCANNED:
+            del self.until[next(iter(self.until))]
 
 
 def set_mark(database: Database, mark: object) -> None:

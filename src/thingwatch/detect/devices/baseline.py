@@ -137,6 +137,7 @@ class Baseline:
     def taint(self, start: int, end: int, case: str, peers: list[str]) -> None:
         """Unlearn what came with malicious behaviour, bar it and its new peers, and pause."""
         start -= TAINT_BEFORE
+        pause = self.tainted if self.is_tainted(self.last) else None
         is_same_spell = self.tainted[0] <= end and start <= self.tainted[1]
         spell = self.tainted if is_same_spell else (start, 0)
         self.tainted = min(spell[0], start), max(spell[1], end + TAINT_AFTER)
@@ -147,6 +148,8 @@ class Baseline:
         self.barred = list(dict.fromkeys(self.barred + barred))[-MOST_BARRED:]
         for day in [day for day in self.peaks if start // DAY <= day <= self.tainted[1] // DAY]:
             del self.peaks[day]
+        if pause and end < pause[0]:  # an older capture does not lift today's pause
+            self.tainted = pause
 
     def add_upload(self, visit: Visit) -> int:
         """Returns what has been sent out in the visit's hour."""

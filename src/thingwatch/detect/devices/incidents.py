@@ -14,6 +14,7 @@ from thingwatch.flows.records import MINUTE
 
 CLOSES_AFTER = DAY
 REMINDS_AFTER, REMINDER_GROWTH = 10 * MINUTE, 4
+NEWS_WHEN_FULL = DAY  # between alerts for cases that push others out of the evidence
 MAX_OPEN = 4096
 
 Topic = tuple[int, str, Role]  # a device's id, a label, and the device's part in it
@@ -65,6 +66,7 @@ class Incident:
     name: str | None = None
     is_open: bool = True
     cases: dict[str, Evidence] = field(default_factory=dict)
+    addresses: dict[str, str] = field(default_factory=dict)  # the device's, in each case
     revision: int = 0
     told_until: int = 0  # `last_seen` at the latest alert
 
@@ -112,8 +114,10 @@ class Incidents:
             self._due[topic] = Event.ESCALATED
         if not incident.revision:
             self._due[topic] = Event.OPENED
-        is_news = seen.case not in incident.cases and len(incident.cases) < MAX_EVIDENCE
-        _keep_evidence(incident, seen)
+        was_known, was_full = seen.case in incident.cases, len(incident.cases) == MAX_EVIDENCE
+        _keep_evidence(incident, address, seen)
+        is_news = not was_known and seen.case in incident.cases
+        is_news &= not was_full or incident.last_seen >= incident.told_until + NEWS_WHEN_FULL
         lasted = incident.told_until - incident.first_seen
         wait = max(REMINDS_AFTER, (REMINDER_GROWTH - 1) * lasted)
         if is_news or incident.last_seen >= incident.told_until + wait:
@@ -183,9 +187,13 @@ def _gravity(evidence: Evidence) -> tuple[int, int]:
     return (evidence.verdict or Status.SUSPICIOUS).rank, -(evidence.count or 0)
 
 
-def _keep_evidence(incident: Incident, seen: Observation) -> None:
+def _keep_evidence(incident: Incident, address: str, seen: Observation) -> None:
     """Counts start again when the watch does, so the graver account of a case stays."""
     cases = incident.cases
     cases[seen.case] = min(seen.evidence, cases.get(seen.case, seen.evidence), key=_gravity)
+    if cases[seen.case] is seen.evidence:
+        incident.addresses[seen.case] = address
     if len(cases) > MAX_EVIDENCE:
-        del cases[max(cases, key=lambda case: _gravity(cases[case]))]
+        least = max(cases, key=lambda case: _gravity(cases[case]))
+        del cases[least]
+        incident.addresses.pop(least, None)

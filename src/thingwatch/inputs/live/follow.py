@@ -7,6 +7,7 @@ import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from thingwatch.core.errors import InputError
@@ -26,12 +27,13 @@ log = logging.getLogger("thingwatch")
 class _LogFile:
     """One file, which stays open under whatever name it is given later."""
 
-    def __init__(self, path: Path, name: str, summary: Summary) -> None:
+    def __init__(self, path: Path, name: str, summary: Summary, header: str = "") -> None:
         self._file = path.open("rb", buffering=0)
         self._summary = summary
         self._parser: LogParser | None = None
         self._has_flows = self._has_warned = False
-        self.mark = Bookmark(name, os.fstat(self._file.fileno()).st_ino, 0, zlib.crc32(b""))
+        inode = os.fstat(self._file.fileno()).st_ino
+        self.mark = Bookmark(name, inode, 0, zlib.crc32(b""), header)
 
     def holds(self, mark: Bookmark) -> bool:
         return mark.inode == self.mark.inode and mark.check == self._check(mark.offset)
@@ -49,7 +51,7 @@ class _LogFile:
         lines = block[:end].removeprefix(codecs.BOM_UTF8)
         batches = [flows for flows, _ in self._parser.parse([lines])] if lines else []
         offset = self.mark.offset + (end or len(block))
-        self.mark = Bookmark(self.mark.path, self.mark.inode, offset, self._check(offset))
+        self.mark = replace(self.mark, offset=offset, check=self._check(offset))
         self._has_flows |= bool(batches)
         if not (self._has_flows or self._has_warned):
             self._warn_if_useless(self._parser)
@@ -66,16 +68,21 @@ class _LogFile:
         form = form_of(head)
         if form == Form.EMPTY:
             return None
-        if form == Form.CAPTURE or not form.is_traffic:
+        is_headless = bool(self.mark.header) and form == Form.TABLE
+        if is_headless:
+            form = Form.ZEEK_TEXT
+        elif form == Form.ZEEK_TEXT:
+            first, *rest = head[: self.mark.offset or None].splitlines(keepends=True)
+            header = next((line for line in rest if line.startswith(b"#fields")), first)
+            self.mark = replace(self.mark, header=header.decode(errors="replace"))
+        elif form == Form.CAPTURE or not form.is_traffic:
             raise InputError(
                 f"{self.mark.path} is not a plain Zeek conn.log or Suricata EVE log; "
                 "a capture or a compressed log can be piped into `thingwatch watch -`"
             )
         parser = LogParser(form, head)
-        if self.mark.offset and form == Form.ZEEK_TEXT:
-            first, *rest = head[: self.mark.offset].splitlines(keepends=True)
-            header = [line for line in rest if line.startswith(b"#fields")][:1] or [first]
-            list(parser.parse(header))
+        if form == Form.ZEEK_TEXT and (is_headless or self.mark.offset):
+            list(parser.parse([self.mark.header.encode()]))
         return parser
 
     def _warn_if_useless(self, parser: LogParser) -> None:
@@ -99,7 +106,10 @@ def follow(
     path: Path, bookmark: Bookmark | None, summary: Summary, stop: threading.Event
 ) -> Iterator[Flows]:
     name = os.path.abspath(path)
-    file = _resumed(path, name, bookmark, summary) or _LogFile(path, name, summary)
+    if bookmark and bookmark.path == name:
+        file = _resumed(path, bookmark, summary)
+    else:
+        file = _LogFile(path, name, summary)
     try:
         while not stop.is_set():
             is_replaced = _is_replaced(path, file.mark.inode)  # before its last lines are read
@@ -107,7 +117,7 @@ def follow(
             if is_whole and (flows := file.read()):
                 yield flows
             elif is_replaced or (not is_whole and path.exists()):
-                file, old = _LogFile(path, name, summary), file
+                file, old = _LogFile(path, name, summary, file.mark.header), file
                 old.close()
             else:
                 stop.wait(PATIENCE)
@@ -124,10 +134,9 @@ def _is_replaced(path: Path, inode: int) -> bool:
     return status.st_ino != inode and status.st_size > 0
 
 
-def _resumed(path: Path, name: str, mark: Bookmark | None, summary: Summary) -> _LogFile | None:
+def _resumed(path: Path, mark: Bookmark, summary: Summary) -> _LogFile:
     """The file that holds the bookmark, which may have been renamed in the meantime."""
-    if mark is None or mark.path != name:
-        return None
+    name = mark.path
     for candidate in (path, *path.resolve().parent.iterdir()):
         with suppress(OSError):
             if candidate.is_file() and candidate.stat().st_ino == mark.inode:
@@ -137,4 +146,4 @@ def _resumed(path: Path, name: str, mark: Bookmark | None, summary: Summary) -> 
                     return file
                 file.close()
     log.warning("%s was rotated away while nobody watched; scan the old file for the gap", name)
-    return None
+    return _LogFile(path, name, summary, mark.header)

@@ -21,6 +21,7 @@ class Bookmark:
     inode: int
     offset: int
     check: int
+    header: str = ""  # of a Zeek text log, which goes on without one once it is truncated
 
 
 class Packets(NamedTuple):

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from thingwatch.core.verdict import Status
 from thingwatch.detect.devices.incidents import Alert, Event
@@ -12,6 +12,7 @@ from thingwatch.outputs.alerts.community_id import community_id, protocol_of
 from thingwatch.outputs.alerts.words import plain_alert
 from thingwatch.outputs.json_lines import json_line
 
+MODE = 0o640  # it names devices and their peers; a shipper joins the group
 FIRST_SIGNATURE = 1_900_000  # in the range left for local rules
 # By label: its fixed place among the signatures, and its class in Suricata's words.
 _SIGNATURES = {
@@ -62,17 +63,21 @@ class EveFile:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._opened().close()  # a wrong path is found now, not at the first alert
 
     def send(self, alert: Alert) -> None:
         if alert.event == Event.CLOSED:
             return  # a SIEM would take it for one more attack
         line = json_line(eve_event(alert))
-        with self._path.open("ab") as file:
+        with self._opened() as file:
             is_stored = self._path.is_file()  # or else a pipe
             file.write(b"\n" + line if is_stored and self._ends_midline() else line)
             file.flush()
             if is_stored:
                 os.fsync(file.fileno())
+
+    def _opened(self) -> BinaryIO:
+        return open(self._path, "ab", opener=lambda path, flags: os.open(path, flags, MODE))
 
     def _ends_midline(self) -> bool:
         with self._path.open("rb") as file:

@@ -25,6 +25,9 @@ class Mqtt:
     def __init__(self, url: str) -> None:
         self._url = split_url(url, self.name, tuple(PORTS), "mqtt://user:password@host/topic")
         self._topic = unquote(self._url.path).strip("/") or TOPIC
+        if "@" in self._url.path + self._url.query + self._url.fragment:
+            # Or else the user's name is taken for the host, and the password for the topic.
+            raise UsageError("in the mqtt address, write / ? # in a password as %2F %3F %23")
         if "#" in url or {"+", "#"} & set(self._topic):
             raise UsageError("an MQTT topic to publish on cannot hold + or #")
 

@@ -23,8 +23,8 @@ def split_url(url: str, name: str, schemes: tuple[str, ...], example: str) -> Sp
         parts = urlsplit(url)
         (parts.hostname or "").encode("idna")
         is_sound = parts.scheme in schemes and parts.hostname and parts.port != 0
-    except ValueError as error:
-        raise wrong from error
+    except ValueError:
+        raise wrong from None  # the cause quotes what it took for a port
     if not is_sound:
         raise wrong
     return parts

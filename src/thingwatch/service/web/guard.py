@@ -13,10 +13,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from thingwatch.core.text import size_text
 
-COOKIE = "thingwatch"
+# Browsers send a cookie to every port of a host. So a browser never holds the token, but two keys
+# made from it: the cookie's opens the bare page, and data needs the header's too.
+COOKIE, PAGE_HEADER = "thingwatch", "x-page-key"
 UPLOADS = "/api/scans"
 # These show nothing of the network; "/" checks the token itself, to offer the sign-in form.
 OPEN_PATHS = ("/", "/sign-in", "/page/page.css", "/page/icon.svg", "/healthz")
+BARE_PATHS = ("/", "/sign-out", "/openapi.json")
 SMALL_BODY = 16_000
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
@@ -32,11 +35,19 @@ def is_token(offered: str, token: str) -> bool:
     return hmac.compare_digest(offered.strip().encode(errors="replace"), token.encode())
 
 
-def has_token(request: Request, token: str) -> bool:
+def key_of(token: str, purpose: str) -> str:
+    return hmac.new(token.encode(), purpose.encode(), "sha256").hexdigest()
+
+
+def is_allowed(request: Request, token: str) -> bool:
     scheme, _, offered = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "bearer":
-        offered = request.cookies.get(COOKIE, "")
-    return is_token(offered, token)
+    if scheme.lower() == "bearer":
+        return is_token(offered, token)
+    path = request.scope["path"]
+    is_bare = path in BARE_PATHS or path.startswith("/page/")
+    return is_token(request.cookies.get(COOKIE, ""), key_of(token, COOKIE)) and (
+        is_bare or is_token(request.headers.get(PAGE_HEADER, ""), key_of(token, PAGE_HEADER))
+    )
 
 
 class Guard:
@@ -74,7 +85,7 @@ class Guard:
             return _refused(400, "unknown Host; add the name to allowed_hosts")
         if origin is not None and origin.partition("://")[2].lower() != host.lower():
             return _refused(403, "requests from other sites are refused")
-        if request.scope["path"] not in OPEN_PATHS and not has_token(request, self._token):
+        if request.scope["path"] not in OPEN_PATHS and not is_allowed(request, self._token):
             return _refused(401, "send the token, as: Authorization: Bearer TOKEN")
         length = request.headers.get("content-length", "")
         if length.isdecimal() and float(length) > most:

@@ -6,7 +6,7 @@ from urllib.parse import parse_qs
 from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
 
-from thingwatch.service.web.guard import COOKIE, has_token, is_token
+from thingwatch.service.web.guard import COOKIE, PAGE_HEADER, is_allowed, is_token, key_of
 
 FOLDER = Path(__file__).with_name("page")
 COOKIE_SECONDS = 30 * 86400
@@ -18,10 +18,10 @@ def page_routes(secret: str) -> APIRouter:
     def signed_in(request: Request, offered: str) -> Response:
         if not is_token(offered, secret):
             return _form(was_wrong=True)
-        response = RedirectResponse("/", 303)
-        is_secure = request.url.scheme == "https"
+        response = RedirectResponse(f"/#key={key_of(secret, PAGE_HEADER)}", 303)
+        key, is_secure = key_of(secret, COOKIE), request.url.scheme == "https"
         response.set_cookie(
-            COOKIE, secret, COOKIE_SECONDS, httponly=True, samesite="strict", secure=is_secure
+            COOKIE, key, COOKIE_SECONDS, httponly=True, samesite="strict", secure=is_secure
         )
         return response
 
@@ -29,7 +29,7 @@ def page_routes(secret: str) -> APIRouter:
     def page(request: Request, token: str | None = None) -> Response:
         if token is not None:
             return signed_in(request, token)
-        if not has_token(request, secret):
+        if not is_allowed(request, secret):
             return _form(was_wrong=False)
         return HTMLResponse((FOLDER / "index.html").read_bytes())
 

@@ -9,13 +9,26 @@ export function h(shape, attributes, ...children) {
   return element;
 }
 
-export async function api(path, options) {
-  const response = await fetch(`/api/${path}`, options);
-  if (response.status === 401) location.reload();
-  const body = await response.json();
-  if (!response.ok) throw new Error(typeof body.detail === "string" ? body.detail : response.statusText);
-  return body;
+// Signing in ends at "#key=". Unlike a cookie, what is stored here is for this port alone.
+if (location.hash.startsWith("#key=")) {
+  localStorage.setItem("key", location.hash.slice("#key=".length));
+  history.replaceState(null, "", "/");
 }
+
+async function ask(path, options) {
+  const response = await fetch(`/api/${path}`, { ...options, headers: { ...options?.headers, "X-Page-Key": localStorage.getItem("key") } });
+  if (response.status === 401) await fetch("/sign-out", { method: "POST" }).then(() => location.reload());
+  if (response.ok) return response;
+  const { detail } = await response.json();
+  throw new Error(typeof detail === "string" ? detail : response.statusText);
+}
+
+export async function download(path, name) {
+  const href = URL.createObjectURL(await (await ask(path)).blob());
+  h("a", { href, download: name }).click();
+}
+
+export const api = async (path, options) => (await ask(path, options)).json();
 
 export const counted = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
 

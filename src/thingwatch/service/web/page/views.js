@@ -1,7 +1,7 @@
 // One function a view. Each returns what goes into <main>.
 
 import { deviceTable, empty, evidenceList, incidentCard, phase, table, tag, timeline } from "./parts.js";
-import { api, counted, h, size, when } from "./tools.js";
+import { api, counted, download, h, size, when } from "./tools.js";
 
 const PAGE = 100, ON_OVERVIEW = 20, MOST_DEVICES = 500;
 const sum = (counts) => Object.values(counts).reduce((total, count) => total + count, 0);
@@ -30,7 +30,7 @@ export async function overview(status) {
 export async function incidents(_, page = 0) {
   const found = await api(`incidents?limit=${PAGE + 1}&offset=${page * PAGE}`);
   return [
-    h("div.row.heading", {}, h("h1", {}, "Incidents"), h("a.end", { href: "/api/labels", download: "labels.toml" }, "Export the expected ones as labels")),
+    h("div.row.heading", {}, h("h1", {}, "Incidents"), h("button.end", { onclick: () => download("labels", "labels.toml") }, "Export the expected ones as labels")),
     found.length ? found.slice(0, PAGE).map(incidentCard) : empty("No incident has been recorded."),
     found.length > PAGE && h("a", { href: `#/incidents/${page + 1}` }, "Older incidents"),
   ];
