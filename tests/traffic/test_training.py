@@ -79,6 +79,12 @@ def test_a_benign_device_that_scores_high_raises_the_thresholds(tmp_path):
     assert fitted.model.thresholds["pair-flood.suspicious"] == 0.5
 
 
+def test_scores_on_one_class_alone_come_with_a_warning(corpus, tmp_path):
+    train_detector(TrainRequest(data=(corpus / "benign",), output=tmp_path, settings=SETTINGS))
+    warnings = json.loads((tmp_path / "metrics.json").read_text())["warnings"]
+    assert [warning.split()[4] for warning in warnings] == ["c2,", "flood,"]
+
+
 def test_labels_that_name_no_behaviour_are_refused(corpus, tmp_path):
     shutil.copytree(corpus / "ddos", tmp_path / "data" / "tuesday")
     with pytest.raises(InputError, match="--labels"):

@@ -79,7 +79,12 @@ def train_detector(request: TrainRequest) -> None:
         seed=request.seed,
         limits=LIMITS,
     )
-    metrics = {"test": scores.metrics(), "split": split, "dropped_columns": NEVER_USED}
+    metrics = {
+        "test": scores.metrics(),
+        "split": split,
+        "dropped_columns": NEVER_USED,
+        "warnings": _untested(scores),
+    }
     with new_model(request.output, card, metrics) as draft:
         for name, booster in fitted.boosters.items():
             (draft / f"{name}.onnx").write_bytes(forest_to_onnx(forest_of(booster)))
@@ -101,6 +106,11 @@ def _cross_validate(
         add_scores(
             scores, model, (recording for recording in recordings if recording.group in held)
         )
+
+
+def _untested(scores: Scores) -> list[str]:
+    absent = [name for name, row in zip(CLASSES, scores.confusion, strict=True) if not row.any()]
+    return [f"no real window is {name}, so the scores say nothing of that class" for name in absent]
 
 
 def _data_file(path: Path) -> DataFile:
@@ -155,4 +165,4 @@ def _report(card: ModelCard, fitted: Fitted, scores: Scores) -> str:
             [Table.of(card.thresholds), *gains, Table.of(NEVER_USED, ["Never used", "Why"])],
         ),
     ]
-    return render("Device detector", sections, card.limits)
+    return render("Device detector", sections, _untested(scores) + card.limits)
