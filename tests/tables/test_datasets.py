@@ -83,6 +83,16 @@ def test_ciciot_with_46_features(tmp_path, target, classes):
     assert set(found.dropped_columns) == {"IAT", "Number", "Weight", "label"}
 
 
+def test_the_ciciot_networks_learn_from_the_46_feature_layout(tmp_path):
+    rows = ciciot_rows(12_000, seed=0).filter(pl.col("label").is_in(["BenignTraffic", "XSS"]))
+    recipes = ["dnn", "lstm", "multiscale-cnn"]
+    quick = {"batch_size": 32, "learning_rate": 0.003}
+    found = verbs.compare(
+        write(rows, tmp_path / "c.csv"), recipes, folds=2, epochs=8, settings=quick
+    )
+    assert all(found.estimate(name, "accuracy").mean > 0.65 for name in recipes)
+
+
 def test_ciciot_with_39_features_takes_labels_from_file_names(tmp_path):
     frame = (
         ciciot_rows(300, seed=0)

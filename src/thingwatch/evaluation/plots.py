@@ -101,7 +101,7 @@ def curves(scores: Scores) -> tuple[str, Figure]:
         whole.legend(whole.lines, list(drawn), fontsize=6, loc="lower right")
     rates = {"xlabel": "false positive rate", "ylabel": "true positive rate"}
     whole.set(title="ROC", **rates)
-    zoomed.set(title="ROC, zoomed", xlim=(0, 0.05), ylim=(0.5, 1.01), **rates)
+    zoomed.set(title="ROC, zoomed", xlim=(0, 0.05), ylim=(0, 1.02), **rates)
     precision.set(title="Precision-recall", xlabel="recall", ylabel="precision", ylim=(0, 1.02))
     return "Each class against the rest", figure
 
