@@ -2,8 +2,10 @@ import csv
 import gzip
 import json
 import os
+import signal
 import subprocess
 import sys
+from functools import partial
 
 import polars as pl
 import pytest
@@ -122,6 +124,21 @@ def test_a_closed_pipe_ends_quietly(files):
         process.stdout.read(10)
         process.stdout.close()
         assert b"Error" not in process.stderr.read()
+    assert process.returncode == 141
+
+
+def test_ctrl_c_ends_quietly_and_leaves_no_draft(files):
+    command = [sys.executable, "-m", "thingwatch", "flows", "-", "-o", files / "out.log"]
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    # A test run in the background would hand on an ignored SIGINT.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, preexec_fn=listen, **pipes) as process:
+        process.stdin.write(capture(made(scenes.sweep, count=60000)))  # more than a pipe holds
+        process.stdin.flush()
+        process.send_signal(signal.SIGINT)
+        assert b"Traceback" not in process.stderr.read()
+    assert process.returncode == 130
+    assert not list(files.glob("*out.log*"))
 
 
 def test_rotated_pieces_merged_give_the_verdicts_of_the_whole(tmp_path):

@@ -4,6 +4,9 @@ import gc
 import os
 import signal
 import sys
+import threading
+from collections.abc import Callable
+from functools import wraps
 from importlib import import_module
 from typing import Annotated
 
@@ -21,9 +24,32 @@ COMMANDS = (
 )  # fmt: skip
 GC_THRESHOLD = 100_000  # at Python's 700, collections take a tenth of the start-up time
 
+
+def _ending_quietly(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer would exit with 1 on a closed pipe, which here means that something was found."""
+
+    @wraps(command)
+    def run(**options: object) -> None:
+        try:
+            command(**options)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise typer.Exit(128 + signal.SIGPIPE) from None
+
+    return run
+
+
+def _keep_interrupt(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that lands in a finaliser, with a traceback. Send it again."""
+    if lost.exc_type is KeyboardInterrupt:
+        threading.Timer(0.01, signal.raise_signal, [signal.SIGINT]).start()
+    else:
+        sys.__unraisablehook__(lost)
+
+
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for name in COMMANDS:
-    app.command()(getattr(import_module(f"thingwatch.cli.{name}"), name))
+    app.command()(_ending_quietly(getattr(import_module(f"thingwatch.cli.{name}"), name)))
 
 
 def show_version(asked: bool) -> None:
@@ -43,11 +69,9 @@ def options(
 
 def main() -> None:
     gc.set_threshold(GC_THRESHOLD)
+    sys.unraisablehook = _keep_interrupt
     try:
         app(prog_name="thingwatch")
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(128 + signal.SIGPIPE)
     except (ThingwatchError, OSError) as error:
         file = getattr(error, "filename", None)
         message = f"{file}: {cause_of(error)}" if file else cause_of(error)
