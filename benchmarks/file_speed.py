@@ -45,6 +45,12 @@ def tenfold(files, folder):
         shutil.copytree(files, folder / str(copy), copy_function=os.link)
 
 
+def padded(program, path):
+    with path.open("wb") as file:  # in pieces: a child's peak memory starts at its parent's
+        file.write(program.read_bytes().ljust(10**6, b"\1"))
+        file.writelines([b"\1" * 10**6] * 999)
+
+
 def model_in(work, files):
     """`auto` briefly trained to tell libraries from programs: only its speed counts."""
 
@@ -65,9 +71,7 @@ def scan(work, magika):
     model, sizes = model_in(work, files), [path.stat().st_size for path in files.iterdir()]
     many = made_once(work / "elf-tenfold", lambda folder: tenfold(files, folder))
     one = sorted(files.iterdir(), key=os.path.getsize)[len(sizes) // 2]
-    huge = made_once(
-        work / "huge", lambda path: path.write_bytes(one.read_bytes().ljust(10**9, b"\1"))
-    )
+    huge = made_once(work / "huge", lambda path: padded(one, path))
     print(
         f"{len(sizes):,} files, {sum(sizes) / 1e6:,.0f} MB, median {statistics.median(sizes):,.0f}"
     )
@@ -79,7 +83,12 @@ def scan(work, magika):
         ("one file of 1 GB", huge, 1),
     ):
         ours = timed([*THINGWATCH, "scan", path, "--model", model], runs)
-        row(f"`scan`, {work_name}", ours, "Magika", timed([magika, "-r", path], runs))
+        row(
+            f"`scan`, {work_name}",
+            ours,
+            "Magika",
+            timed(["timeout", "120", magika, "-r", path], runs),
+        )
 
 
 def ensemble(work):

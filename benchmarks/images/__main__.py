@@ -12,10 +12,10 @@ from benchmarks.images.tables import print_tables
 EXPERIMENTS = (
     backdoors.ensembles,
     headers.accuracies,
+    headers.costs,
     backdoors.hybrids,
     captures.raw_files,
     backdoors.unknowns,
-    headers.costs,
 )
 
 for data in sys.argv[1:]:

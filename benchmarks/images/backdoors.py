@@ -21,25 +21,25 @@ from thingwatch.training.loop import mixed_precision
 from thingwatch.training.request import TrainRequest
 
 EPOCHS = {"epochs": 20}
-HYBRID_EPOCHS = {"epochs": 12}
+SMALLER = {"epochs": 12, "size": 112, "strips": 2}
 HYBRIDS = {
-    "hybrid": ("hybrid", HYBRID_EPOCHS),
-    "hybrid, no IGWO": ("hybrid", HYBRID_EPOCHS | {"igwo": 0}),
-    "hybrid, no adversarial training": ("hybrid", HYBRID_EPOCHS | {"adversarial": 0}),
+    "hybrid": ("hybrid", SMALLER),
+    "hybrid, no IGWO": ("hybrid", SMALLER | {"igwo": 0}),
+    "hybrid, no adversarial training": ("hybrid", SMALLER | {"adversarial": 0}),
 }
 ELF_FILES = 200
 HELD_OUT = ("Gbot", "Bredolab", "BlackHole")
 
 
 @cache
-def task_in(data):
-    recipe, settings = settings_of("auto", {})
+def task_in(data, size=None):
+    recipe, settings = settings_of("auto", {"size": size})
     request = TrainRequest(data=(data / "images/pe-backdoors",), output=data)
     return task_of(read_labelled(request, recipe, settings), settings, seed=0)
 
 
 def scores(data, name, changes):
-    task = task_in(data)
+    task = task_in(data, changes.get("size"))
     deployed = deploy(fitted(task, name, EPOCHS | changes))
     answers, truth = deployed.answers(task.test), task.labels[task.test]
     predicted, benign = answers[:, :-1].argmax(1), task.classes.index("benign")
@@ -55,7 +55,7 @@ def scores(data, name, changes):
 
 
 def under_attack(data, name, changes):
-    task = task_in(data)
+    task = task_in(data, changes.get("size"))
     classifier = fitted(task, name, changes)
     network, settings = classifier.members[0].network, classifier.settings
     network.to(memory_format=torch.channels_last)

@@ -10,7 +10,7 @@ from thingwatch.training.files.dataset import intake_for, read_dataset
 from thingwatch.training.files.task import Task, label
 
 FOLDS = 3
-SIZE = {"size": 128}
+SIZE = {"size": 96}
 
 
 def out_of_fold(entries, group, name, changes):

@@ -5,18 +5,23 @@ The two BASHLITE packages are one code base. The scanner pnscan is of neither cl
 
 import tarfile
 import tempfile
+import time
 from collections import Counter
 from functools import cache
 from pathlib import Path
 
 import numpy as np
+import torch
 
-from benchmarks.images.cells import ENSEMBLES, cost_of, fitted, once, settings_of
+from benchmarks.images.cells import ENSEMBLES, TIMED_FILES, fitted, once, settings_of
+from thingwatch.features.intake import network_input
 from thingwatch.inputs.corpus import list_corpus
 from thingwatch.training.files.dataset import intake_for, read_dataset
-from thingwatch.training.files.deploy import deploy
+from thingwatch.training.files.graph import runner
 from thingwatch.training.files.novelty import novelty_limit
 from thingwatch.training.files.task import Task, label
+from thingwatch.training.loop import parameter_count
+from thingwatch.training.networks.image import Described
 
 # Each malware code base is left out with some benign packages, so every file is tested once.
 FOLDS = {
@@ -81,7 +86,23 @@ def scores(data, fold, name, changes):
 
 
 def cost(data, name, changes):
-    return cost_of(deploy(fitted(task_in(data, "lightaidra"), name, EPOCHS | changes)))
+    """In float32 and eager PyTorch: exporting a network takes longer than training it here."""
+    task = task_in(data, "lightaidra")
+    classifier = fitted(task, name, EPOCHS | changes)
+    networks = [Described(member.network).eval() for member in classifier.members]
+    head, times = runner(classifier.head), []
+    for row in task.test[:TIMED_FILES]:
+        started = time.process_time()
+        image = torch.from_numpy(network_input(task.data.pixels[[row]]))
+        numbers = [task.data.numbers[[row]]] if classifier.whole_file_share else []
+        with torch.inference_mode():
+            head(*(network(image).numpy() for network in networks), *numbers)
+        times.append(time.process_time() - started)
+    return {
+        "precision": "float32",
+        "bytes": 4 * sum(map(parameter_count, networks)) + classifier.head.ByteSize(),
+        "milliseconds": 1000 * float(np.median(times)),
+    }
 
 
 def accuracies(data):

@@ -69,6 +69,15 @@ def test_explain_gives_scans_verdict_as_json_and_as_a_page(trained, tmp_path):
     assert not any(text in page for text in ("<b>", "<i>", "\x1b"))
 
 
+def test_the_analysts_guide(trained, tmp_path, run_page):
+    shutil.copytree(trained("rgb"), tmp_path / "model")
+    (tmp_path / "firmware/bin").mkdir(parents=True)
+    (tmp_path / "firmware/bin/httpd").write_bytes(program(100, planted=True)[0])
+    run_page("docs/analysts.md")
+    assert ".data" in (tmp_path / "httpd.html").read_text()
+    assert (tmp_path / "httpd.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_a_stripped_file_is_explained_by_segment(trained, tmp_path):
     (tmp_path / "a").write_bytes(program(100, planted=True, stripped=True)[0])
     explanation = explain_file(open_model(trained("rgb")), tmp_path / "a")
