@@ -29,6 +29,11 @@ LEAKS = {
     "address": ([f"10.0.0.{n}" for n in RANDOM.integers(9, size=ROWS)], "addresses"),
     "date": ([f"2024-05-0{n + 1}" for n in RANDOM.integers(9, size=ROWS)], "dates"),
     "timestamp": (1.7e9 + RANDOM.random(ROWS) * 1e5, "timestamps"),
+    "copy with gaps": (np.where(np.arange(ROWS) % 50, CLASS > 0, np.nan), "coarser copy"),
+    "copy with slips": (np.where(np.arange(ROWS) < 3, (CLASS + 1) % 3, CLASS), "copy"),
+    "copy in any case": (np.where(CLASS, np.where(FAMILY % 2, "bad", "BAD"), "ok"), "coarser copy"),
+    "code in class order": (FAMILY, "a code"),
+    "stepped counter, twice": (RANDOM.permutation(ROWS) // 2 * 10, "numbers the rows"),
     "constant": (np.ones(ROWS), "same value"),
 }
 MEASUREMENTS = {

@@ -61,6 +61,7 @@ FORMS = {
     "spaced thousands": CLEAN.replace("1234567", "1\u202f234\u202f567"),
     "exponent and minus sign": CLEAN.replace("0.5", "5E-01").replace("-1", "−1"),
     "full-width digits": CLEAN.replace("12,", "\uff11\uff12,"),
+    "percent": CLEAN.replace("0.5", "50 %"),
     "BOM": "\ufeff" + CLEAN,
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),

@@ -59,6 +59,13 @@ def test_what_was_not_examined_is_never_clean(tree_model, tmp_path):
     assert "count is 'many'" in verdicts[5].evidence[0].summary
 
 
+def test_a_verdict_that_rests_on_an_unexpected_gap_is_unknown(tree_model, tmp_path):
+    floods = NEW.filter(label="flood").with_columns(size=None)
+    verdicts = scanned(floods, tree_model, tmp_path)
+    assert "clean" not in {row.verdict for row in verdicts}
+    assert any("size is missing" in item.summary for row in verdicts for item in row.evidence)
+
+
 def test_a_table_without_rows_is_an_error(tree_model, tmp_path):
     assert [row.verdict for row in scanned(NEW.clear(), tree_model, tmp_path)] == ["error"]
 

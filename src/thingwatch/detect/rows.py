@@ -31,6 +31,7 @@ def row_verdicts(model: TableModel, batch: pl.DataFrame) -> pl.DataFrame:
         status = np.full(len(rows), _SUSPICIOUS, np.uint8)
 
     strange, worst = model.strange(rows)
+    _doubt_gaps(model, rows, status != _CLEAN, strange, worst)
     broken = batch[PROBLEM].is_not_null().to_numpy()
     status[strange], status[broken] = _UNKNOWN, _ERROR
     evidence = batch[PROBLEM].clone()
@@ -44,6 +45,27 @@ def row_verdicts(model: TableModel, batch: pl.DataFrame) -> pl.DataFrame:
         score=pl.when(judged).then(pl.Series(score.astype(np.float64).round(4))),
         evidence=evidence,
     )
+
+
+def _doubt_gaps(
+    model: TableModel,
+    rows: Matrix,
+    flagged: NDArray[np.bool_],
+    strange: NDArray[np.bool_],
+    worst: NDArray[np.int64],
+) -> None:
+    """Mark as strange each row whose verdict rests on a gap in a column that never had one."""
+    ranges, numbers = model.spec.ranges, len(model.spec.columns.numbers)
+    gaps = np.isnan(rows) & ~np.array(ranges.may_be_missing)
+    gaps[:, numbers:] = False
+    if not model.benign or not gaps.any():
+        return
+    places = np.flatnonzero(gaps.any(1) & ~strange)
+    for end in (ranges.low, ranges.high):
+        filled = np.where(gaps[places], np.array(end, np.float32), rows[places])
+        otherwise = model.is_malicious[model.predicted(model.probabilities(filled))]
+        turned = places[otherwise != flagged[places]]
+        strange[turned], worst[turned] = True, gaps[turned].argmax(1)
 
 
 def _why_unknown(model: TableModel, rows: Matrix, worst: NDArray[np.int64]) -> pl.Series:

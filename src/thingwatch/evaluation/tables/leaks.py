@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from thingwatch.inputs.tables.labelled import MAX_CLASSES
 
 EXCEPTIONS = 0.001  # the share of rows that may break a rule, as mislabelled rows do
+COPY_EXCEPTIONS = 0.01  # the same for a copy of the target, in each class
 MIN_ROWS = 20  # fewer show no structure
 MIN_GROUPS = 5  # in each class, for a column to serve as the split's groups
 _ID_NAME = re.compile(
@@ -98,14 +99,22 @@ def _identifies(column: pl.Series) -> str | None:
     gaps = np.diff(np.sort(numbers))
     side_by_side, collisions = (gaps == 1).sum(), (gaps == 0).sum()
     counts_up = (np.diff(numbers) > 0).mean() > 0.99
-    if counts_up or (side_by_side >= MIN_ROWS - 1 and collisions <= side_by_side / 50):
+    steps, uses = np.unique(numbers, return_counts=True)
+    evenly_spaced = len(steps) >= 5 * MIN_ROWS and not np.ptp(np.diff(steps)) and not np.ptp(uses)
+    if (
+        counts_up
+        or evenly_spaced
+        or (side_by_side >= MIN_ROWS - 1 and collisions <= side_by_side / 50)
+    ):
         return "it numbers the rows"
     return None
 
 
 def _gives_away(column: pl.Series, codes: Codes, labels: Codes, twin: str | None) -> str | None:
     classes = len(np.unique(labels))
-    if values := _values_fixed_by(labels, codes):
+    filled = column.is_not_null().to_numpy()
+    folded = _codes(column.str.to_lowercase()) if column.dtype == pl.String else codes
+    if filled.sum() >= MIN_ROWS and (values := _values_fixed_by(labels[filled], folded[filled])):
         return (
             "it is a copy of the target"
             if values == classes
@@ -125,7 +134,9 @@ def _gives_away(column: pl.Series, codes: Codes, labels: Codes, twin: str | None
     class_of_value, _, rows = _commonest(codes, labels)
     consecutive = numbers.min() in (0, 1) and np.ptp(numbers) == codes.max() <= MAX_CLASSES
     some_class_has_one = (np.bincount(class_of_value) == 1).any()
-    if (consecutive and some_class_has_one) or not _along_scale(class_of_value, rows):
+    if (consecutive and (some_class_has_one or classes > 2)) or not _along_scale(
+        class_of_value, rows
+    ):
         return "it is a code: each value belongs to one class, in no order of size"
     return None
 
@@ -164,11 +175,11 @@ def _commonest(keys: Codes, values: Codes) -> tuple[Codes, Codes, Codes]:
 
 def _values_fixed_by(labels: Codes, codes: Codes) -> int:
     """How many values the column takes, if each class has just one and they are not all alike."""
-    if codes.max() > len(labels) * EXCEPTIONS + labels.max():
+    if codes.max() > len(labels) * COPY_EXCEPTIONS + labels.max() + 1:
         return 0
     value, agreeing, total = _commonest(labels, codes)
     values = len(np.unique(value))
-    return values if values > 1 and (total - agreeing <= EXCEPTIONS * total).all() else 0
+    return values if values > 1 and (total - agreeing <= COPY_EXCEPTIONS * total).all() else 0
 
 
 def _determines(codes: Codes, labels: Codes) -> bool:

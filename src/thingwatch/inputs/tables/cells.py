@@ -98,6 +98,8 @@ class NumberReader:
 
     def _spelled_out(self, cell: pl.Expr) -> pl.Expr:
         cell = cell.str.normalize("NFKC").str.replace("−", "-", literal=True)
+        unit = pl.when(cell.str.ends_with("%")).then(100).otherwise(1)
+        cell = cell.str.strip_suffix("%").str.strip_chars_end()
         spaced = cell.str.contains(_SPACED)
         cell = pl.when(spaced).then(cell.str.replace_all(_GROUP_SPACE, "")).otherwise(cell)
         by_point = cell.str.replace_all(",", "", literal=True)
@@ -115,4 +117,4 @@ class NumberReader:
             .then(by_comma)
             .otherwise(cell.str.to_lowercase().replace({"true": "1", "false": "0"}))
             .cast(pl.Float64, strict=False)
-        )
+        ) / unit
