@@ -42,6 +42,8 @@ MEASUREMENTS = {
     "nearly perfect flag": (CLASS > 0) ^ (RANDOM.random(ROWS) < 0.02),
     "rare flag": (np.arange(ROWS) == 5).astype(int),
     "large counts": RANDOM.integers(10**8, size=ROWS),
+    "sorted sizes": np.sort(RANDOM.lognormal(14, 1, ROWS).astype(int)),
+    "versions": RANDOM.choice(["1.2.10", "2.0.11", "1.12.30"], ROWS),
     "sorted values": np.sort(RANDOM.integers(500, size=ROWS)),
 }
 
@@ -63,6 +65,32 @@ def test_a_measurement_stays_however_strong(tmp_path, kind):
     found = audited(tmp_path, FRAME.with_columns(x=pl.Series(MEASUREMENTS[kind])))
     assert found.dropped_columns == {}
     assert ("x" in found.strong_columns) == kind.startswith("perfect")
+
+
+@pytest.mark.parametrize("kind", ["rising time", "shuffled sparse ids"])
+def test_the_order_of_a_table_sorted_by_class_goes_as_a_guess(tmp_path, kind):
+    rising = np.cumsum(np.random.default_rng(2).random(ROWS) + 0.01)
+    frame = FRAME.sort("label").with_columns(x=rising)
+    if kind == "shuffled sparse ids":
+        frame = frame.with_columns(x=(rising * 1000).round()).sort("noise")
+    found = audited(tmp_path, frame)
+    assert list(found.dropped_columns) == ["x"]
+    assert "Left out on a guess: x." in found.warnings[0]
+
+
+def test_groups_are_matched_in_any_case(tmp_path):
+    hosts = [f"{'Cam' if place % 2 else 'cam'}{number}" for place, number in enumerate(CLASS)]
+    found = audited(tmp_path, FRAME.with_columns(host=pl.Series(hosts)), group="host")
+    (warning,) = found.warnings
+    assert warning.startswith("train cannot split")
+    assert "grouped by host" in warning
+    lower = FRAME.with_columns(host=pl.Series(hosts).str.to_lowercase())
+    assert audited(tmp_path, lower, group="host").warnings == [warning]
+
+
+def test_true_and_one_are_one_class(tmp_path):
+    found = audited(tmp_path, FRAME.with_columns(label=np.array(["FALSE", "TRUE", "1"])[CLASS]))
+    assert (len(found.classes), found.benign_classes) == (2, ["FALSE"])
 
 
 def test_repeated_rows_do_not_make_leaks_of_measurements(tmp_path):
@@ -119,6 +147,7 @@ def test_beyond_memory_the_counts_are_still_exact(tmp_path):
         (FRAME, {"keep": "host"}, UsageError, "--keep names host"),
         (FRAME, {"benign": "fine"}, UsageError, "the classes are benign, flood, scan"),
         (FRAME.filter(label="scan"), {}, InputError, "one class only"),
+        (FRAME, {"settings": {"columns": "volmemlyzer3"}}, UsageError, "none of the columns"),
         (FRAME.clear(), {}, InputError, "no rows"),
         (FRAME.select("label", x="label"), {}, InputError, "no column is left"),
     ],

@@ -66,6 +66,40 @@ def test_a_verdict_that_rests_on_an_unexpected_gap_is_unknown(tree_model, tmp_pa
     assert any("size is missing" in item.summary for row in verdicts for item in row.evidence)
 
 
+def test_a_column_that_was_constant_is_checked_where_it_is_given(tmp_path):
+    rows, model = write(planted().with_columns(wide=0, run=7), tmp_path / "t.csv"), tmp_path / "m"
+    metrics = verbs.train(rows, model, recipe="boosted-trees", epochs=1, settings={"trees": 20})
+    assert "--epochs does nothing" in metrics["warnings"][0]
+    assert scanned(NEW.with_columns(wide=0, run=99), model, tmp_path) == scanned(
+        NEW, model, tmp_path
+    )
+    verdicts = scanned(NEW.with_columns(wide=40), model, tmp_path)
+    assert {row.verdict for row in verdicts} == {"unknown"}
+    assert "wide is 40, where it was always 0" in verdicts[0].evidence[0].summary
+
+
+def test_no_row_is_clean_beyond_the_values_of_a_deciding_column(tree_model, tmp_path):
+    verdicts = scanned(NEW.filter(label="benign").with_columns(size=1400), tree_model, tmp_path)
+    assert "clean" not in {row.verdict for row in verdicts}
+    assert "size is 1400" in verdicts[0].evidence[0].summary
+    assert "(size)" in json.loads((tree_model / "model.json").read_text())["limits"][-1]
+
+
+def test_explain_says_when_it_counts_rows_for_want_of_the_id(tree_model, tmp_path):
+    path = write(NEW.with_row_index("id", 500), tmp_path / "new.csv")
+    verdict = verbs.explain(path, tree_model, row=3)
+    assert verdict.subject == "502"
+    assert "no row has the id 3" in verdict.evidence[0].summary
+
+
+def test_evaluate_owns_up_to_overlap_and_refuses_another_grouping(tree_model, tmp_path):
+    binary = pl.col("label").replace({"scan": "attack", "flood": "attack"})
+    path = write(NEW.with_columns(binary=binary), tmp_path / "new.csv")
+    assert "not compared with the training rows" in verbs.evaluate(tree_model, path).notes[-1]
+    with pytest.raises(UsageError, match="not binary"):
+        verbs.evaluate(tree_model, path, target="binary")
+
+
 def test_a_table_without_rows_is_an_error(tree_model, tmp_path):
     assert [row.verdict for row in scanned(NEW.clear(), tree_model, tmp_path)] == ["error"]
 

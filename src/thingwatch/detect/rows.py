@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from thingwatch.core.verdict import Status
 from thingwatch.features.tables.columns import Matrix
+from thingwatch.features.tables.ranges import far_from_constant
 from thingwatch.inputs.tables.names import PROBLEM
 from thingwatch.model.tables.model import MALICIOUS, TableModel
 
@@ -32,11 +33,20 @@ def row_verdicts(model: TableModel, batch: pl.DataFrame) -> pl.DataFrame:
 
     strange, worst = model.strange(rows)
     _doubt_gaps(model, rows, status != _CLEAN, strange, worst)
+    _doubt_clean(model, rows, status == _CLEAN, strange, worst)
     broken = batch[PROBLEM].is_not_null().to_numpy()
     status[strange], status[broken] = _UNKNOWN, _ERROR
     evidence = batch[PROBLEM].clone()
     if len(unknown := np.flatnonzero(strange & ~broken)):
         evidence.scatter(unknown, _why_unknown(model, rows[unknown], worst[unknown]))
+    for name, constant in model.spec.constants.items():
+        if name in batch.columns:
+            values = batch[name]
+            far = np.flatnonzero(far_from_constant(values.to_numpy(), constant) & ~broken)
+            if len(far):
+                status[far] = _UNKNOWN
+                shown = _shown(values.gather(far))
+                evidence.scatter(far, _unlike(name) + shown + f", where it was always {constant:g}")
     judged = pl.Series(status < _UNKNOWN)
     return pl.select(
         subject=batch[SUBJECT],
@@ -68,9 +78,31 @@ def _doubt_gaps(
         strange[turned], worst[turned] = True, gaps[turned].argmax(1)
 
 
+def _doubt_clean(
+    model: TableModel,
+    rows: Matrix,
+    clean: NDArray[np.bool_],
+    strange: NDArray[np.bool_],
+    worst: NDArray[np.int64],
+) -> None:
+    """Mark as strange each clean row beyond the training values of a deciding column."""
+    for name, (low, high) in model.spec.clean_within.items():
+        at = model.spec.columns.numbers.index(name)
+        beyond = clean & ~strange & ((rows[:, at] < low) | (rows[:, at] > high))
+        strange[beyond], worst[beyond] = True, at
+
+
+def _unlike(name: str) -> str:
+    return f"unlike the training data: {name} is "
+
+
+def _shown(values: pl.Series) -> pl.Series:
+    return values.cast(pl.String).str.strip_suffix(".0")
+
+
 def _why_unknown(model: TableModel, rows: Matrix, worst: NDArray[np.int64]) -> pl.Series:
     columns, ranges = model.spec.columns, model.spec.ranges
-    openings = [f"unlike the training data: {name} is " for name in columns.names]
+    openings = [_unlike(name) for name in columns.names]
     endings = [
         f", where it was {columns.shown(at, low)} to {columns.shown(at, high)}"
         for at, (low, high) in enumerate(zip(ranges.low, ranges.high, strict=True))
@@ -78,5 +110,5 @@ def _why_unknown(model: TableModel, rows: Matrix, worst: NDArray[np.int64]) -> p
     ] + [""] * len(columns.texts)
     gaps = [columns.shown(at, np.nan) for at in range(len(openings))]
     values = pl.Series(rows[np.arange(len(rows)), worst], nan_to_null=True)
-    shown = values.cast(pl.String).str.strip_suffix(".0").fill_null(pl.Series(gaps).gather(worst))
+    shown = _shown(values).fill_null(pl.Series(gaps).gather(worst))
     return pl.Series(openings).gather(worst) + shown + pl.Series(endings).gather(worst)

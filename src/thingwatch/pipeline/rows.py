@@ -61,8 +61,9 @@ class RowJudge:
             name = row_name(table)
             number = pl.col(ROW).cast(pl.String)
             subject = pl.coalesce(SUBJECT, number) if name else number
+            numbers = [*columns.numbers, *filter(table.find.has, self.model.spec.constants)]
             for batch in table.batches(
-                columns.numbers, list(columns.texts), {SUBJECT: name} if name else {}
+                numbers, list(columns.texts), {SUBJECT: name} if name else {}
             ):
                 any_row = True
                 yield batch.with_columns(subject.alias(SUBJECT))

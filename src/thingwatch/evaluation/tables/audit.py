@@ -8,13 +8,11 @@ import numpy as np
 from thingwatch.core.progress import Progress
 from thingwatch.evaluation.tables.buckets import Buckets
 from thingwatch.evaluation.tables.duplicates import Duplicates, distinct, row_keys
-from thingwatch.evaluation.tables.one_column import column_accuracies
-from thingwatch.evaluation.tables.parts import Rows
+from thingwatch.evaluation.tables.one_column import column_accuracies, strong_accuracy
+from thingwatch.evaluation.tables.parts import Rows, split_faults
 from thingwatch.evaluation.tables.survey import Survey
 from thingwatch.features.tables.columns import Columns
 from thingwatch.inputs.tables.labelled import LABEL
-
-STRONG = 0.9  # the share of the largest class's errors that a column avoids by itself
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -60,16 +58,15 @@ def audit_of(survey: Survey) -> Audit:
         conflicting_duplicates=duplicates.conflicting,
         group=next(iter(reading.groups), None),
         sampled_rows=None if survey.whole else survey.rows.height,
-        warnings=survey.warnings,
+        warnings=survey.warnings + split_faults(survey, kept),
     )
 
 
 def strongest_columns(rows: Rows, names: list[str]) -> dict[str, float]:
     """The best single column, then any other that nearly settles the class alone."""
     accuracies = column_accuracies(rows.values, rows.labels)
-    majority = np.bincount(rows.labels).max() / len(rows)
     best, *rest = np.argsort(-accuracies, kind="stable")
-    strong = [at for at in rest if accuracies[at] - majority >= STRONG * (1 - majority)]
+    strong = [at for at in rest if accuracies[at] >= strong_accuracy(rows.labels)]
     return {names[at]: float(accuracies[at]) for at in (best, *strong)}
 
 

@@ -31,9 +31,13 @@ def explain_row(folder: ModelFolder, path: PathLike, row: str | None = None) -> 
     except InputError as error:
         raise InputError(f"{path}: {cause_of(error)}") from error
     (verdict,) = RowVerdicts(source.name, row_verdicts(judge.model, chosen))
-    if verdict.label is None:
-        return verdict
-    return replace(verdict, evidence=_reasons(judge.model, chosen, verdict.label))
+    evidence = verdict.evidence
+    if verdict.label is not None:
+        evidence = _reasons(judge.model, chosen, verdict.label)
+    if row not in (None, verdict.subject):
+        note = f"no row has the id {row}, so this is row number {row}, counted from the top"
+        evidence = (Evidence(note), *evidence)
+    return replace(verdict, evidence=evidence)
 
 
 def _chosen(judge: RowJudge, source: Source, row: str | None) -> pl.DataFrame:

@@ -20,15 +20,17 @@ EXCEPTIONS = 0.001  # the share of rows that may break a rule, as mislabelled ro
 COPY_EXCEPTIONS = 0.01  # the same for a copy of the target, in each class
 MIN_ROWS = 20  # fewer show no structure
 MIN_GROUPS = 5  # in each class, for a column to serve as the split's groups
+GUESS = "it looks like"  # opens each reason that an honest column could also fit
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uid|uuid|idx|index|hash|ts|timestamp)$|^unnamed)|[a-z]I[dD]$"
 )
 _IDENTIFYING_TEXT = {
-    "it holds addresses, which identify hosts": (
+    f"{GUESS} addresses, which identify hosts": (
         r"^(\d{1,3}\.){3}\d{1,3}|^([0-9a-f]{0,4}:){2,7}[0-9a-f]{0,4}$|^([0-9a-f]{2}-){5}"
     ),
-    "it holds dates or times, which identify the recording": (
-        r"^\d{4}[-/.]\d\d?[-/.]\d\d?|^\d\d?[-/.]\d\d?[-/.]\d{2,4}\b|^\d\d?:\d\d"
+    f"{GUESS} dates or times, which identify the recording": (
+        r"^\d{4}[-/.]\d\d?[-/.]\d\d?|^\d\d?[-/]\d\d?[-/]\d{2,4}\b|^\d\d?:\d\d"
+        r"|^\d\d?\.\d\d?\.\d{4}\b|^\d\d\.\d\d\.\d\d\b"  # but not a version such as 1.2.10
     ),
 }
 _YEARS_2000_TO_2100 = (9.4e8, 4.1e9)
@@ -67,6 +69,8 @@ def find_leaks(rows: pl.DataFrame, labels: Codes, suspects: Sequence[str]) -> Le
         twins = (text for text in telling_texts if _same_partition(codes[name], codes[text]))
         if reason := _gives_away(rows[name], codes[name], labels, next(twins, None)):
             leaks.reasons[name] = reason
+        elif name not in leaks.reasons and _follows_class_order(rows[name], labels):
+            leaks.reasons[name] = f"{GUESS} a row number or a time, in rows ordered by class"
     groupings = [name for name in leaks.reasons if _could_group(codes[name], labels)]
     leaks.group = min(groupings, key=lambda name: codes[name].max(), default=None)
     return leaks
@@ -92,13 +96,13 @@ def _identifies(column: pl.Series) -> str | None:
     earliest, latest = _YEARS_2000_TO_2100
     is_time = any(earliest * unit < low and high < latest * unit for unit in (1, 1e3, 1e6, 1e9))
     if is_time and high < 1.5 * low and distinct > MIN_ROWS:
-        return "it holds timestamps, which identify the recording"
+        return f"{GUESS} timestamps, which identify the recording"
     if not _whole(numbers):
         return None
     # Counts drawn at random collide about half as often as they fall side by side.
     gaps = np.diff(np.sort(numbers))
     side_by_side, collisions = (gaps == 1).sum(), (gaps == 0).sum()
-    counts_up = (np.diff(numbers) > 0).mean() > 0.99
+    counts_up = (np.diff(numbers) > 0).mean() > 0.99 and _evenly_spread(numbers)
     steps, uses = np.unique(numbers, return_counts=True)
     evenly_spaced = len(steps) >= 5 * MIN_ROWS and not np.ptp(np.diff(steps)) and not np.ptp(uses)
     if (
@@ -108,6 +112,31 @@ def _identifies(column: pl.Series) -> str | None:
     ):
         return "it numbers the rows"
     return None
+
+
+def _follows_class_order(column: pl.Series, labels: Codes) -> bool:
+    """Whether values hardly repeat, run like a counter, and pass through each class in turn."""
+    if column.dtype == pl.String or column.null_count() > len(column) / 2:
+        return False
+    numbers, labels = column.drop_nulls().to_numpy(), labels[column.is_not_null().to_numpy()]
+    minority = len(labels) - np.bincount(labels).max()
+    if minority < MIN_ROWS or column.n_unique() < 0.9 * len(numbers):
+        return False
+    if not (_rises(numbers) or (_whole(numbers) and _evenly_spread(numbers))):
+        return False
+    changes = np.count_nonzero(np.diff(labels[numbers.argsort(kind="stable")]))
+    return bool(changes <= max(len(np.unique(labels)) - 1, minority / 20))
+
+
+def _rises(numbers: NDArray[Any]) -> bool:
+    steps = np.diff(numbers)
+    return bool((steps >= 0).mean() > 0.99 and (steps > 0).mean() > 0.9)
+
+
+def _evenly_spread(numbers: NDArray[Any]) -> bool:
+    """A counter fills its range; a measurement thins out towards its ends."""
+    tenths = np.diff(np.quantile(numbers, np.linspace(0, 1, 11)))
+    return bool(tenths.max() < 4 * tenths.min())
 
 
 def _gives_away(column: pl.Series, codes: Codes, labels: Codes, twin: str | None) -> str | None:
@@ -137,7 +166,7 @@ def _gives_away(column: pl.Series, codes: Codes, labels: Codes, twin: str | None
     if (consecutive and (some_class_has_one or classes > 2)) or not _along_scale(
         class_of_value, rows
     ):
-        return "it is a code: each value belongs to one class, in no order of size"
+        return f"{GUESS} a code: each value belongs to one class, in no order of size"
     return None
 
 

@@ -10,6 +10,7 @@ from thingwatch.features.tables.columns import Matrix
 
 MOST_BINS = 256
 MOST_ROWS = 100_000
+STRONG = 0.9  # the share of the largest class's errors that a column avoids by itself
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,3 +44,9 @@ def column_accuracies(values: Matrix, labels: NDArray[Any]) -> NDArray[np.float6
     fitting, checking = ((values[half], labels[half]) for half in np.array_split(order, 2))
     rules = (OneColumnRule.fit(*fitting, column) for column in range(values.shape[1]))
     return np.array([rule.hits(*checking) / len(checking[1]) for rule in rules])
+
+
+def strong_accuracy(labels: NDArray[Any]) -> float:
+    """The accuracy from which one column nearly settles the class."""
+    majority = np.bincount(labels).max() / len(labels)
+    return float(majority + STRONG * (1 - majority))

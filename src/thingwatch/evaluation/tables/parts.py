@@ -97,7 +97,7 @@ def parts_of(survey: Survey, plan: Plan, test: Tables | None = None) -> Iterator
             break
         except TooRareError as error:
             if group == groupings[-1]:
-                hint = f" (rows are grouped by {group}; see --group)" if group else ""
+                hint = _grouping_hint(group)
                 raise TooRareError(f"{error}{hint}; add data or leave the class out") from error
             warnings.append(
                 f"Rows of one {group} are in both training and test, so these scores are too "
@@ -128,6 +128,22 @@ def parts_of(survey: Survey, plan: Plan, test: Tables | None = None) -> Iterator
         _spill(survey, parts, buckets, _Placer(units, where, plan), barred)
         _draw_from(buckets, parts, survey.limit, plan.seed)
         yield parts
+
+
+def split_faults(survey: Survey, kept: NDArray[Any]) -> list[str]:
+    """Why the survey's `kept` rows cannot be split, even by the loosest grouping."""
+    group = survey.reading.groups[-1] if survey.reading.groups else None
+    rows = survey.rows[kept]
+    units = _units(rows, row_keys(rows, survey.features), group) if group else None
+    try:
+        split(rows[LABEL].to_numpy(), units, [1.0] * len(PART_NAMES), survey.classes, 0)
+    except TooRareError as error:
+        return [f"train cannot split this data: {error}{_grouping_hint(group)}."]
+    return []
+
+
+def _grouping_hint(group: str | None) -> str:
+    return f" (rows are grouped by {group}; see --group)" if group else ""
 
 
 def _placed(

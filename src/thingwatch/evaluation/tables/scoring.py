@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from thingwatch.core.ahead import ahead
-from thingwatch.core.errors import InputError
+from thingwatch.core.errors import InputError, UsageError
 from thingwatch.core.progress import Progress
 from thingwatch.core.text import counted
 from thingwatch.evaluation.metrics import Scores
 from thingwatch.evaluation.tables.one_column import OneColumnRule
 from thingwatch.evaluation.tables.parts import Rows
+from thingwatch.inputs.tables.datasets import GROUPINGS
 from thingwatch.inputs.tables.labelled import LABEL, LabelledRows, Reading, Tables
 from thingwatch.inputs.tables.names import benign_among, listed
 from thingwatch.model.card import DataFile
@@ -92,10 +93,21 @@ def evaluate_table(
     model = load_table_model(folder)
     tables = Tables.at(data, labels, target or model.spec.target)
     scores = scored_on(model, tables, target).scores
+    regrouped = target and target.lower() in set(GROUPINGS) - {model.spec.target.lower()}
+    if regrouped and len(scores.classes) > len(model.classes):
+        raise UsageError(
+            f"the model predicts {model.spec.target} ({listed(model.classes)}), not {target}; "
+            f"leave out --target, or train a model with --target {target}"
+        )
     seen = {file.sha256 for file in folder.card.data}
     if again := [file.name for file in data_files(tables) if file.sha256 in seen]:
         scores.notes.insert(
             0, f"The model was trained on {listed(again)}: these scores are too high."
+        )
+    else:
+        scores.notes.append(
+            "These rows were not compared with the training rows. If some are the same, the scores "
+            "are too high; train --test leaves such rows out."
         )
     return scores
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from thingwatch.core.errors import InputError, UsageError
 from thingwatch.core.progress import Progress
 from thingwatch.core.summary import Summary
-from thingwatch.evaluation.tables.leaks import find_leaks
+from thingwatch.evaluation.tables.leaks import GUESS, find_leaks
 from thingwatch.evaluation.tables.sample import BalancedSample
 from thingwatch.inputs.tables.datasets import COLUMN_SETS, Dataset, dataset_of
 from thingwatch.inputs.tables.labelled import (
@@ -67,6 +67,7 @@ class Survey:
     limit: int
     dropped: dict[str, str]
     put_back: dict[str, str]
+    constants: dict[str, float]  # dropped measurements that never varied
     summary: Summary
     warnings: list[str]
 
@@ -119,13 +120,26 @@ def survey(tables: Tables, choices: Choices) -> Survey:
         name: reasons[name] for name in first.columns if name in reasons and name not in keep
     }
     put_back = {name: reasons[name] for name in keep if name in reasons}
+    # In an unknown table, a constant other than zero may be a run's number or its date.
+    constants = {
+        name: value
+        for name in reading.numbers
+        if name in constant and name in dropped and (value := rows[name][0]) is not None
+        if value == 0 or column_key(name) in trusted
+    }
+    guessed = [name for name, reason in dropped.items() if reason.startswith(GUESS)]
+    doubts = [f"Left out on a guess: {listed(guessed)}. If one is a measurement, --keep it."]
+    doubts = doubts if guessed else []
     if leaks.group and not groups and choices.group is None:
         # Groups are read as text, which takes another pass.
         grouped = survey(
             tables, replace(choices, target=target, group=leaks.group, drop=[*dropped])
         )
         return replace(
-            grouped, dropped={name: reasons.get(name, why) for name, why in grouped.dropped.items()}
+            grouped,
+            dropped={name: reasons.get(name, why) for name, why in grouped.dropped.items()},
+            constants=constants,
+            warnings=grouped.warnings + doubts,
         )
     reading = Reading(
         target,
@@ -150,8 +164,9 @@ def survey(tables: Tables, choices: Choices) -> Survey:
         limit=limit,
         dropped={name: why for name, why in dropped.items() if name != target},
         put_back=put_back,
+        constants=constants,
         summary=stream.summary,
-        warnings=_warnings(stream, put_back, benign),
+        warnings=_warnings(stream, put_back, benign) + doubts,
     )
 
 
@@ -198,6 +213,8 @@ def _left_out_by_name(
         named = [name for given in choices.columns for name in COLUMN_SETS.get(given, [given])]
         # A set names all that may be used; a copy of the data may lack some of them.
         present = [name for name in named if name in choices.columns or table.find.has(name)]
+        if not present:
+            raise UsageError(f"{table.name} has none of the columns of {listed(choices.columns)}")
         wanted = _found(table, present, "columns")
         reasons |= {
             name: "it is not among the chosen columns"

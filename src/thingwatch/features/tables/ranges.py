@@ -79,6 +79,12 @@ def quantiles(rows: Matrix, shares: Any, default: float = 0.0) -> Matrix:
     return np.where(known > 0, np.take_along_axis(ordered, places, axis=0), np.float32(default))
 
 
+def far_from_constant(values: Floats, constant: float) -> NDArray[np.bool_]:
+    """By the same reach as for any other column. A gap is not far."""
+    only = np.array(constant)
+    return np.asarray(np.abs(values - constant) > REACH * _widths(only, only))
+
+
 def _widths(low: Floats, high: Floats) -> Floats:
     return np.where(high > low, high - low, np.maximum(np.abs(high) / 10, 1))
 

@@ -156,10 +156,14 @@ def target_in(table: Table, target: str) -> Derived:
 
 
 def group_in(table: Table, group: str) -> Derived:
-    way = _way_to(table, group, dataset_of(table).groups)
+    """In a column that the user names, `Cam7` and `cam7` are one group."""
+    known = dataset_of(table).groups
+    way = _way_to(table, group, known)
     if way is None:
         raise InputError(f"it has no column {group!r} to group by; it has {_ends(table.columns)}")
-    return way
+    if way in known.get(group.lower(), ()):
+        return way
+    return Derived(way.columns, lambda name: name.str.to_lowercase())
 
 
 def has_group(table: Table, group: str) -> bool:

@@ -18,7 +18,7 @@ _BENIGN_WORDS = {
     "benign", "benign traffic", "benigntraffic", "clean", "good", "goodware", "harmless", "legit",
     "legitimate", "normal", "normal.", "normal traffic", "ok", "safe",
 }  # fmt: skip
-_NO_AND_YES = ({"0", "1"}, {"false", "true"}, {"no", "yes"})
+_NO_AND_YES = ({"0", "1"}, {"no", "yes"})
 
 
 def column_key(name: str) -> str:
@@ -26,15 +26,16 @@ def column_key(name: str) -> str:
 
 
 def label_key(label: str) -> str:
-    """`Port_Scan` and `port scan` are one label, and so are `1` and `1.0`."""
+    """`Port_Scan` and `port scan` are one label, and so are `1`, `1.0` and `TRUE`."""
     folded = re.sub(r"[\s_]+", " ", label.casefold()).strip()
+    folded = {"false": "0", "true": "1"}.get(folded, folded)
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", folded)
 
 
 def benign_among(labels: Sequence[str]) -> list[str]:
     """The labels that plainly mean harmless."""
     keys = [label_key(label) for label in labels]
-    words = _BENIGN_WORDS | ({"0", "false", "no"} if set(keys) in _NO_AND_YES else set())
+    words = _BENIGN_WORDS | ({"0", "no"} if set(keys) in _NO_AND_YES else set())
     return [label for label, key in zip(labels, keys, strict=True) if key in words]
 
 

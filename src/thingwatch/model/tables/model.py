@@ -81,6 +81,8 @@ def _rehearse(model: TableModel) -> None:
         raise ValueError("the ranges are for other columns")
     if {len(spec.typical), len(spec.class_weights)} != {len(model.classes)}:
         raise ValueError("it is for other classes")
+    if not set(spec.clean_within) <= set(spec.columns.numbers):
+        raise ValueError("the limits of a clean row are for other columns")
     if not {MALICIOUS, UNKNOWN} <= set(model.thresholds):
         raise ValueError("a threshold is missing")
     model.strange(rows)

@@ -28,3 +28,7 @@ class TableSpec(Fitted):
     ranges: Ranges
     # Each class's medians and commonest categories, which `explain` compares a row with.
     typical: list[list[float | None]]
+    # Columns left out for having one value. A scan checks them where its input has them.
+    constants: dict[str, float] = Field(default_factory=dict)
+    # For each column that alone tells benign from malicious, the limits of a `clean` row.
+    clean_within: dict[str, tuple[float, float]] = Field(default_factory=dict)

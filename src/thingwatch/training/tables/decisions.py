@@ -1,4 +1,4 @@
-"""What validation rows settle: the blend, the classes' weights and the thresholds."""
+"""What is settled after training: the blend, the classes' weights and the verdicts' limits."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,12 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thingwatch.evaluation.metrics import macro_f1
+from thingwatch.evaluation.tables.one_column import column_accuracies, strong_accuracy
 from thingwatch.features.tables.columns import Matrix
+from thingwatch.features.tables.ranges import Ranges
 
 FALSE_ALARMS = 0.01  # of benign validation rows, called malicious rather than suspicious
 UNKNOWN_SHARE = 0.002  # of validation rows, at most
 LEAST_STRANGENESS = 1.5  # four surprises, or three values each two thirds of a width outside
 LEAST_WEIGHT = 0.05
+DECIDING_REACH = 0.1  # widths of the usual range, for a column that settles the verdict alone
 # Each class's probability is divided by its share to one of these powers.
 PRIOR_POWERS = (0.0, 0.125, 0.25, 0.375, 0.5)
 
@@ -51,3 +54,18 @@ def unknown_threshold(strangeness: NDArray[np.float64]) -> float:
         np.where(np.isinf(strangeness), 0, strangeness), 1 - UNKNOWN_SHARE, method="lower"
     )
     return max(float(usual), LEAST_STRANGENESS)
+
+
+def clean_limits(
+    values: Matrix, malicious: NDArray[np.bool_], numbers: Sequence[str], ranges: Ranges
+) -> dict[str, tuple[float, float]]:
+    """A model that can rest on one column knows nothing beyond that column's training values."""
+    if malicious.all() or not malicious.any():
+        return {}
+    labels, limits = malicious.astype(np.int64), {}
+    accuracies = column_accuracies(values[:, : len(numbers)], labels)
+    for at in np.flatnonzero(accuracies >= strong_accuracy(labels)).tolist():
+        low, high = ranges.low[at], ranges.high[at]
+        seen, reach = np.append(values[~malicious, at], [low, high]), DECIDING_REACH * (high - low)
+        limits[numbers[at]] = float(np.nanmin(seen) - reach), float(np.nanmax(seen) + reach)
+    return limits

@@ -53,6 +53,7 @@ class _Task:
     target: str
     classes: list[str]
     benign: list[str]
+    constants: dict[str, float]
     material: Material
     seed: int
 
@@ -68,7 +69,13 @@ def fit_model(
     started = time.process_time()
     material = Material.of(parts, recipe.settings, seed)
     task = _Task(
-        survey.dataset.name, survey.reading.target, survey.classes, survey.benign, material, seed
+        survey.dataset.name,
+        survey.reading.target,
+        survey.classes,
+        survey.benign,
+        survey.constants,
+        material,
+        seed,
     )
     if recipe.settings.search:
         recipe = _searched(recipe, task, cluster)
@@ -100,6 +107,8 @@ def _fit(recipe: TableRecipe, task: _Task, checkpoints: Path | None) -> Trained:
     leaning = [1.0] * len(task.classes)
     if getattr(settings, "class_weights", False):
         leaning = decisions.class_weights(blend, validation.labels, material.counts)
+    is_malicious = ~np.isin(task.classes, task.benign)
+    ranges = Ranges.fit(training.values, training.labels, numbers)
     spec = TableSpec(
         dataset=task.dataset,
         target=task.target,
@@ -114,12 +123,15 @@ def _fit(recipe: TableRecipe, task: _Task, checkpoints: Path | None) -> Trained:
             for n in used
         ],
         class_weights=leaning,
-        ranges=Ranges.fit(training.values, training.labels, numbers),
+        ranges=ranges,
+        constants=task.constants,
+        clean_within=decisions.clean_limits(
+            training.values, is_malicious[training.labels], material.columns.numbers, ranges
+        ),
         typical=[
             _typical(training.values[training.labels == n], numbers) for n in range(len(leaning))
         ],
     )
-    is_malicious = ~np.isin(task.classes, task.benign)
     thresholds = {
         MALICIOUS: decisions.malicious_threshold(blend, validation.labels, is_malicious),
         UNKNOWN: decisions.unknown_threshold(spec.ranges.strangeness(validation.values)[0]),

@@ -11,6 +11,7 @@ from thingwatch.evaluation.tables.survey import Survey, survey
 from thingwatch.features.tables.columns import FEATURE_VERSION
 from thingwatch.inputs.tables.datasets import FLOWS
 from thingwatch.inputs.tables.labelled import Tables
+from thingwatch.inputs.tables.names import listed
 from thingwatch.model.card import DataFile, InputKind, ModelCard
 from thingwatch.model.folder import HISTORY, REPORT, check_replaceable, new_model
 from thingwatch.training.request import TrainRequest
@@ -18,6 +19,7 @@ from thingwatch.training.resume import resume_folder
 from thingwatch.training.tables.fit import Trained, fit_model
 from thingwatch.training.tables.outcome import measure
 from thingwatch.training.tables.report import report_of
+from thingwatch.training.tables.settings import NetworkSettings
 from thingwatch.training.tables.setup import choices_for, plan_for, recipe_for
 
 _ALWAYS = (
@@ -31,6 +33,8 @@ def train_table(request: TrainRequest) -> None:
     tables = Tables.at(request.data, request.labels, request.target)
     test = Tables.at(request.test, request.labels, request.target) if request.test else None
     found = survey(tables, choices_for(request, recipe.settings))
+    if request.epochs is not None and not isinstance(recipe.settings, NetworkSettings):
+        found.warnings.append(f"--epochs does nothing for {request.recipe}; use --set trees=N.")
     with parts_of(found, plan_for(request, recipe.settings), test) as parts:
         data = data_files(tables)
         labels = request.labels and request.labels.read_bytes()
@@ -57,6 +61,12 @@ def write_model(
         loaded_bytes += len(made[".safetensors" if member.kind == "trees" else ".onnx"])
         history += [{"learner": member.name, **asdict(epoch)} for epoch in learner.history]
     outcome = measure(trained, found, parts, test, loaded_bytes)
+    limits = [*outcome.metrics["warnings"], *found.dataset.limits, _ALWAYS]
+    if deciding := listed(model.spec.clean_within):
+        limits.append(
+            f"One column is enough to tell benign from malicious here ({deciding}), which may "
+            "reflect how the data was made. No row beyond its training values is called clean."
+        )
     card = ModelCard(
         recipe=request.recipe,
         input_kind=InputKind.FLOW if found.dataset is FLOWS else InputKind.TABLE,
@@ -69,7 +79,7 @@ def write_model(
         data=data,
         split=outcome.metrics["split"],
         seed=request.seed,
-        limits=[*outcome.metrics["warnings"], *found.dataset.limits, _ALWAYS],
+        limits=limits,
     )
     files[REPORT] = report_of(card, trained, outcome).encode()
     files[HISTORY] = pl.DataFrame(history, infer_schema_length=None).write_csv().encode()
