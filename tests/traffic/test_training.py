@@ -18,7 +18,7 @@ from thingwatch.training.traffic.examples import read_recordings, synthetic_exam
 from thingwatch.training.traffic.fit import fit_detector
 from thingwatch.training.traffic.train import train_detector
 
-SETTINGS = {"synthetic_draws": 25, "trees": 60}
+SETTINGS = {"synthetic_draws": 60, "trees": 100}
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +71,7 @@ def test_a_benign_device_that_scores_high_raises_the_thresholds(tmp_path):
     (tmp_path / "benign" / "a.pcap").write_bytes(capture(made(scenes.calling_a_dead_controller)))
     fitted = fit_detector(
         read_recordings([tmp_path], None),
-        synthetic_examples(25, 0),
+        synthetic_examples(60, 0),
         DetectorSettings(**SETTINGS),
         0,
     )
