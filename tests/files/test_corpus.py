@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 import pytest
 
+from benchmarks.fuzz_files import TRACE
 from tests.files.programs import program, write_corpus
 from thingwatch.core.errors import InputError, UsageError
 from thingwatch.inputs.corpus import is_corpus
@@ -119,9 +120,30 @@ def test_given_parts_are_kept_and_their_overlap_is_reported(tmp_path):
 
 
 def test_groups_by_name(tmp_path):
-    task = task_for(write_corpus(tmp_path, 30, first=10), group=r"/(\d)", settings={"size": 32})
+    task = task_for(write_corpus(tmp_path, 30, first=10), group=r"^\d", settings={"size": 32})
     for rows in (task.training, task.validation, task.test):
         assert len({name.partition("/")[2][0] for name in names_in(task, rows)}) == 1
+
+
+def test_a_file_is_the_same_file_whatever_its_trace(tmp_path):
+    for file in list(write_corpus(tmp_path, 10).glob("*/*")):
+        shutil.copy(file, file.with_suffix(".again"))
+        file.with_suffix(".again.strace").write_text(TRACE)
+    shutil.copy(tmp_path / "benign/0.elf", tmp_path / "planted/twin")
+    (tmp_path / "planted/twin.strace").write_text(TRACE * 2)
+    task = task_for(tmp_path, settings={"size": 32})
+    parts = [names_in(task, rows) for rows in (task.training, task.validation, task.test)]
+    assert sum(len({name.split(".")[0] for name in part}) for part in parts) == 19
+    assert task.labelled.skipped == {"identical, with conflicting labels": 3}
+
+
+def test_a_given_test_part_decides_nothing_and_its_kin_is_reported(tmp_path):
+    write_corpus(tmp_path / "train", 30, first=10)
+    write_corpus(tmp_path / "val", 2, first=3)
+    (tmp_path / "val/benign/3.elf.strace").write_text(TRACE)
+    task = task_for(tmp_path, group=r"^\d", settings={"size": 32})
+    assert not task.data.intake.traces
+    assert names_in(task, task.test[~task.test_overlap()[1]]) == {"benign/4.elf", "planted/4.elf"}
 
 
 def test_bad_files_are_counted_and_training_goes_on(tmp_path):

@@ -229,7 +229,7 @@ def test_compare_scores_every_recipe_on_the_same_folds(corpus, trainings):
 
 
 def test_the_novelty_limit_keeps_its_rate():
-    assert novelty_limit(np.linspace(0, 1, 1000), 0.03) == pytest.approx(0.97, abs=0.002)
+    assert novelty_limit(np.linspace(0, 0.5, 1000), 0.03) == pytest.approx(0.485, abs=0.001)
     assert novelty_limit(np.array([0.1, 0.2]), 0.03) > 0.2
 
 

@@ -1,11 +1,15 @@
 """A file model's prediction to a verdict."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
 from thingwatch.core.verdict import Evidence, FileVerdict, Status
+from thingwatch.features.intake import View
+from thingwatch.inputs.sample import Sample
 from thingwatch.model.card import ModelCard
-from thingwatch.model.files import Prediction
+from thingwatch.model.files import FileModel, Prediction
 
 SUSPICIOUS = 0.5  # the probability of all malicious classes together
 MALICIOUS = 0.7
@@ -29,13 +33,30 @@ def named_class(card: ModelCard, prediction: Prediction) -> int:
     return int(np.where(harmful == is_harmful, prediction.probabilities, -1).argmax())
 
 
-def file_verdict(name: str, sha256: str, card: ModelCard, prediction: Prediction) -> FileVerdict:
-    """`score` is the probability that the file is malicious."""
+def sample_verdict(
+    name: str, sample: Sample, view: View, model: FileModel, prediction: Prediction
+) -> FileVerdict:
+    breach = model.intake.breach(model.intake.extent(sample, view))
+    verdict = file_verdict(name, sample.sha256, model.card, prediction, breach)
+    if sample.trace_note is None:
+        return verdict
+    return replace(verdict, evidence=(*verdict.evidence, Evidence(sample.trace_note)))
+
+
+def file_verdict(
+    name: str, sha256: str, card: ModelCard, prediction: Prediction, breach: str | None = None
+) -> FileVerdict:
+    """`score` is the probability that the file is malicious.
+
+    A `breach` of the training files' bounds withdraws only `clean`: padding must hide no finding.
+    """
     chances, number = prediction.probabilities, named_class(card, prediction)
     label, limit = card.classes[number], card.thresholds["novelty"]
     if prediction.novelty > limit:
         reason = f"unlike the training files (distance {prediction.novelty:.2f}, limit {limit:.2f})"
         return unknown_file(name, sha256, f"{reason}; least unlike {label}")
+    if breach and label in card.benign_classes:
+        return unknown_file(name, sha256, f"unlike the training files ({breach})")
     harm = float(chances[_harmful(card)].sum())
     status, evidence = Status.CLEAN, []
     if label not in card.benign_classes:

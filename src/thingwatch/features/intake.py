@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,12 +10,13 @@ from pydantic import BaseModel, ConfigDict
 
 from thingwatch.features.byte_image import Pixels, fitted, image_of
 from thingwatch.features.encoding import Encoding
+from thingwatch.features.extent import Bounds, Extent
 from thingwatch.features.whole_file import Numbers, byte_profile, image_profile
 from thingwatch.inputs.executable import FORMAT_BYTES, IMAGE, format_of
 from thingwatch.inputs.image import read_image
 from thingwatch.inputs.sample import Sample, open_sample
 from thingwatch.inputs.source import Source
-from thingwatch.inputs.trace import read_trace, trace_beside
+from thingwatch.inputs.trace import trace_beside, with_trace
 
 MIN_BYTES = 64  # less than an ELF header
 
@@ -39,13 +40,14 @@ class Intake(BaseModel):
     formats: tuple[str, ...] | None = None
     traces: bool = False
     whole_file: bool = False
+    bounds: Bounds | None = None
 
     @contextmanager
     def open(self, source: Source) -> Iterator[Sample]:
         """A trace counts only for a model that learned from traces."""
         trace = trace_beside(source.path) if self.traces else None
         with open_sample(source) as sample:
-            yield replace(sample, calls=read_trace(trace)) if trace else sample
+            yield with_trace(sample, trace) if trace else sample
 
     def decodes(self, sample: Sample) -> bool:
         """Whether the file is a ready-made image, and not bytes to plot."""
@@ -64,6 +66,13 @@ class Intake(BaseModel):
         if self.formats is not None and names.isdisjoint(map(str.casefold, self.formats)):
             return f"its format is {found}; the model knows {', '.join(self.formats)}"
         return None
+
+    def extent(self, sample: Sample, view: View) -> Extent:
+        return Extent.of_image(view.pixels) if self.ready_made else Extent.of_bytes(sample)
+
+    def breach(self, extent: Extent) -> str | None:
+        """Why the model may not call such a file clean, if so."""
+        return self.bounds.breach(extent) if self.bounds else None
 
     def view(self, sample: Sample) -> View:
         if self.decodes(sample):

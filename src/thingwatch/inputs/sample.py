@@ -24,6 +24,7 @@ class Sample:
     size: int
     sha256: str
     calls: bytes = b""
+    trace_note: str | None = None
 
     @classmethod
     def of(cls, content: bytes) -> "Sample":
@@ -80,3 +81,5 @@ def _limited(source: Source) -> Iterator[bytes]:
         yield chunk
     if source.damage:
         raise InputError(source.damage)
+    if not total and source.path is None:
+        raise InputError("nothing came through the pipe")

@@ -29,11 +29,14 @@ if TYPE_CHECKING:
 STDIN = "-"
 HEAD_BYTES = 1 << 16
 PIPE_BYTES = 1 << 20
-_DECOMPRESSORS: dict[bytes, Callable[[BinaryIO], Any]] = {
+_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"\x28\xb5\x2f\xfd": zstd.open,
-    b"\xfd7zXZ": lzma.open,
-    **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
+    b"\xfd7zXZ": lambda file: io.BufferedReader(_Joined(file, lzma.LZMADecompressor)),
+    **dict.fromkeys(
+        (b"BZh%d1AY" % level for level in range(1, 10)),
+        lambda file: io.BufferedReader(_Joined(file, bz2.BZ2Decompressor)),
+    ),
 }
 _DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 
@@ -54,6 +57,36 @@ class _Counted(io.RawIOBase):
         count = self._file.readinto(buffer) or 0
         self.position += count
         return count
+
+
+class _Joined(io.RawIOBase):
+    """Streams end to end. Other data after one raises; `lzma.open` and `bz2.open` would drop it."""
+
+    def __init__(
+        self, file: io.BufferedReader, new: type[lzma.LZMADecompressor | bz2.BZ2Decompressor]
+    ) -> None:
+        self._file = file
+        self._new = new
+        self._stream = new()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        target, data = memoryview(buffer).cast("B"), b""
+        while len(target) and not data:
+            stored = b""
+            if self._stream.eof:
+                stored = self._stream.unused_data
+                while not (stored := stored.lstrip(b"\0")):  # padding
+                    if not (stored := self._file.read1()):
+                        return 0
+                self._stream = self._new()
+            elif self._stream.needs_input and not (stored := self._file.read1()):
+                raise EOFError
+            data = self._stream.decompress(stored, len(target))
+        target[: len(data)] = data
+        return len(data)
 
 
 class Source(io.RawIOBase):

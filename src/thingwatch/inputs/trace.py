@@ -4,14 +4,17 @@ import io
 import re
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from thingwatch.core.errors import InputError, cause_of
 from thingwatch.inputs.forms import Form
+from thingwatch.inputs.sample import Sample
 from thingwatch.inputs.source import Source, open_source
 
 SUFFIXES = (".strace", ".strace.gz", ".strace.zst")
 MAX_TRACE_CHARACTERS = 256 << 20
+BYTES_PER_CALL = 8  # of the file, so that calls take a ninth of its image at most
 LINE_START = 256  # a call's name lies within this many characters; its arguments are passed over
 
 # Before the name, by option: a process (-f, -Y), times (-t, -r), a number (-n), an address (-i).
@@ -33,6 +36,17 @@ def is_trace(source: Source) -> bool:
     traced = Path(source.name.rpartition(".strace")[0])
     is_text = b"\0" not in source.head and not source.head.startswith(b"#!")
     return is_text and traced.is_file() and trace_beside(traced) == source.path
+
+
+def with_trace(sample: Sample, path: Path) -> Sample:
+    """The sample decides how long its trace is, so the trace may not crowd out or hide it."""
+    try:
+        calls = read_trace(path)
+    except InputError as error:
+        return replace(sample, trace_note=f"judged without {error}")
+    kept = calls[: sample.size // BYTES_PER_CALL]
+    note = f"read with its trace {path.name}: {len(kept):,} of {len(calls):,} calls"
+    return replace(sample, calls=kept, trace_note=note)
 
 
 def read_trace(path: Path) -> bytes:

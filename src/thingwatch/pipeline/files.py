@@ -1,15 +1,17 @@
 """Files to verdicts, through a file model."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import cv2
 
+from thingwatch.core.errors import InputError
 from thingwatch.core.summary import Summary
 from thingwatch.core.verdict import FileVerdict
-from thingwatch.detect.files import file_verdict, unknown_file
+from thingwatch.detect.files import sample_verdict, unknown_file
 from thingwatch.inputs.forms import Form
 from thingwatch.inputs.source import Source
-from thingwatch.inputs.trace import is_trace
+from thingwatch.inputs.trace import is_trace, read_trace
 from thingwatch.model.files import FileModel
 from thingwatch.model.folder import ModelFolder
 
@@ -27,12 +29,15 @@ class FileJudge:
     def judge(self, source: Source, summary: Summary) -> Iterator[FileVerdict]:
         intake = self._model.intake
         summary.read += 1
-        if intake.traces and is_trace(source):
-            summary.skip("trace, read with its file")
-            return
+        if intake.traces and source.path and is_trace(source):
+            with suppress(InputError):  # what is no use as a trace is judged as a file
+                if read_trace(source.path):
+                    summary.skip("trace, which counts only when its file is scanned")
+                    return
         with intake.open(source) as sample:
             if objection := intake.objection(sample):
                 yield unknown_file(source.name, sample.sha256, objection)
             else:
-                prediction = self._model.predict(intake.view(sample))
-                yield file_verdict(source.name, sample.sha256, self._model.card, prediction)
+                view = intake.view(sample)
+                prediction = self._model.predict(view)
+                yield sample_verdict(source.name, sample, view, self._model, prediction)

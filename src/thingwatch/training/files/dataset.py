@@ -5,7 +5,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -16,6 +16,7 @@ from thingwatch.core.progress import Progress
 from thingwatch.core.text import counted
 from thingwatch.features.byte_image import Pixels
 from thingwatch.features.encoding import Encoding
+from thingwatch.features.extent import Extent
 from thingwatch.features.fingerprint import Fingerprints, byte_fingerprint, image_fingerprint
 from thingwatch.features.intake import Intake, View, format_in
 from thingwatch.features.whole_file import Numbers
@@ -24,7 +25,7 @@ from thingwatch.inputs.forms import Form
 from thingwatch.inputs.image import read_image
 from thingwatch.inputs.sample import open_sample
 from thingwatch.inputs.source import open_source
-from thingwatch.inputs.trace import is_trace, trace_beside
+from thingwatch.inputs.trace import is_trace, read_trace, trace_beside
 from thingwatch.pipeline.spread import spread
 from thingwatch.training.recipes.files import AutoSettings, FileRecipe, FileSettings
 
@@ -33,18 +34,25 @@ Rows = NDArray[np.intp]
 SIZE = 224
 MIN_SIZE = 32
 LOOKED_AT = 64  # files that tell ready-made images from raw files
+MARK_DIGITS = 12  # of a file's hash, by which a model knows it again
 _READ_TOGETHER = 256
 
 
 @dataclass(frozen=True, slots=True)
 class Dataset:
-    """Row n of each field is `entries[n]`. A digest covers the content and the trace."""
+    """Row n of each field is `entries[n]`.
+
+    `digests` cover the content and the trace, for caches. `contents` and `fingerprints` leave the
+    trace out: a program is the same program in another run.
+    """
 
     intake: Intake
     entries: list[Entry]
     pixels: Pixels
     numbers: Numbers
     digests: list[str]
+    contents: list[str]
+    extents: list[Extent]
     formats: list[str]
     traced: list[bool]
     fingerprints: Fingerprints
@@ -55,12 +63,16 @@ class Dataset:
 class _Read:
     view: View
     digest: str
+    content: str
+    extent: Extent
     format: str
     traced: bool
     fingerprint: Fingerprints
 
 
 def intake_for(entries: Sequence[Entry], recipe: FileRecipe, settings: FileSettings) -> Intake:
+    """Validation and test files have no say in it."""
+    entries = [entry for entry in entries if entry.part == "train"]
     looked_at = entries[:: max(len(entries) // LOOKED_AT, 1)]
     sides = list(_image_sides(looked_at))
     ready_made = len(sides) > len(looked_at) / 2
@@ -80,6 +92,7 @@ def intake_for(entries: Sequence[Entry], recipe: FileRecipe, settings: FileSetti
 def read_dataset(entries: Sequence[Entry], intake: Intake, skipped: Counter[str]) -> Dataset:
     """Files that cannot be used are counted in `skipped`, by reason."""
     kept, digests, formats, traced, fingerprints = [], [], [], [], []
+    contents, extents = [], []
     numbers: list[Numbers | list[float]] = []
     with tempfile.TemporaryFile() as store, Progress("reading files", len(entries)) as progress:
         for start in range(0, len(entries), _READ_TOGETHER):
@@ -92,6 +105,8 @@ def read_dataset(entries: Sequence[Entry], intake: Intake, skipped: Counter[str]
                     kept.append(entry)
                     numbers.append([] if read.view.numbers is None else read.view.numbers)
                     digests.append(read.digest)
+                    contents.append(read.content)
+                    extents.append(read.extent)
                     formats.append(read.format)
                     traced.append(read.traced)
                     fingerprints.append(read.fingerprint)
@@ -108,6 +123,8 @@ def read_dataset(entries: Sequence[Entry], intake: Intake, skipped: Counter[str]
         pixels=pixels,
         numbers=np.array(numbers, np.float32),
         digests=digests,
+        contents=contents,
+        extents=extents,
         formats=formats,
         traced=traced,
         fingerprints=np.stack(fingerprints),
@@ -122,6 +139,8 @@ def _read(intake: Intake, entry: Entry) -> _Read | str | None:
             return "not a regular file"
         with open_source(entry.path) as source:
             if is_trace(source):
+                if intake.traces:
+                    read_trace(entry.path)  # so that an unusable one is counted
                 return None
             with intake.open(source) as sample:
                 if objection := intake.objection(sample):
@@ -132,11 +151,21 @@ def _read(intake: Intake, entry: Entry) -> _Read | str | None:
                     digest.update(view.pixels.tobytes())
                     fingerprint = image_fingerprint(view.pixels)
                 else:
-                    for chunk in sample.chunks():
+                    alone = replace(sample, calls=b"")
+                    for chunk in alone.chunks():
                         digest.update(chunk)
-                    fingerprint = byte_fingerprint(sample)
-                traced = bool(sample.calls)
-                return _Read(view, digest.hexdigest(), format_in(sample), traced, fingerprint)
+                    fingerprint = byte_fingerprint(alone)
+                content = digest.hexdigest()
+                digest.update(sample.calls)
+                return _Read(
+                    view=view,
+                    digest=digest.hexdigest(),
+                    content=content,
+                    extent=intake.extent(sample, view),
+                    format=format_in(sample),
+                    traced=bool(sample.calls),
+                    fingerprint=fingerprint,
+                )
     except (InputError, OSError) as error:
         return cause_of(error)
 

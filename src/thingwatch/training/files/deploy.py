@@ -9,6 +9,7 @@ import onnx
 import torch
 
 from thingwatch.core.atomic import atomic_file
+from thingwatch.features.extent import Bounds
 from thingwatch.features.intake import Intake, network_input
 from thingwatch.training.export import to_onnx
 from thingwatch.training.files.classifier import NUMBERS, Classifier
@@ -52,9 +53,13 @@ class Deployed:
 
     @property
     def intake(self) -> Intake:
-        """That of training, narrowed to the formats seen and the features kept."""
+        """That of training, narrowed to the files seen and the features kept."""
         task = self.classifier.task
-        changes: dict[str, object] = {"whole_file": bool(self.classifier.whole_file_share)}
+        changes: dict[str, object] = {
+            "whole_file": bool(self.classifier.whole_file_share),
+            "traces": any(task.data.traced[row] for row in task.training),
+            "bounds": Bounds.around([task.data.extents[row] for row in task.training]),
+        }
         if not task.data.intake.ready_made:
             changes["formats"] = tuple(sorted({task.data.formats[row] for row in task.training}))
         return task.data.intake.model_copy(update=changes)

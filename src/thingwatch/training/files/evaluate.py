@@ -6,19 +6,23 @@ from pathlib import Path
 
 import numpy as np
 
+from thingwatch.core.errors import InputError
 from thingwatch.core.text import counted
+from thingwatch.core.verdict import Status
+from thingwatch.detect.files import file_verdict
 from thingwatch.evaluation.metrics import Scores, score
 from thingwatch.features.intake import View
 from thingwatch.inputs.corpus import list_corpus
+from thingwatch.inputs.tables.names import listed
 from thingwatch.model.files import FileModel
 from thingwatch.model.folder import ModelFolder
 from thingwatch.pipeline.spread import spread
-from thingwatch.training.files.dataset import read_dataset
+from thingwatch.training.files.dataset import MARK_DIGITS, read_dataset
 from thingwatch.training.files.task import benign_classes, binary_names, class_numbers
 
 
 def evaluate_files(model: ModelFolder, data: Sequence[Path]) -> Scores:
-    """Of a corpus with a test part, only that."""
+    """Of a corpus with a test part, only that. Classes new to the model are counted apart."""
     runner, card = FileModel(model), model.card
     skipped: Counter[str] = Counter()
     entries = list_corpus(data, skipped)
@@ -28,6 +32,8 @@ def evaluate_files(model: ModelFolder, data: Sequence[Path]) -> Scores:
         benign = [*benign_classes(names, ()), *card.preprocessing.get("benign_folders", ())]
         numbers = class_numbers(binary_names(names, benign), card.classes)
     else:
+        known = {name.casefold() for name in card.classes}
+        names = [name for name in names if name.casefold() in known]
         numbers = class_numbers(names, card.classes)
     number_of = dict(zip(names, numbers, strict=True))
     files = read_dataset(entries, runner.intake, skipped)
@@ -37,10 +43,31 @@ def evaluate_files(model: ModelFolder, data: Sequence[Path]) -> Scores:
     ]
     predictions = list(spread(runner.predict, views))
     notes = [f"left out {counted(count, 'file')}: {why}" for why, count in files.skipped.items()]
-    if unknown := sum(p.novelty > card.thresholds["novelty"] for p in predictions):
+    verdicts = [
+        file_verdict("", "", card, prediction, runner.intake.breach(extent)).verdict
+        for prediction, extent in zip(predictions, files.extents, strict=True)
+    ]
+    labels = [entry.label for entry in files.entries]
+    rows = [row for row, label in enumerate(labels) if label in number_of]
+    if new := sorted(set(labels) - set(number_of)):
+        said = Counter(
+            v for v, label in zip(verdicts, labels, strict=True) if label not in number_of
+        )
+        notes.append(
+            f"not scored, as the model has no class {listed(new)}: "
+            f"{counted(said.total(), 'file')}, "
+            f"of which scan would call {said[Status.UNKNOWN]:,} unknown and "
+            f"{said[Status.CLEAN]:,} clean"
+        )
+    if not rows:
+        raise InputError(f"{notes[-1]}; its classes are {listed(card.classes)}")
+    if unknown := sum(verdicts[row] is Status.UNKNOWN for row in rows):
         notes.append(f"scan would call {counted(unknown, 'file')} unknown; here each has a class")
-    truth = [number_of[entry.label] for entry in files.entries]
-    probabilities = np.stack([prediction.probabilities for prediction in predictions])
+    seen = set(str(card.preprocessing.get("seen", "")).split())
+    if repeats := sum(files.contents[row][:MARK_DIGITS] in seen for row in rows):
+        notes.append(f"the model was trained on {repeats:,} of these files, which flatters it")
+    truth = [number_of[labels[row]] for row in rows]
+    probabilities = np.stack([predictions[row].probabilities for row in rows])
     scores = score(truth, probabilities, card.classes, card.benign_classes)
     scores.notes += notes
     return scores

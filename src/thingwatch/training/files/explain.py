@@ -13,7 +13,7 @@ from safetensors.torch import load
 from thingwatch.core.atomic import atomic_file, refuse_overwrite
 from thingwatch.core.errors import InputError, ModelError, UsageError
 from thingwatch.core.verdict import Evidence, FileVerdict
-from thingwatch.detect.files import file_verdict, named_class, unknown_file
+from thingwatch.detect.files import named_class, sample_verdict, unknown_file
 from thingwatch.features.byte_heat import ByteHeat, heat_of_bytes, heat_of_rows
 from thingwatch.inputs.regions import Region, regions_of
 from thingwatch.inputs.sample import Sample
@@ -50,7 +50,7 @@ def explain_file(model: ModelFolder, path: PathLike, output: Path | None = None)
             else:
                 view = intake.view(sample)
                 prediction = runner.predict(view)
-                verdict = file_verdict(source.name, sample.sha256, card, prediction)
+                verdict = sample_verdict(source.name, sample, view, runner, prediction)
                 number = named_class(card, prediction)
                 heat = np.mean([heat_for(n, view.pixels, number) for n in _networks(model)], 0)
                 pictured = view.pixels, heat

@@ -14,6 +14,7 @@ from thingwatch.training.files.task import Task
 MAX_REMEMBERED = 2048
 DIRECTIONS = 128
 MIN_LIMIT = 0.02
+MAX_LIMIT = 0.9  # at 1, a file with nothing in common with any training file would pass
 SMALL_SAMPLE_MARGIN = 1.5
 _OTHER_CLASS = 2.0  # the range of a cosine
 
@@ -58,11 +59,16 @@ def novelty_node(
 
 
 def novelty_limit(validation: NDArray[np.float32], rate: float) -> float:
-    """A new file of a known class exceeds it with a chance of at most `rate`.
+    """A new file of a known class exceeds it with a chance of at most `rate`, unless it is capped.
 
     With too few validation files to promise that, it lies well above the highest of them.
     """
-    rank = math.ceil((len(validation) + 1) * (1 - rate))
+    rank = limit_rank(len(validation), rate)
     ordered = np.sort(validation)
     limit = ordered[rank - 1] if rank <= len(ordered) else SMALL_SAMPLE_MARGIN * ordered[-1]
-    return max(float(limit), MIN_LIMIT)
+    return min(max(float(limit), MIN_LIMIT), MAX_LIMIT)
+
+
+def limit_rank(count: int, rate: float) -> int:
+    """Which of `count` validation files sets the limit. Above `count`, they are too few."""
+    return math.ceil((count + 1) * (1 - rate))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from thingwatch.core.text import counted, size_text
+from thingwatch.detect.files import SUSPICIOUS
 from thingwatch.evaluation import plots
 from thingwatch.evaluation.metrics import score
 from thingwatch.evaluation.plots import Picture
@@ -17,6 +18,8 @@ from thingwatch.features.encoding import Encoding
 from thingwatch.inputs.image import png_of
 from thingwatch.inputs.tables.names import listed
 from thingwatch.training.files.deploy import Deployed
+from thingwatch.training.files.member import Outputs
+from thingwatch.training.files.novelty import MAX_LIMIT, limit_rank
 from thingwatch.training.files.task import Task
 from thingwatch.training.loop import parameter_count
 
@@ -43,13 +46,13 @@ def measured(recipe: str, deployed: Deployed) -> tuple[dict[str, Any], str]:
         "training_cpu_seconds": sum(e.cpu_seconds or 0 for m in networks for e in m.history),
         "cpu_seconds_per_file": seconds,
     }
+    warnings = _warnings(task) + _novelty_warnings(deployed)
     metrics: dict[str, Any] = {
-        "test": scores.metrics()
-        | {"unknown": float(np.mean(answers[:, -1] > deployed.novelty_limit))},
+        "test": scores.metrics() | {"unknown": _unknown_share(deployed, answers)},
         "split": split_of(task),
         "dropped_columns": {},
         "skipped": dict(task.labelled.skipped),
-        "warnings": _warnings(task),
+        "warnings": warnings,
         "model": model,
         "precisions": [asdict(trial) for trial in deployed.trials],
         "history": {m.blueprint.architecture: list(map(asdict, m.history)) for m in networks},
@@ -76,9 +79,7 @@ def measured(recipe: str, deployed: Deployed) -> tuple[dict[str, Any], str]:
         ),
         Section("Limits", limits_of(deployed)),
     ]
-    return metrics, render(
-        f"{recipe}: {len(task.classes)} classes of files", sections, _warnings(task)
-    )
+    return metrics, render(f"{recipe}: {len(task.classes)} classes of files", sections, warnings)
 
 
 def split_of(task: Task) -> dict[str, Any]:
@@ -119,17 +120,38 @@ def limits_of(deployed: Deployed) -> list[str]:
     return limits
 
 
+def _unknown_share(deployed: Deployed, answers: Outputs) -> float:
+    task, intake = deployed.classifier.task, deployed.intake
+    harm = answers[:, :-1][:, ~np.isin(task.classes, task.labelled.benign)].sum(1)
+    outside = np.array([bool(intake.breach(task.data.extents[row])) for row in task.test])
+    return float(np.mean((answers[:, -1] > deployed.novelty_limit) | outside & (harm < SUSPICIOUS)))
+
+
+def _novelty_warnings(deployed: Deployed) -> list[str]:
+    count, warnings = len(deployed.classifier.task.validation), []
+    if limit_rank(count, deployed.classifier.settings.unknown_rate) > count:
+        warnings.append(
+            f"With only {counted(count, 'validation file')}, the limit for unknown is a guess."
+        )
+    if deployed.novelty_limit >= MAX_LIMIT:
+        warnings.append(
+            "The limit for unknown was capped, so more files than unknown_rate may be called so."
+        )
+    return warnings
+
+
 def _warnings(task: Task) -> list[str]:
     split, data, warnings = split_of(task), task.data, []
     exact, near = split["test_exact_duplicates"], split["test_near_duplicates"]
     if exact or near:
         warnings.append(
             f"Of {counted(split['test'], 'given test file')}, {exact:,} repeat a training file and "
-            f"{near:,} nearly do; the report also scores the rest alone."
+            f"{near:,} nearly do or share its group; the report also scores the rest alone."
         )
     if repeats := split["validation_duplicates"]:
         warnings.append(
-            f"{counted(repeats, 'given validation file')} (nearly) repeat a training file."
+            f"{counted(repeats, 'given validation file')} (nearly) repeat a training file or "
+            "share its group."
         )
     if split["test"] < FEW_TEST_FILES:
         warnings.append(f"The scores rest on only {counted(split['test'], 'test file')}.")

@@ -22,7 +22,10 @@ BINARY_CLASSES = ["benign", "malicious"]
 
 @dataclass(frozen=True, slots=True)
 class Labelled:
-    """`usable` leaves out repeats, and identical files with conflicting labels."""
+    """`usable` leaves out repeats, and identical files with conflicting labels.
+
+    `kin` is equal for files whose names have the same match of `--group`.
+    """
 
     data: Dataset
     classes: list[str]
@@ -31,6 +34,7 @@ class Labelled:
     groups: Rows
     usable: NDArray[np.bool_]
     near: dict[int, Rows]
+    kin: Rows
     skipped: Counter[str]
 
     def rows_in(self, part: str) -> Rows:
@@ -88,12 +92,13 @@ class Task:
         return self.labelled.classes
 
     def overlap(self, rows: Rows, others: Rows) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-        """Which of `rows` have an exact duplicate in `others`, and which an exact or near one."""
-        digests, near = self.data.digests, self.labelled.near
+        """Which of `rows` have an exact duplicate in `others`, and which are alike or kin."""
+        digests, near, kin = self.data.contents, self.labelled.near, self.labelled.kin
         seen = {digests[row] for row in others}
         exact = np.array([digests[row] in seen for row in rows], bool)
         among = np.isin(np.arange(len(digests)), others)
-        return exact, exact | [row in near and among[near[row]].any() for row in rows]
+        related = exact | np.isin(kin[rows], kin[others])
+        return exact, related | [row in near and among[near[row]].any() for row in rows]
 
     def test_overlap(self) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         return self.overlap(self.test, np.r_[self.training, self.validation])
@@ -127,21 +132,27 @@ def label(data: Dataset, benign: Sequence[str], group: str | None, binary: bool)
     skipped = data.skipped.copy()
     usable = np.ones(len(labels), bool)
     # A given test part is kept as it is, so that scores compare with those of others.
-    keys = [(e.part, digest) for e, digest in zip(data.entries, data.digests, strict=True)]
+    keys = [(e.part, digest) for e, digest in zip(data.entries, data.contents, strict=True)]
     for rows in _sharing(keys):
         if data.entries[rows[0]].part != "test":
             conflicting = len(set(labels[rows])) > 1
-            dropped = rows if conflicting else rows[1:]
+            # With another trace, the same file is another example.
+            firsts = np.unique([data.digests[row] for row in rows], return_index=True)[1]
+            dropped = rows if conflicting else np.delete(rows, firsts)
             usable[dropped] = False
             skipped["identical, with conflicting labels" if conflicting else "repeat"] += len(
                 dropped
             )
     near = dict(near_pairs(data.fingerprints))
-    groups = np.arange(len(labels))
-    for rows in (*near.values(), *_sharing(data.digests), *_sharing(_group_names(data, group))):
-        if len(joined := np.unique(groups[rows])) > 1:
+    groups, kin = np.arange(len(labels)), np.arange(len(labels))
+    for rows in _sharing(_group_names(data, group)):
+        kin[rows] = rows[0]
+    is_cut = np.array([entry.part == "train" for entry in data.entries])
+    alike = [rows for row, rows in near.items() if is_cut[row]]
+    for rows in (*alike, *_sharing(data.contents), *_sharing(kin)):
+        if len(joined := np.unique(groups[rows[is_cut[rows]]])) > 1:
             groups[np.isin(groups, joined)] = joined[0]
-    return Labelled(data, classes, benign, labels, groups, usable, near, skipped)
+    return Labelled(data, classes, benign, labels, groups, usable, near, kin, +skipped)
 
 
 def task_of(labelled: Labelled, settings: FileSettings, seed: int) -> Task:
@@ -188,12 +199,13 @@ def benign_classes(classes: Sequence[str], stated: Sequence[str]) -> list[str]:
 def _group_names(data: Dataset, pattern: str | None) -> list[Hashable]:
     if pattern is None:
         return []
+    names = [entry.name.removeprefix(f"{entry.label}/") for entry in data.entries]
     try:
-        found = [re.search(pattern, entry.name) for entry in data.entries]
+        found = [re.search(pattern, name) for name in names]
     except re.error as error:
         raise UsageError(f"for files, --group is a regular expression: {error}") from error
     if not any(found):
-        raise UsageError(f"--group {pattern} matches no file, such as {data.entries[0].name}")
+        raise UsageError(f"--group {pattern} matches no file, such as {names[0]}")
     return [match.groups() or match[0] if match else row for row, match in enumerate(found)]
 
 

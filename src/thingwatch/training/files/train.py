@@ -4,13 +4,14 @@ import hashlib
 from collections import defaultdict
 from typing import Any
 
-from safetensors.torch import save_file
+from safetensors.torch import save
 
 from thingwatch.detect.files import MALICIOUS, SUSPICIOUS
 from thingwatch.features.encoding import FEATURE_VERSION
 from thingwatch.model.card import DataFile, InputKind, ModelCard
 from thingwatch.model.folder import NETWORK, REPORT, check_replaceable, new_model
 from thingwatch.training.checkpoint import weights_of
+from thingwatch.training.files.dataset import MARK_DIGITS
 from thingwatch.training.files.deploy import Deployed, deploy
 from thingwatch.training.files.plan import Plan
 from thingwatch.training.files.report import limits_of, measured, split_of
@@ -30,7 +31,8 @@ def train_files(request: TrainRequest) -> None:
         (folder / NETWORK).write_bytes(deployed.model.SerializeToString())
         (folder / REPORT).write_text(page, encoding="utf-8")
         for number, member in enumerate(deployed.classifier.members):
-            save_file(weights_of(member.network), folder / weights_name(number))
+            # save_file would ignore the umask.
+            (folder / weights_name(number)).write_bytes(save(weights_of(member.network)))
 
 
 def weights_name(number: int) -> str:
@@ -40,9 +42,11 @@ def weights_name(number: int) -> str:
 def _card(recipe: FileRecipe, deployed: Deployed) -> ModelCard:
     classifier = deployed.classifier
     task = classifier.task
+    seen = {task.data.contents[row][:MARK_DIGITS] for row in (*task.training, *task.validation)}
     preprocessing: dict[str, Any] = {
         "intake": deployed.intake.model_dump(mode="json"),
         "networks": [member.blueprint.model_dump() for member in classifier.members],
+        "seen": " ".join(sorted(seen)),
         "benign_folders": sorted(
             {
                 entry.label
