@@ -1,6 +1,8 @@
 """model.json: what a model is, what it was made from, and how to feed it."""
 
+import hashlib
 from enum import StrEnum
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
@@ -20,6 +22,11 @@ class DataFile(BaseModel):
 
     name: str
     sha256: str
+
+    @classmethod
+    def of(cls, path: Path, name: str) -> Self:
+        with path.open("rb") as file:
+            return cls(name=name, sha256=hashlib.file_digest(file, "sha256").hexdigest())
 
 
 class ModelCard(BaseModel):

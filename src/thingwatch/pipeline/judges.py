@@ -55,8 +55,9 @@ class Judges:
         return self._traffic_judge(open_model(SHIPPED))
 
     def detectors(self) -> "list[TrafficJudge]":
-        given = [model for model in self._models if model.card.input_kind == InputKind.TRAFFIC]
-        return [self._traffic_judge(model) for model in given] or [self.shipped]
+        from thingwatch.pipeline.traffic import TrafficJudge
+
+        return [judge for judge in self._given if isinstance(judge, TrafficJudge)] or [self.shipped]
 
     def judge(self, name: str, summary: Summary) -> Iterator[Result]:
         """A bad input gives an `error` verdict; it raises nothing."""

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from hashlib import file_digest
 from pathlib import Path
 
 import numpy as np
@@ -113,11 +112,7 @@ def evaluate_table(
 
 
 def data_files(tables: Tables) -> list[DataFile]:
-    files = []
-    for path in tables.files:
-        with path.open("rb") as file:
-            files.append(DataFile(name=path.name, sha256=file_digest(file, "sha256").hexdigest()))
-    return files
+    return [DataFile.of(path, path.name) for path in tables.files]
 
 
 def _stream(model: TableModel, tables: Tables, target: str | None) -> LabelledRows:

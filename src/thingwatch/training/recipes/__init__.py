@@ -6,7 +6,6 @@ base install. A name may mean one thing for tables and another for files, as `au
 
 from dataclasses import dataclass
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Literal, get_args
 
 from thingwatch.core.errors import UsageError
@@ -25,9 +24,7 @@ class Recipe:
 
 
 def recipes_for(family: Family) -> dict[str, Recipe]:
-    module = f"{__name__}.{family}"
-    declared = import_module(module).RECIPES if find_spec(module) else ()
-    return {recipe.name: recipe for recipe in declared}
+    return {recipe.name: recipe for recipe in import_module(f"{__name__}.{family}").RECIPES}
 
 
 def recipes() -> dict[Family, dict[str, Recipe]]:

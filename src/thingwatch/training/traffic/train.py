@@ -1,6 +1,5 @@
 """`thingwatch train` on traffic: the device detector, as a model folder."""
 
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -114,9 +113,7 @@ def _untested(scores: Scores) -> list[str]:
 
 
 def _data_file(path: Path) -> DataFile:
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    return DataFile(name=f"{path.resolve().parent.name}/{path.name}", sha256=digest)
+    return DataFile.of(path, f"{path.resolve().parent.name}/{path.name}")
 
 
 def _split(fitted: Fitted, synthetic: Synthetic, tested: bool) -> dict[str, Any]:
