@@ -18,6 +18,7 @@ from thingwatch.model.folder import open_model
 from thingwatch.outputs.json_lines import plain
 from thingwatch.pipeline.image import write_image
 from thingwatch.pipeline.scan import scan
+from thingwatch.training.files import explain
 from thingwatch.training.files.evaluate import evaluate_files
 from thingwatch.training.files.explain import explain_file
 from thingwatch.training.verbs import train
@@ -67,6 +68,16 @@ def test_explain_gives_scans_verdict_as_json_and_as_a_page(trained, tmp_path):
     assert "&lt;b&gt;\\x1b!" in page
     assert "data:image/png" in page
     assert not any(text in page for text in ("<b>", "<i>", "\x1b"))
+
+
+@pytest.mark.parametrize(("peak", "is_spread"), [(1.1, True), (30, False)])
+def test_explain_says_when_no_part_stands_out(trained, tmp_path, monkeypatch, peak, is_spread):
+    heat = np.ones((96, 96), np.float32)
+    heat[40:50] = peak
+    monkeypatch.setattr(explain, "heat_for", lambda *_: heat)
+    (tmp_path / "a").write_bytes(program(100, planted=True)[0])
+    evidence = explain_file(open_model(trained("rgb")), tmp_path / "a").evidence
+    assert any("spread out" in item.summary for item in evidence) == is_spread
 
 
 def test_the_analysts_guide(trained, tmp_path, run_page):

@@ -173,6 +173,22 @@ def test_a_png_keeps_its_colours():
     assert np.array_equal(read_image(Sample.of(png_of(pixels))), pixels)
 
 
+@pytest.mark.parametrize("shape", [(5, 7), (5, 7, 3), (5, 7, 4)])
+@pytest.mark.parametrize(("suffix", "depth"), [(".png", "u1"), (".png", "u2"), (".jpg", "u1")])
+def test_each_kind_of_image_is_read_as_opencv_reads_it(shape, suffix, depth):
+    pixels = np.frombuffer(noise(280), depth)[: math.prod(shape)].reshape(shape)
+    stored = cv2.imencode(suffix, pixels)[1]
+    expected = cv2.imdecode(stored, cv2.IMREAD_COLOR_RGB).astype(int)
+    assert np.abs(read_image(Sample.of(stored.tobytes())) - expected).max() <= 1
+
+
+def test_a_damaged_image_leaves_stderr_alone(capfd):
+    stored = png_of(np.frombuffer(noise(400), np.uint8).reshape(20, 20, 1))
+    with pytest.raises(InputError, match="damaged"):
+        read_image(Sample.of(stored[:41] + bytes(8) + stored[49:]))
+    assert not capfd.readouterr().err
+
+
 def oversized_png():
     header = b"IHDR" + struct.pack(">II5B", 30_000, 30_000, 8, 0, 0, 0, 0)
     small = png_of(np.zeros((8, 8, 1), np.uint8))

@@ -82,12 +82,14 @@ def test_a_trace_hides_neither_its_file_nor_itself(trained, tmp_path):
     assert "without its trace a.strace" in alone.evidence[-1].summary
     assert f"b.strace: {len(content) // 8:,} of 120,000" in traced.evidence[-1].summary
     assert traced.verdict != "clean"
+    (named,) = scan(folder / "b.strace", model=model)
+    assert (named.verdict, named.evidence[0].summary[:7]) == ("unknown", "a trace")
 
 
 def test_evaluate_counts_training_files_and_new_classes(trained, corpus, tmp_path):
     model = open_model(trained("rgb"))
     notes = "\n".join(evaluate_files(model, [corpus]).notes)
-    assert f"trained on {80 - model.card.split['test']} of these" in notes
+    assert f"trained on {80 - model.card.split['test']} of 80 files" in notes
     shutil.copytree(write_corpus(tmp_path, 3, first=100) / "planted", tmp_path / "novel")
     scores = evaluate_files(model, [tmp_path])
     assert scores.confusion.sum() == 6

@@ -180,7 +180,7 @@ def test_scan_and_watch_share_baselines(watched, state, tmp_path):
     assert [(alert.incident, alert.event) for alert in seen.alerts] == [(1, "opened")]
 
 
-def test_a_file_that_is_scanned_again_or_has_grown_is_counted_once(state, tmp_path):
+def test_a_file_that_is_scanned_again_or_has_grown_is_counted_once(state, tmp_path, run):
     def scanned(packets, folder):
         path = tmp_path / "home.pcap"
         path.write_bytes(home.capture(packets))
@@ -192,6 +192,8 @@ def test_a_file_that_is_scanned_again_or_has_grown_is_counted_once(state, tmp_pa
     traffic = routine(0, 3 * DAY) + BEACON + home.port_scan(HOUR, 40)
     once = scanned(traffic, state)
     assert once[1] == [("beacon", True), ("scan", False)]
+    piped = run("scan", "-", "--state", state, stdin=home.capture(traffic))
+    assert piped.returncode == 1, piped.stderr
     assert scanned(traffic, state) == once
     grown = traffic + routine(3 * DAY, 3 * DAY + 2 * HOUR)
     assert scanned(grown, state)[1:] == scanned(grown, tmp_path / "afresh")[1:]

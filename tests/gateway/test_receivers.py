@@ -18,9 +18,10 @@ from thingwatch.detect.traffic.signals import Behaviour
 from thingwatch.outputs.alerts.community_id import community_id
 from thingwatch.outputs.alerts.eve import eve_event
 from thingwatch.outputs.alerts.mqtt import Mqtt
+from thingwatch.outputs.alerts.webhook import Webhook
 from thingwatch.service import couriers
 from thingwatch.store.database import Database
-from thingwatch.store.outbox import post
+from thingwatch.store.outbox import Mailbox, post
 
 SCAN = named(0, CAMERA, "<!here> é\n<1>forged".encode()) + port_scan(1, 200, 1000, target=CLOUD)
 
@@ -113,6 +114,22 @@ def test_a_webhook_is_tried_until_it_takes_the_alert(hook, start):
     assert hook.posts[0] == hook.posts[1] == hook.posts[2]
     assert (path, login, body["event"]) == ("/hook?key=1", "Basic bWU6cHc=", "opened")
     assert "(!here)" in body["text"]
+
+
+@pytest.mark.parametrize("refusals", [1, 2])
+def test_a_refused_alert_is_passed_over_only_if_a_later_one_is_taken(
+    watched, hook, tmp_path, caplog, refusals
+):
+    alert = watched(SCAN).alerts[0]
+    hook.answers += [400] * refusals
+    with Database(tmp_path / "outbox", writer=True) as database:
+        mailbox = Mailbox(database, "webhook")
+        post(database, [replace(alert, incident=number) for number in (7, 8)])
+        courier = couriers.Courier(database, Webhook(hook.url))
+        until(lambda: not mailbox.waiting())
+        assert couriers.dismiss([courier]) == []
+    assert [body["incident"] for _, _, body in hook.posts] == [7, 8] * refusals
+    assert ("incident 7, which is passed over" in caplog.text) == (refusals == 1)
 
 
 def test_a_hung_receiver_stalls_nothing_and_gets_its_alerts_after_a_restart(

@@ -78,6 +78,31 @@ def test_the_order_of_a_table_sorted_by_class_goes_as_a_guess(tmp_path, kind):
     assert "Left out on a guess: x." in found.warnings[0]
 
 
+@pytest.mark.parametrize(
+    ("name", "turns", "goes"),
+    [
+        ("frame.time_relative", 1, True),
+        ("StartTime", 1, True),
+        ("x", 3, True),
+        ("x", 1, False),
+        ("response_time", 1, False),
+    ],
+)
+def test_a_time_in_shuffled_rows_goes_by_its_name_or_its_turns(tmp_path, name, turns, goes):
+    random = np.random.default_rng(3)
+    time = 60 * (3 * random.integers(turns, size=ROWS) + CLASS + random.random(ROWS))
+    found = audited(tmp_path, FRAME.with_columns(pl.Series(name, time)))
+    assert (name in found.dropped_columns, name in found.strong_columns) == (goes, not goes)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("mem_bytes", "timestamp"), ("ipTTL", "code"), ("curl version", "address")]
+)
+def test_a_guess_gives_way_to_the_name_of_a_measurement(tmp_path, name, kind):
+    frame = FRAME.with_columns(pl.Series(name, LEAKS[kind][0]), size=CLASS)
+    assert list(audited(tmp_path, frame).dropped_columns) == ["size"]
+
+
 def test_groups_are_matched_in_any_case(tmp_path):
     hosts = [f"{'Cam' if place % 2 else 'cam'}{number}" for place, number in enumerate(CLASS)]
     found = audited(tmp_path, FRAME.with_columns(host=pl.Series(hosts)), group="host")

@@ -132,6 +132,11 @@ def test_the_leaky_copy_of_malmem_loses_its_helpers(data, tmp_path, renamed):
     assert name["svcscan.nservices"] in verbs.audit(path, target=name["Class"]).strong_columns
 
 
+@pytest.mark.parametrize("name", ["unsw-nb15", "cic-malmem-2022/malmem-37655.csv.gz", "ciciot2023"])
+def test_the_public_files_hold_no_rounded_copies(data, name):
+    assert not any("duplicates" in warning for warning in verbs.audit(data / name).warnings)
+
+
 def test_the_public_files_are_recognised(data):
     unsw = verbs.audit(data / "unsw-nb15")
     assert (unsw.read, list(unsw.classes)) == (82332, ["Attack", "Normal"])

@@ -2,6 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from tests.traffic.packets import capture, talk
 from thingwatch.pipeline.scan import scan
 from thingwatch.training import verbs
 
@@ -50,6 +51,24 @@ def test_a_papers_cnn_learns_from_folders_of_logs_and_scans_traffic(tmp_path):
     verdicts = list(scan(tmp_path / "new.csv", model=tmp_path / "model"))
     assert {row.label for row in verdicts} == {"malicious"}
     assert verdicts[0].subject.startswith("192.168.1.21:40000 > 203.0.113.0:443/tcp")
+
+
+def test_a_model_of_flows_learns_from_captures_and_scans_one(tmp_path):
+    def written(path, uploads, seed):
+        random, packets = np.random.default_rng(seed), []
+        for turn in range(40):
+            sizes = random.integers(50, 200), random.integers(900, 1400)
+            script = ">S <SA >A >A:{} <A:{} >FA <FA >A".format(*sizes[:: -1 if uploads else 1])
+            packets += talk(script, 10 * turn, own=40000 + turn)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(capture(packets))
+        return path
+
+    for seed in range(8):
+        written(tmp_path / "all" / ("benign", "upload")[seed % 2] / f"{seed}.pcap", seed % 2, seed)
+    verbs.train(tmp_path / "all", tmp_path / "model", target="family", **TREES)
+    verdicts = scan(written(tmp_path / "new.pcap", True, 9), model=tmp_path / "model")
+    assert [row.label for row in verdicts] == ["upload"] * 40
 
 
 def test_with_too_few_captures_the_weaker_split_is_declared(tmp_path):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from thingwatch.core.errors import InputError
 from thingwatch.core.summary import Summary
 from thingwatch.inputs.source import Source
-from thingwatch.inputs.tables import text, volmemlyzer
+from thingwatch.inputs.tables import packed, text, volmemlyzer
 from thingwatch.inputs.tables.names import MAX_COLUMNS, PROBLEM, ROW
 from thingwatch.inputs.tables.table import open_table
 
@@ -158,6 +158,14 @@ def test_an_ambiguous_number_is_not_guessed():
     assert "decimal or for thousands" in frame[PROBLEM][0]
     assert read("src bytes;rate;proto\n1.234;0,5;tcp\n")["src bytes"][0] == 1234
     assert read("src bytes;rate;proto\n1.234;0.5;tcp\n")["src bytes"][0] == 1.234
+
+
+@pytest.mark.parametrize("rows", [23, 24, 25])
+def test_a_parquet_row_group_is_read_in_windows(monkeypatch, rows):
+    monkeypatch.setattr(packed, "BATCH_CELLS", 3)
+    stored = io.BytesIO()
+    pl.DataFrame({"n": range(rows)}).write_parquet(stored)
+    assert read(stored.getvalue(), ["n"], [])["n"].to_list() == list(range(rows))
 
 
 def test_true_and_false_are_numbers():

@@ -9,6 +9,7 @@ import pytest
 
 from tests.tables.planted import planted, write
 from thingwatch.core.errors import InputError, ModelError, UsageError
+from thingwatch.evaluation.tables import seen
 from thingwatch.features.tables.ranges import Ranges
 from thingwatch.pipeline.scan import scan
 from thingwatch.training import verbs
@@ -76,12 +77,16 @@ def test_a_column_that_was_constant_is_checked_where_it_is_given(tmp_path):
     verdicts = scanned(NEW.with_columns(wide=40), model, tmp_path)
     assert {row.verdict for row in verdicts} == {"unknown"}
     assert "wide is 40, where it was always 0" in verdicts[0].evidence[0].summary
+    notes = verbs.evaluate(model, write(NEW.with_columns(wide=40), tmp_path / "wide.csv")).notes
+    assert f"would call {NEW.height} rows unknown" in notes[0]
 
 
 def test_no_row_is_clean_beyond_the_values_of_a_deciding_column(tree_model, tmp_path):
     verdicts = scanned(NEW.filter(label="benign").with_columns(size=1400), tree_model, tmp_path)
     assert "clean" not in {row.verdict for row in verdicts}
     assert "size is 1400" in verdicts[0].evidence[0].summary
+    beyond = write(NEW.filter(label="benign").with_columns(size=1400), tmp_path / "beyond.csv")
+    assert f"would call {len(verdicts)} rows unknown" in verbs.evaluate(tree_model, beyond).notes[0]
     assert "(size)" in json.loads((tree_model / "model.json").read_text())["limits"][-1]
 
 
@@ -92,10 +97,22 @@ def test_explain_says_when_it_counts_rows_for_want_of_the_id(tree_model, tmp_pat
     assert "no row has the id 3" in verdict.evidence[0].summary
 
 
-def test_evaluate_owns_up_to_overlap_and_refuses_another_grouping(tree_model, tmp_path):
+@pytest.mark.parametrize("most_keys", [1 << 18, 200])
+def test_evaluate_also_scores_without_the_training_rows(table, tmp_path, monkeypatch, most_keys):
+    monkeypatch.setattr(seen, "MOST_KEYS", most_keys)
+    model, wrong = tmp_path / "m", planted(seed=5).with_columns(pl.col("label").shift(1))
+    test = write(NEW, tmp_path / "test.csv")
+    verbs.train(table, model, test=test, recipe="boosted-trees", settings={"trees": 20})
+    assert verbs.evaluate(model, test).overlap["seen"] == 0
+    scores = verbs.evaluate(model, write(pl.concat([planted(), wrong]), tmp_path / "mixed.csv"))
+    assert scores.overlap["seen"] == min(most_keys, 600)
+    assert scores.overlap["accuracy_without"] < 0.45 < 0.6 < scores.metrics()["accuracy"]
+    assert ("random sample" in scores.notes[0]) == (most_keys == 200)
+
+
+def test_evaluate_refuses_another_grouping(tree_model, tmp_path):
     binary = pl.col("label").replace({"scan": "attack", "flood": "attack"})
     path = write(NEW.with_columns(binary=binary), tmp_path / "new.csv")
-    assert "not compared with the training rows" in verbs.evaluate(tree_model, path).notes[-1]
     with pytest.raises(UsageError, match="not binary"):
         verbs.evaluate(tree_model, path, target="binary")
 
@@ -128,7 +145,7 @@ def test_evaluate_counts_a_class_that_the_model_lacks_as_errors(tree_model, tabl
     )
     assert 0.47 < scores.metrics()["accuracy"] <= 0.5
     assert "lacks the classes worm" in (tmp_path / "r.html").read_text()
-    assert "was trained on rows.csv" in verbs.evaluate(tree_model, table).notes[0]
+    assert "of 600 rows, so the scores are too high" in verbs.evaluate(tree_model, table).notes[0]
     with pytest.raises(InputError, match="no label is one of the model's classes"):
         verbs.evaluate(tree_model, write(worms.tail(9), tmp_path / "w.csv"))
     with pytest.raises(UsageError, match="also an input"):

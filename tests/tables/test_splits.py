@@ -93,6 +93,26 @@ def test_training_loses_the_rows_and_groups_of_separate_test_data(max_rows):
     assert set(marks) == {host + 0.5 for host in range(10, 300) if host != 20}
 
 
+@pytest.mark.parametrize("shortened", [lambda x: f"{x:.2f}", lambda x: f"{x:.5g}"])
+@pytest.mark.parametrize("separate", [False, True])
+def test_a_copy_with_fewer_digits_is_a_duplicate(shortened, separate):
+    frame = planted().with_columns(pl.col(pl.Float64) * 1.0123456789)
+    copies = frame.head(60).with_columns(
+        pl.col(pl.Float64).map_elements(lambda x: float(shortened(x)), pl.Float64)
+    )
+    found = survey(Tables.of(frame if separate else pl.concat([frame, copies])), Choices())
+    test = Tables.of(pl.concat([planted(seed=1), copies])) if separate else None
+    with parts_of(found, replace(PLAN, test_share=0), test) as parts:
+        assert parts.counts.sum() == (540 if separate else 600)
+        assert "count as duplicates" in (parts.warnings if separate else found.warnings)[0]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rows_that_meet_by_chance_when_rounded_stay_apart(seed):
+    frame = planted(3000, seed=seed).select("label", pl.col("noise", "rate").round(1 + seed % 3))
+    assert survey(Tables.of(frame), Choices()).rounding is None
+
+
 def test_beyond_memory_trees_get_a_balanced_sample():
     frame = planted(6000).filter((pl.col("label") == "benign") | (pl.int_range(6000) % 8 == 0))
     with parts_of(survey(Tables.of(frame), Choices(max_rows=300)), PLAN) as parts:

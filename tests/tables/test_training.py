@@ -1,4 +1,7 @@
 import json
+import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pandas
@@ -37,6 +40,7 @@ def test_the_folder_has_what_a_reader_needs(tree_model):
         "model.json",
         "model.onnx",
         "model.safetensors",
+        "seen.safetensors",
         "metrics.json",
         "report.html",
         "history.csv",
@@ -112,6 +116,18 @@ def test_an_interrupted_run_spares_the_old_model_and_resumes(table, tmp_path, mo
     assert saves == [1, 2, 3, 4]
     assert contents(output)["model.safetensors"] == before["model.safetensors"]
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_a_killed_run_spares_the_old_model(tree_model, table, tmp_path):
+    output = shutil.copytree(tree_model, tmp_path / "model")
+    script = (
+        "import os, sys, thingwatch; from thingwatch.core import atomic;"
+        "from thingwatch.training.tables import train; train.report_of = lambda *_: '';"
+        "atomic._flush = lambda path: path.name == 'model.json' and os.kill(os.getpid(), 9);"
+        "thingwatch.train(*sys.argv[1:], recipe='boosted-trees', settings={'trees': 2})"
+    )
+    assert subprocess.run([sys.executable, "-c", script, table, output]).returncode == -9
+    assert contents(output) == contents(tree_model)
 
 
 @pytest.mark.usefixtures("_no_plots")

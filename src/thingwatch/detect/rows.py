@@ -1,5 +1,7 @@
 """A table model's probabilities to a verdict on each row."""
 
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -16,10 +18,17 @@ _CLEAN, _SUSPICIOUS, _MALICIOUS, _UNKNOWN, _ERROR = range(len(_STATUSES))
 _STATUS_TEXT = pl.Series([status.value for status in _STATUSES])
 
 
-def row_verdicts(model: TableModel, batch: pl.DataFrame) -> pl.DataFrame:
-    """The columns of RowVerdicts. `score` is the probability of any malicious class."""
-    rows = model.spec.columns.encode(batch)
-    chances = model.probabilities(rows)
+class Judgement(NamedTuple):
+    """For each row. `worst` is the column that makes a strange row so."""
+
+    status: NDArray[np.uint8]
+    label: NDArray[np.int64]
+    score: NDArray[np.float32]
+    strange: NDArray[np.bool_]
+    worst: NDArray[np.int64]
+
+
+def judgement(model: TableModel, rows: Matrix, chances: Matrix) -> Judgement:
     label, is_malicious = model.predicted(chances), model.is_malicious
     if model.benign:
         score = chances[:, is_malicious].sum(1)
@@ -34,19 +43,32 @@ def row_verdicts(model: TableModel, batch: pl.DataFrame) -> pl.DataFrame:
     strange, worst = model.strange(rows)
     _doubt_gaps(model, rows, status != _CLEAN, strange, worst)
     _doubt_clean(model, rows, status == _CLEAN, strange, worst)
+    return Judgement(status, label, score, strange, worst)
+
+
+def unlike_constants(model: TableModel, batch: pl.DataFrame) -> dict[str, NDArray[np.bool_]]:
+    """For each column that never varied in training, the rows that are far from its value."""
+    return {
+        name: far_from_constant(batch[name].to_numpy(), constant)
+        for name, constant in model.spec.constants.items()
+        if name in batch.columns
+    }
+
+
+def row_verdicts(model: TableModel, batch: pl.DataFrame) -> pl.DataFrame:
+    """The columns of RowVerdicts. `score` is the probability of any malicious class."""
+    rows = model.spec.columns.encode(batch)
+    status, label, score, strange, worst = judgement(model, rows, model.probabilities(rows))
     broken = batch[PROBLEM].is_not_null().to_numpy()
     status[strange], status[broken] = _UNKNOWN, _ERROR
     evidence = batch[PROBLEM].clone()
     if len(unknown := np.flatnonzero(strange & ~broken)):
         evidence.scatter(unknown, _why_unknown(model, rows[unknown], worst[unknown]))
-    for name, constant in model.spec.constants.items():
-        if name in batch.columns:
-            values = batch[name]
-            far = np.flatnonzero(far_from_constant(values.to_numpy(), constant) & ~broken)
-            if len(far):
-                status[far] = _UNKNOWN
-                shown = _shown(values.gather(far))
-                evidence.scatter(far, _unlike(name) + shown + f", where it was always {constant:g}")
+    for name, unlike in unlike_constants(model, batch).items():
+        if len(far := np.flatnonzero(unlike & ~broken)):
+            status[far] = _UNKNOWN
+            always = f", where it was always {model.spec.constants[name]:g}"
+            evidence.scatter(far, _unlike(name) + _shown(batch[name].gather(far)) + always)
     judged = pl.Series(status < _UNKNOWN)
     return pl.select(
         subject=batch[SUBJECT],

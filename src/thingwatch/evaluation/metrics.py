@@ -68,6 +68,7 @@ class Scores:
     def __init__(self, classes: Sequence[str], benign: Sequence[str] = ()) -> None:
         self.classes = list(classes)
         self.notes: list[str] = []  # what a reader of these scores must know
+        self.overlap: Metrics | None = None  # with the training data, where that was checked
         self._malicious = np.array([name not in benign for name in classes])
         self.confusion = np.zeros((len(classes), len(classes)), np.int64)
         self.curves = [Curve() for _ in classes]
@@ -127,6 +128,8 @@ class Scores:
         for name in ("roc_auc", "pr_auc"):
             known = [value for area in areas if (value := area[name]) is not None]
             found[name] = float(np.mean(known)) if known else None
+        if self.overlap:
+            found["overlap"] = self.overlap
         rows, confidence, right = self.calibration()
         return found | {
             "log_loss": self._log_loss / float(total),
@@ -187,7 +190,10 @@ def macro_f1(truth: NDArray[np.integer], predicted: NDArray[np.integer]) -> floa
     """The one figure that a search needs, without the cost of the rest."""
     size = int(max(truth.max(), predicted.max())) + 1
     cells = truth.astype(np.int64) * size + predicted
-    confusion = np.bincount(cells, minlength=size**2).reshape(size, size)
+    return macro_f1_of(np.bincount(cells, minlength=size**2).reshape(size, size))
+
+
+def macro_f1_of(confusion: NDArray[Any]) -> float:
     return float(class_measures(confusion)["f1"][confusion.any(0) | confusion.any(1)].mean())
 
 

@@ -5,13 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
-from thingwatch import __version__
-from thingwatch.core.text import printable
 from thingwatch.evaluation import plots
 from thingwatch.evaluation.metrics import Scores
 from thingwatch.evaluation.plots import Picture
+from thingwatch.outputs.pages import pages_in
 
 _OVERALL = {
     "accuracy": "Accuracy",
@@ -77,17 +74,11 @@ def score_sections(scores: Scores, title: str = "Test scores") -> list[Section]:
 
 def render(title: str, sections: Sequence[Section], warnings: Sequence[str] = ()) -> str:
     """The page. `warnings` stand at its top, before any score."""
-    pages = Environment(
-        loader=PackageLoader("thingwatch.evaluation", "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    pages = pages_in("thingwatch.evaluation")
     pages.filters |= {"shown": _shown, "base64": lambda png: base64.b64encode(png).decode()}
     pages.tests["picture"] = lambda part: isinstance(part, Picture)
     return pages.get_template("report.html.jinja").render(
-        title=title, sections=sections, warnings=warnings, version=__version__
+        title=title, sections=sections, warnings=warnings
     )
 
 
@@ -96,4 +87,4 @@ def _shown(value: Any) -> str:
         return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e3 else f"{value:.3g}"
     if isinstance(value, int) and not isinstance(value, bool):
         return f"{value:,}"
-    return "–" if value is None else printable(str(value))
+    return "–" if value is None else str(value)

@@ -41,6 +41,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
 _DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 
 PathLike = str | os.PathLike[str]
+Paths = PathLike | Iterable[PathLike]
 
 
 class _Counted(io.RawIOBase):
@@ -97,10 +98,11 @@ class Source(io.RawIOBase):
     """
 
     def __init__(self, name: str, file: BinaryIO, path: Path | None = None) -> None:
-        self.name = name
         self.path = path
         self.size = path.stat().st_size if path else None
         self.damage: str | None = None
+        self.was_named = not isinstance(name, _Found)
+        self.name = str(name)
         self._file = file
         self._stored = _Counted(file)
         buffered = io.BufferedReader(self._stored)
@@ -108,9 +110,8 @@ class Source(io.RawIOBase):
         opener = next((op for magic, op in _DECOMPRESSORS.items() if start.startswith(magic)), None)
         self._stream: io.BufferedIOBase = opener(buffered) if opener else buffered
         self.compressed = opener is not None
-        self._unread = memoryview(b"")
-        self.head = self._read_head()
-        self._unread = memoryview(self.head)
+        self.head, self._unread = b"", memoryview(b"")
+        self.read_head(whole=path is not None)
         self.form = form_of(self.head)
 
     @property
@@ -153,13 +154,14 @@ class Source(io.RawIOBase):
         self._file.close()
         super().close()
 
-    def _read_head(self) -> bytes:
-        head = b""
-        while len(head) < HEAD_BYTES and (more := self.read(HEAD_BYTES - len(head))):
-            head += more
-            if self.path is None and form_of(head).is_traffic:
-                break  # a live pipe may take minutes to give more
-        return head
+    def read_head(self, whole: bool) -> None:
+        """Before any read. A live pipe may take minutes to give more than shows it is traffic."""
+        self._unread = memoryview(b"")
+        while len(self.head) < HEAD_BYTES and (more := self.read(HEAD_BYTES - len(self.head))):
+            self.head += more
+            if not whole and form_of(self.head).is_traffic:
+                break
+        self._unread = memoryview(self.head)
 
 
 def widen(pipe: int) -> None:
@@ -191,7 +193,13 @@ def open_source(path: PathLike, folder: str = "") -> Source:
     descriptor = os.open(name, os.O_RDONLY | os.O_NONBLOCK)
     os.set_blocking(descriptor, True)
     file = open(descriptor, "rb", buffering=0)  # noqa: SIM115
-    return Source(str(path), file, None if is_wanted_pipe else Path(name))
+    return Source(os.fspath(path), file, None if is_wanted_pipe else Path(name))
+
+
+def names_in(*groups: Paths) -> list[str]:
+    """Each group is one path or several."""
+    each = ([group] if isinstance(group, str | os.PathLike) else group for group in groups)
+    return [os.fspath(path) for group in each for path in group]
 
 
 def walk(paths: Iterable[PathLike], stay_inside: bool = False) -> Iterator[str]:

@@ -6,13 +6,11 @@ from datetime import datetime, timedelta
 from itertools import islice
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
-from thingwatch import __version__
 from thingwatch.core.atomic import atomic_file
 from thingwatch.core.summary import Summary
-from thingwatch.core.text import counted, duration_text, printable
+from thingwatch.core.text import counted, duration_text
 from thingwatch.core.verdict import DeviceVerdict, Result, RowVerdicts, Status, Verdict
+from thingwatch.outputs.pages import pages_in
 from thingwatch.outputs.summary import verdict_counts
 
 MOST_SHOWN = 2000  # of the clean subjects, and again of the rest
@@ -71,13 +69,8 @@ class ReportWriter:
         for verdict in shown:
             if isinstance(verdict, DeviceVerdict):
                 devices[verdict.source].append(verdict)
-        pages = Environment(
-            loader=PackageLoader("thingwatch.outputs", "."),
-            autoescape=True,
-            undefined=StrictUndefined,
-            finalize=lambda value: printable(value) if isinstance(value, str) else value,
-        )
-        page = pages.get_template("report.html.jinja").render(
+        template = pages_in("thingwatch.outputs").get_template("report.html.jinja")
+        page = template.render(
             findings=[v for v in shown if isinstance(v, DeviceVerdict) and v.verdict.is_finding],
             timelines={source: Timeline.of(each) for source, each in devices.items()},
             others=[verdict for verdict in shown if not isinstance(verdict, DeviceVerdict)],
@@ -85,7 +78,6 @@ class ReportWriter:
             counts=verdict_counts(summary),
             summary=summary,
             counted=counted,
-            version=__version__,
         )
         with atomic_file(self._path) as draft:
             draft.write_text(page, encoding="utf-8")

@@ -15,6 +15,8 @@ from thingwatch.inputs.trace import is_trace, read_trace
 from thingwatch.model.files import FileModel
 from thingwatch.model.folder import ModelFolder
 
+_ONLY_A_TRACE = "a trace is judged with the file beside it, not by itself"
+
 
 class FileJudge:
     def __init__(self, model: ModelFolder) -> None:
@@ -29,13 +31,15 @@ class FileJudge:
     def judge(self, source: Source, summary: Summary) -> Iterator[FileVerdict]:
         intake = self._model.intake
         summary.read += 1
+        is_usable_trace = False
         if intake.traces and source.path and is_trace(source):
             with suppress(InputError):  # what is no use as a trace is judged as a file
-                if read_trace(source.path):
-                    summary.skip("trace, which counts only when its file is scanned")
-                    return
+                is_usable_trace = bool(read_trace(source.path))
+        if is_usable_trace and not source.was_named:
+            summary.skip("trace, read with its file")
+            return
         with intake.open(source) as sample:
-            if objection := intake.objection(sample):
+            if objection := _ONLY_A_TRACE if is_usable_trace else intake.objection(sample):
                 yield unknown_file(source.name, sample.sha256, objection)
             else:
                 view = intake.view(sample)

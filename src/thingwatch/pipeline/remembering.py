@@ -74,10 +74,10 @@ def _judged(
             yield unreadable(name, cause_of(error))
     if read:
         yield from intake.verdicts(merged_name(read), summary)
-    for digest in filter(None, digests):
+    for digest in digests:
         scanned.note(digest, monitor.latest)
 
 
 def _digest(source: Source) -> str:
-    """A pipe has none: its head may be a bare header, which other captures share."""
-    return hashlib.blake2s(source.head, digest_size=8).hexdigest() if source.path else ""
+    source.read_head(whole=True)  # a pipe's may be a bare header, which other captures share
+    return hashlib.blake2s(source.head, digest_size=8).hexdigest()

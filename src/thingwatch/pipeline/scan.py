@@ -1,6 +1,5 @@
 """`scan`, for the command line, Python and HTTP alike."""
 
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network
@@ -12,12 +11,11 @@ from thingwatch.core.errors import UsageError
 from thingwatch.core.progress import Progress
 from thingwatch.core.summary import Summary
 from thingwatch.core.verdict import Result, RowVerdicts, Verdict, unreadable
-from thingwatch.inputs.source import STDIN, PathLike, walk
+from thingwatch.inputs.source import STDIN, PathLike, Paths, names_in, walk
 from thingwatch.model.card import InputKind
 from thingwatch.pipeline.judges import Judges
 from thingwatch.pipeline.spread import spread
 
-Paths = PathLike | Iterable[PathLike]
 Network = str | IPv4Network | IPv6Network
 Networks = Network | Iterable[Network]
 
@@ -115,7 +113,7 @@ def scan(
 
     An input that cannot be read gives an `error` verdict, and the scan goes on.
     """
-    names, models = _listed(paths), _listed([model] if model else [])
+    names, models = names_in(*paths), names_in(model or ())
     if not names:
         raise UsageError("name at least one file or folder to scan")
     if cluster and STDIN in names:
@@ -130,8 +128,3 @@ def scan(
         merge, Path(report) if report else None, Path(state) if state else None, cluster
     )
     return Scan(names, judges, options)
-
-
-def _listed(groups: Iterable[Paths]) -> list[str]:
-    each = ([group] if isinstance(group, str | os.PathLike) else group for group in groups)
-    return [os.fspath(path) for group in each for path in group]

@@ -7,7 +7,8 @@ from contextlib import suppress
 
 from thingwatch.core.atomic import refuse_overwrite
 from thingwatch.core.errors import cause_of
-from thingwatch.outputs.alerts.receiver import Receiver
+from thingwatch.detect.devices.incidents import Alert
+from thingwatch.outputs.alerts.receiver import Receiver, RefusedError
 from thingwatch.service.settings import Settings
 from thingwatch.store.database import FILE, Database, StateError
 from thingwatch.store.outbox import Mailbox
@@ -75,9 +76,7 @@ class Courier:
         name = self._receiver.name
         try:
             while waiting := self.mailbox.waiting():
-                for number, alert in waiting:
-                    self._receiver.send(alert)
-                    self.mailbox.confirm(number)
+                self._deliver(waiting)
         except StateError:
             return False  # the watch meets it too, and says so
         except Exception as error:  # whatever a receiver raises, its courier must live on
@@ -92,6 +91,23 @@ class Courier:
             self._failure = None
             log.info("%s takes alerts again", name)
         return True
+
+    def _deliver(self, waiting: list[tuple[int, Alert]]) -> None:
+        """A refused alert is given up only once a later one shows that the receiver works."""
+        refused: list[tuple[Alert, RefusedError]] = []
+        for number, alert in waiting:
+            try:
+                self._receiver.send(alert)
+            except RefusedError as error:
+                refused.append((alert, error))
+                continue
+            self.mailbox.confirm(number)
+            for lost, cause in refused:
+                message = "%s refuses an alert of incident %s, which is passed over: %s"
+                log.warning(message, self._receiver.name, lost.incident, cause)
+            refused.clear()
+        if refused:
+            raise refused[0][1]
 
     def wind_down(self) -> None:
         self._closing.set()

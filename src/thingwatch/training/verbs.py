@@ -7,30 +7,33 @@ base install.
 import json
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from thingwatch.core.atomic import atomic_file, refuse_overwrite
-from thingwatch.core.errors import InputError, UsageError
+from thingwatch.core.errors import UsageError
 from thingwatch.core.extras import needs_extra
 from thingwatch.core.verdict import Verdict
 from thingwatch.inputs.corpus import is_corpus
 from thingwatch.inputs.forms import Form
-from thingwatch.inputs.source import STDIN, PathLike, open_source, walk
+from thingwatch.inputs.source import PathLike, Paths, open_source, walk
 from thingwatch.model.card import InputKind
 from thingwatch.model.folder import METRICS, open_model
 from thingwatch.training.recipes import Family, recipes_for
-from thingwatch.training.request import TrainRequest
+from thingwatch.training.request import (
+    DataOptions,
+    TrainOptions,
+    TrainRequest,
+    data_paths,
+    names_of,
+)
 
 if TYPE_CHECKING:
     from thingwatch.evaluation.comparison import Comparison
     from thingwatch.evaluation.metrics import Scores
     from thingwatch.evaluation.tables.audit import Audit
-
-Paths = PathLike | Iterable[PathLike]
-Names = str | Iterable[str]
 
 MOST_FOLDS = 100
 _FILES_LOOKED_AT = 64
@@ -42,33 +45,12 @@ def train(
     *,
     recipe: str = "auto",
     test: Paths = (),
-    labels: PathLike | None = None,
-    target: str | None = None,
-    group: str | None = None,
-    keep: Names = (),
-    benign: Names = (),
-    epochs: int | None = None,
-    seed: int = 0,
-    cluster: str | None = None,
-    settings: Mapping[str, Any] | None = None,
+    **options: Unpack[TrainOptions],
 ) -> dict[str, Any]:
     """Write a model folder at `output`, and return the content of its metrics.json."""
-    request = TrainRequest(
-        data=_paths(data),
-        output=Path(output),
-        recipe=recipe,
-        test=_paths(test, required=False),
-        labels=Path(labels) if labels else None,
-        target=target,
-        group=group,
-        keep=_names(keep),
-        benign=_names(benign),
-        epochs=epochs,
-        seed=seed,
-        cluster=cluster,
-        settings=settings or {},
-    )
-    if cluster and not request.settings.get("search"):
+    tested_on = data_paths(test, required=False)
+    request = TrainRequest.of(data, options, output=Path(output), recipe=recipe, test=tested_on)
+    if request.cluster and not request.settings.get("search"):
         raise UsageError("train spreads only a search over --cluster; add --set search=N")
     with needs_extra("train"):
         match _family(request, [recipe]):
@@ -96,7 +78,7 @@ def evaluate(
     report: PathLike | None = None,
 ) -> "Scores":
     """Score a model on other labelled data. `.metrics()` of the result has every measure."""
-    folder, paths, rules = open_model(model), _paths(data), Path(labels) if labels else None
+    folder, paths, rules = open_model(model), data_paths(data), Path(labels) if labels else None
     with needs_extra("train"):
         if report:
             from thingwatch.evaluation.report import render, score_sections
@@ -127,36 +109,15 @@ def compare(
     recipes: Sequence[str],
     *,
     folds: int = 5,
-    labels: PathLike | None = None,
-    target: str | None = None,
-    group: str | None = None,
-    keep: Names = (),
-    benign: Names = (),
-    epochs: int | None = None,
-    seed: int = 0,
-    cluster: str | None = None,
-    settings: Mapping[str, Any] | None = None,
+    **options: Unpack[TrainOptions],
 ) -> "Comparison":
     """Cross-validate recipes on the same folds. Each is tested, in pairs, against the first."""
-    names = list(dict.fromkeys(_names(recipes)))
+    names = list(dict.fromkeys(names_of(recipes)))
     if not names:
         raise UsageError("name at least one --recipe")
     if not 2 <= folds <= MOST_FOLDS:
         raise UsageError(f"--folds is {folds}; it must be from 2 to {MOST_FOLDS}")
-    request = TrainRequest(
-        data=_paths(data),
-        output=Path(),
-        recipe=names[0],
-        labels=Path(labels) if labels else None,
-        target=target,
-        group=group,
-        keep=_names(keep),
-        benign=_names(benign),
-        epochs=epochs,
-        seed=seed,
-        cluster=cluster,
-        settings=settings or {},
-    )
+    request = TrainRequest.of(data, options, recipe=names[0])
     with needs_extra("train"):
         if _family(request, names) == "files":
             from thingwatch.training.files.compare import compare_files
@@ -167,29 +128,14 @@ def compare(
         return compare_tables(request, names, folds)
 
 
-def audit(
-    data: Paths,
-    *,
-    labels: PathLike | None = None,
-    target: str | None = None,
-    group: str | None = None,
-    keep: Names = (),
-    benign: Names = (),
-    settings: Mapping[str, Any] | None = None,
-) -> "Audit":
+def audit(data: Paths, **options: Unpack[DataOptions]) -> "Audit":
     """The leaks, duplicates, constant columns and class balance that `train` would find."""
     from thingwatch.evaluation.tables.audit import audit_of
-    from thingwatch.evaluation.tables.survey import Choices, survey
-    from thingwatch.inputs.tables.labelled import Tables
     from thingwatch.training.tables.settings import DataSettings
+    from thingwatch.training.tables.setup import survey_for
 
-    reading = dict(DataSettings().overridden(settings or {}))
-    choices = Choices(
-        target=target, group=group, keep=_names(keep), benign=_names(benign), **reading
-    )
-    return audit_of(
-        survey(Tables.at(_paths(data), Path(labels) if labels else None, target), choices)
-    )
+    request = TrainRequest.of(data, options)
+    return audit_of(survey_for(request, DataSettings().overridden(request.settings)))
 
 
 def explain(
@@ -233,19 +179,3 @@ def _forms(paths: Sequence[Path]) -> Counter[Form]:
         with open_source(name) as source:
             forms[source.form] += 1
     return forms
-
-
-def _paths(given: Paths, required: bool = True) -> tuple[Path, ...]:
-    paths = tuple(map(Path, [given] if isinstance(given, str | os.PathLike) else given))
-    if required and not paths:
-        raise UsageError("name at least one file or folder of labelled data")
-    for path in paths:
-        if str(path) == STDIN:
-            raise UsageError("labelled data is read more than once: name a file, not stdin")
-        if not path.exists():
-            raise InputError(f"{path}: no such file or directory")
-    return paths
-
-
-def _names(given: Names) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given)

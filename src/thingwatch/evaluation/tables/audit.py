@@ -7,7 +7,7 @@ import numpy as np
 
 from thingwatch.core.progress import Progress
 from thingwatch.evaluation.tables.buckets import Buckets
-from thingwatch.evaluation.tables.duplicates import Duplicates, distinct, row_keys
+from thingwatch.evaluation.tables.duplicates import Duplicates, distinct
 from thingwatch.evaluation.tables.one_column import column_accuracies, strong_accuracy
 from thingwatch.evaluation.tables.parts import Rows, split_faults
 from thingwatch.evaluation.tables.survey import Survey
@@ -37,7 +37,7 @@ class Audit:
 def audit_of(survey: Survey) -> Audit:
     reading, duplicates = survey.reading, Duplicates()
     labels = survey.rows[LABEL].to_numpy()
-    kept = distinct(row_keys(survey.rows, survey.features), labels, duplicates)
+    kept = distinct(survey.keys(survey.rows), labels, duplicates)
     columns = Columns.fit(survey.rows, reading.numbers, reading.texts)
     rows = Rows(columns.encode(survey.rows), labels.astype(np.int64))[kept]
     if not survey.whole:
@@ -76,9 +76,7 @@ def _all_duplicates(survey: Survey) -> Duplicates:
         with Progress("finding duplicates", survey.summary.read) as progress:
             for batch in stream:
                 labels, nothing = batch[LABEL].to_numpy(), np.empty((batch.height, 0), np.float32)
-                buckets.add(
-                    row_keys(batch, survey.features), labels, np.zeros_like(labels), nothing
-                )
+                buckets.add(survey.keys(batch), labels, np.zeros_like(labels), nothing)
                 progress.update(stream.summary.read)
         for _ in buckets.settle(found):
             pass

@@ -1,6 +1,5 @@
 """Rows with equal features count once, under their commonest label."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,11 +16,17 @@ class Duplicates:
     conflicting: int = 0  # those of them whose label differs from the one that stays
 
 
-def row_keys(rows: pl.DataFrame, features: Sequence[str]) -> Keys:
+def row_keys(features: pl.DataFrame) -> Keys:
     """A hash of each row as a model sees it."""
     numbers = pl.col(pl.Float64)
     seen = pl.when(numbers.is_finite()).then(numbers.cast(pl.Float32)).name.keep()
-    return rows.select(features).with_columns(seen).hash_rows().to_numpy()
+    return features.with_columns(seen).hash_rows().to_numpy()
+
+
+def among(keys: Keys, ordered: Keys) -> NDArray[np.bool_]:
+    if not len(ordered):
+        return np.zeros(len(keys), bool)
+    return np.asarray(ordered.take(np.searchsorted(ordered, keys), mode="clip") == keys)
 
 
 def tallied(keys: Keys, labels: NDArray[Any], copies: NDArray[Any] | None = None) -> pl.DataFrame:

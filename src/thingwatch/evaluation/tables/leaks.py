@@ -24,6 +24,27 @@ GUESS = "it looks like"  # opens each reason that an honest column could also fi
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uid|uuid|idx|index|hash|ts|timestamp)$|^unnamed)|[a-z]I[dD]$"
 )
+# Words of a column's name, which settle what its structure leaves open.
+_MEASURES = {
+    "bytes", "bits", "size", "len", "length", "mem", "memory", "count", "pkts", "packets", "rate",
+    "dur", "duration", "ttl", "version",
+}  # fmt: skip
+_CLOCKS = {
+    "t", "time", "stime", "ltime", "starttime", "endtime", "uptime", "start", "end", "elapsed",
+    "epoch", "clock", "offset", "seconds", "sec", "secs",
+}  # fmt: skip
+_CLOCK_QUALIFIERS = {
+    "frame",
+    "rel",
+    "relative",
+    "since",
+    "capture",
+    "flow",
+    "first",
+    "last",
+    "ms",
+    "s",
+}
 _IDENTIFYING_TEXT = {
     f"{GUESS} addresses, which identify hosts": (
         r"^(\d{1,3}\.){3}\d{1,3}|^([0-9a-f]{0,4}:){2,7}[0-9a-f]{0,4}$|^([0-9a-f]{2}-){5}"
@@ -51,7 +72,7 @@ def find_leaks(rows: pl.DataFrame, labels: Codes, suspects: Sequence[str]) -> Le
     if rows.height < MIN_ROWS or not suspects:
         return leaks
     for name in suspects:
-        if reason := _identifies(rows[name]):
+        if (reason := _identifies(rows[name])) and _stands(reason, name):
             leaks.reasons[name] = reason
     # Repeated rows would make any column seem to determine the label.
     rest = [name for name in rows.columns if name not in leaks.reasons] or rows.columns
@@ -67,13 +88,23 @@ def find_leaks(rows: pl.DataFrame, labels: Codes, suspects: Sequence[str]) -> Le
     ]
     for name in suspects:
         twins = (text for text in telling_texts if _same_partition(codes[name], codes[text]))
-        if reason := _gives_away(rows[name], codes[name], labels, next(twins, None)):
+        reason = _gives_away(rows[name], codes[name], labels, next(twins, None))
+        if not reason and name not in leaks.reasons and _follows_class_order(rows[name], labels):
+            reason = f"{GUESS} a row number or a time, which passes through each class in turn"
+        if reason and _stands(reason, name):
             leaks.reasons[name] = reason
-        elif name not in leaks.reasons and _follows_class_order(rows[name], labels):
-            leaks.reasons[name] = f"{GUESS} a row number or a time, in rows ordered by class"
     groupings = [name for name in leaks.reasons if _could_group(codes[name], labels)]
     leaks.group = min(groupings, key=lambda name: codes[name].max(), default=None)
     return leaks
+
+
+def _words(name: str) -> set[str]:
+    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
+
+
+def _stands(reason: str, name: str) -> bool:
+    """A guess gives way to a name that says what is measured."""
+    return not (reason.startswith(GUESS) and _words(name) & _MEASURES)
 
 
 def _identifies(column: pl.Series) -> str | None:
@@ -115,17 +146,26 @@ def _identifies(column: pl.Series) -> str | None:
 
 
 def _follows_class_order(column: pl.Series, labels: Codes) -> bool:
-    """Whether values hardly repeat, run like a counter, and pass through each class in turn."""
+    """Whether values hardly repeat, run like a counter or clock, and take the classes in turn."""
     if column.dtype == pl.String or column.null_count() > len(column) / 2:
         return False
     numbers, labels = column.drop_nulls().to_numpy(), labels[column.is_not_null().to_numpy()]
     minority = len(labels) - np.bincount(labels).max()
     if minority < MIN_ROWS or column.n_unique() < 0.9 * len(numbers):
         return False
-    if not (_rises(numbers) or (_whole(numbers) and _evenly_spread(numbers))):
+    in_order = labels[numbers.argsort(kind="stable")]
+    starts = np.flatnonzero(np.diff(in_order.astype(np.int64), prepend=-1))
+    if len(starts) - 1 > max(len(np.unique(labels)) - 1, minority / 20):
         return False
-    changes = np.count_nonzero(np.diff(labels[numbers.argsort(kind="stable")]))
-    return bool(changes <= max(len(np.unique(labels)) - 1, minority / 20))
+    words = _words(column.name) - _CLOCK_QUALIFIERS
+    if _rises(numbers) or (words and words <= _CLOCKS):
+        return True
+    if _whole(numbers) and _evenly_spread(numbers):
+        return True
+    # A measurement can put a class at both its ends, but not in three long stretches.
+    long_turns = in_order[starts[np.diff(starts, append=len(in_order)) >= MIN_ROWS]]
+    turns = long_turns[np.diff(long_turns.astype(np.int64), prepend=-1) != 0]
+    return bool(np.bincount(turns, minlength=1).max() >= 3)
 
 
 def _rises(numbers: NDArray[Any]) -> bool:

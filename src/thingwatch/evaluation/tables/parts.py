@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,14 +14,14 @@ from thingwatch.core.progress import Progress
 from thingwatch.core.summary import Summary
 from thingwatch.evaluation.splits import TooRareError, split
 from thingwatch.evaluation.tables.buckets import Buckets, Records
-from thingwatch.evaluation.tables.duplicates import Duplicates, Keys, distinct, row_keys
+from thingwatch.evaluation.tables.duplicates import Duplicates, Keys, among, distinct
+from thingwatch.evaluation.tables.rounding import Rounding, rounding_in
 from thingwatch.evaluation.tables.sample import fair_share
 from thingwatch.evaluation.tables.survey import Survey
 from thingwatch.features.tables.columns import Columns, Matrix
 from thingwatch.inputs.tables.labelled import (
     LABEL,
     LabelledRows,
-    Reading,
     Tables,
     group_column,
     has_group,
@@ -80,8 +80,11 @@ class Parts:
 @contextmanager
 def parts_of(survey: Survey, plan: Plan, test: Tables | None = None) -> Iterator[Parts]:
     """Separate `test` data stays whole; training rows that repeat it or share its groups go."""
-    keys, labels = row_keys(survey.rows, survey.features), survey.rows[LABEL].to_numpy()
     duplicates, warnings = Duplicates(), []
+    if test and not survey.rounding and (rounding := _rounding_between(survey, test)):
+        survey = replace(survey, rounding=rounding)
+        warnings.append(rounding.warning)
+    keys, labels = survey.keys(survey.rows), survey.rows[LABEL].to_numpy()
     kept = distinct(keys, labels, duplicates)
     rows, keys, labels = survey.rows[kept], keys[kept], labels[kept]
 
@@ -89,7 +92,7 @@ def parts_of(survey: Survey, plan: Plan, test: Tables | None = None) -> Iterator
     for group in groupings:
         barred = _barred_by(test, survey, group)
         units = _units(rows, keys, group)
-        free = ~(_among(keys, barred) | _among(units, barred))
+        free = ~(among(keys, barred) | among(units, barred))
         if not free.any():
             raise InputError("every training row repeats a test row or shares its group")
         try:
@@ -134,7 +137,7 @@ def split_faults(survey: Survey, kept: NDArray[Any]) -> list[str]:
     """Why the survey's `kept` rows cannot be split, even by the loosest grouping."""
     group = survey.reading.groups[-1] if survey.reading.groups else None
     rows = survey.rows[kept]
-    units = _units(rows, row_keys(rows, survey.features), group) if group else None
+    units = _units(rows, survey.keys(rows), group) if group else None
     try:
         split(rows[LABEL].to_numpy(), units, [1.0] * len(PART_NAMES), survey.classes, 0)
     except TooRareError as error:
@@ -172,21 +175,26 @@ def _units(rows: pl.DataFrame, keys: Keys, group: str | None) -> Keys:
     return np.where(names.is_null().to_numpy(), keys, names.hash().to_numpy())
 
 
+def _rounding_between(survey: Survey, test: Tables) -> Rounding | None:
+    held, count = [survey.rows.select(survey.features)], 0
+    for batch in LabelledRows(test, replace(survey.reading, groups=()), survey.classes):
+        held.append(batch.select(survey.features))
+        if (count := count + batch.height) >= survey.limit // 2:
+            break
+    return rounding_in(pl.concat(held))
+
+
 def _barred_by(test: Tables | None, survey: Survey, group: str | None) -> Keys:
     """The test data's rows and groups, sorted. Reading it now also finds its faults early."""
     if test is None:
         return np.empty(0, np.uint64)
     with test.openers[0](Summary()) as first:
         group = group if group and has_group(first, group) else None
-    reading = survey.reading
-    stream = LabelledRows(
-        test,
-        Reading(reading.target, reading.numbers, reading.texts, [group] if group else []),
-        survey.classes,
-    )
+    reading = replace(survey.reading, groups=[group] if group else [])
+    stream = LabelledRows(test, reading, survey.classes)
     found, known_rows = [], 0
     for batch in stream:
-        keys = row_keys(batch, survey.features)
+        keys = survey.keys(batch)
         found.append(np.union1d(keys, _units(batch, keys, group)))
         known_rows += int((batch[LABEL] < len(survey.classes)).sum())
     if not known_rows:
@@ -198,12 +206,6 @@ def _barred_by(test: Tables | None, survey: Survey, group: str | None) -> Keys:
             f"the test data has no usable row of a class in the training data: {cause}"
         )
     return np.unique(np.concatenate(found))
-
-
-def _among(keys: Keys, ordered: Keys) -> NDArray[np.bool_]:
-    if not len(ordered):
-        return np.zeros(len(keys), bool)
-    return np.asarray(ordered.take(np.searchsorted(ordered, keys), mode="clip") == keys)
 
 
 def _counted(where: NDArray[Any], labels: NDArray[Any], classes: int) -> NDArray[np.int64]:
@@ -236,9 +238,9 @@ def _spill(survey: Survey, parts: Parts, buckets: Buckets, place: _Placer, barre
     stream = survey.again()
     with Progress("sorting rows", survey.summary.read) as progress:
         for batch in stream:
-            keys = row_keys(batch, survey.features)
+            keys = survey.keys(batch)
             units = _units(batch, keys, parts.group)
-            free = ~(_among(keys, barred) | _among(units, barred))
+            free = ~(among(keys, barred) | among(units, barred))
             parts.shared_with_test += int((~free).sum())
             batch, keys, units = batch.filter(free), keys[free], units[free]
             buckets.add(keys, batch[LABEL].to_numpy(), place(units), parts.columns.encode(batch))

@@ -4,20 +4,24 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from thingwatch.core.ahead import ahead
 from thingwatch.core.errors import InputError, UsageError
 from thingwatch.core.progress import Progress
 from thingwatch.core.text import counted
+from thingwatch.detect.rows import judgement, unlike_constants
 from thingwatch.evaluation.metrics import Scores
+from thingwatch.evaluation.overlap import Overlap
 from thingwatch.evaluation.tables.one_column import OneColumnRule
 from thingwatch.evaluation.tables.parts import Rows
+from thingwatch.evaluation.tables.seen import Seen
 from thingwatch.inputs.tables.datasets import GROUPINGS
-from thingwatch.inputs.tables.labelled import LABEL, LabelledRows, Reading, Tables
+from thingwatch.inputs.tables.labelled import LABEL, MAX_CLASSES, LabelledRows, Reading, Tables
 from thingwatch.inputs.tables.names import benign_among, listed
-from thingwatch.model.card import DataFile
 from thingwatch.model.folder import ModelFolder
 from thingwatch.model.tables.model import TableModel, load_table_model
 
@@ -29,16 +33,19 @@ class Tested:
     one_column_hits: int = 0
     cpu_seconds: float = 0.0
 
-    def add(self, model: TableModel, rows: Rows, rule: OneColumnRule | None) -> None:
+    def add(
+        self, model: TableModel, rows: Rows, rule: OneColumnRule | None, doubted: Any = False
+    ) -> NDArray[np.int64]:
+        """Returns the predicted classes. `doubted` marks rows that are unknown on other grounds."""
         started = time.process_time()
         chances = model.probabilities(rows.values)
         self.cpu_seconds += time.process_time() - started
         others = len(self.scores.classes) - len(model.classes)
-        self.scores.add(
-            rows.labels, np.pad(chances, ((0, 0), (0, others))), model.predicted(chances)
-        )
-        self.unknown += int(model.strange(rows.values)[0].sum())
+        predicted = model.predicted(chances)
+        self.scores.add(rows.labels, np.pad(chances, ((0, 0), (0, others))), predicted)
+        self.unknown += int((judgement(model, rows.values, chances).strange | doubted).sum())
         self.one_column_hits += rule.hits(rows.values, rows.labels) if rule else 0
+        return predicted
 
 
 def scored(model: TableModel, batches: Iterable[Rows], rule: OneColumnRule | None = None) -> Tested:
@@ -49,16 +56,23 @@ def scored(model: TableModel, batches: Iterable[Rows], rule: OneColumnRule | Non
 
 
 def scored_on(
-    model: TableModel, tables: Tables, target: str | None = None, rule: OneColumnRule | None = None
+    model: TableModel,
+    tables: Tables,
+    target: str | None = None,
+    rule: OneColumnRule | None = None,
+    seen: Seen | None = None,
 ) -> Tested:
     """Every row counts, repeats too. A row of a class that the model lacks counts as an error."""
     stream = _stream(model, tables, target)
-    tested = Tested(Scores(model.classes, model.benign))
+    tested, overlap = Tested(Scores(model.classes, model.benign)), Overlap(MAX_CLASSES)
     with Progress("scoring", None) as progress:
-        for rows in ahead(_encoded(model, stream), 1):
+        for rows, doubted in ahead(_encoded(model, stream), 1):
             for name in stream.classes[len(tested.scores.classes) :]:
                 tested.scores.add_class(name, benign=bool(benign_among([name])))
-            tested.add(model, rows, rule)
+            predicted = tested.add(model, rows, rule, doubted)
+            if seen:
+                sampled, repeated = seen.look_up(rows.values)
+                overlap.add(rows.labels[sampled], predicted[sampled], repeated[sampled])
             progress.update(stream.summary.read)
     scores, known = tested.scores, len(model.classes)
     strangers = scores.classes[known:]
@@ -83,6 +97,8 @@ def scored_on(
             "training data. They are scored here like the rest."
         )
     scores.notes += stream.summary.notes
+    if seen:
+        overlap.tell(scores, "rows")
     return tested
 
 
@@ -91,36 +107,25 @@ def evaluate_table(
 ) -> Scores:
     model = load_table_model(folder)
     tables = Tables.at(data, labels, target or model.spec.target)
-    scores = scored_on(model, tables, target).scores
+    scores = scored_on(model, tables, target, seen=Seen.in_folder(folder)).scores
     regrouped = target and target.lower() in set(GROUPINGS) - {model.spec.target.lower()}
     if regrouped and len(scores.classes) > len(model.classes):
         raise UsageError(
             f"the model predicts {model.spec.target} ({listed(model.classes)}), not {target}; "
             f"leave out --target, or train a model with --target {target}"
         )
-    seen = {file.sha256 for file in folder.card.data}
-    if again := [file.name for file in data_files(tables) if file.sha256 in seen]:
-        scores.notes.insert(
-            0, f"The model was trained on {listed(again)}: these scores are too high."
-        )
-    else:
-        scores.notes.append(
-            "These rows were not compared with the training rows. If some are the same, the scores "
-            "are too high; train --test leaves such rows out."
-        )
     return scores
 
 
-def data_files(tables: Tables) -> list[DataFile]:
-    return [DataFile.of(path, path.name) for path in tables.files]
-
-
 def _stream(model: TableModel, tables: Tables, target: str | None) -> LabelledRows:
-    columns = model.spec.columns
-    reading = Reading(target or model.spec.target, columns.numbers, list(columns.texts))
+    spec, columns = model.spec, model.spec.columns
+    reading = Reading(
+        target or spec.target, columns.numbers, list(columns.texts), (), list(spec.constants)
+    )
     return LabelledRows(tables, reading, model.classes)
 
 
-def _encoded(model: TableModel, stream: LabelledRows) -> Iterator[Rows]:
+def _encoded(model: TableModel, stream: LabelledRows) -> Iterator[tuple[Rows, Any]]:
     for batch in stream:
-        yield Rows(model.spec.columns.encode(batch), batch[LABEL].to_numpy().astype(np.int64))
+        rows = Rows(model.spec.columns.encode(batch), batch[LABEL].to_numpy().astype(np.int64))
+        yield rows, np.any([*unlike_constants(model, batch).values()], axis=0)

@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from thingwatch.core.errors import InputError, UsageError
 from thingwatch.core.progress import Progress
 from thingwatch.core.summary import Summary
+from thingwatch.evaluation.tables.duplicates import Keys, row_keys
 from thingwatch.evaluation.tables.leaks import GUESS, find_leaks
+from thingwatch.evaluation.tables.rounding import Rounding, rounding_in
 from thingwatch.evaluation.tables.sample import BalancedSample
 from thingwatch.inputs.tables.datasets import COLUMN_SETS, Dataset, dataset_of
 from thingwatch.inputs.tables.labelled import (
@@ -68,12 +70,18 @@ class Survey:
     dropped: dict[str, str]
     put_back: dict[str, str]
     constants: dict[str, float]  # dropped measurements that never varied
+    rounding: Rounding | None  # at which rows are compared
     summary: Summary
     warnings: list[str]
 
     @property
     def features(self) -> list[str]:
         return [*self.reading.numbers, *self.reading.texts]
+
+    def keys(self, rows: pl.DataFrame) -> Keys:
+        """Equal for duplicates."""
+        features = rows.select(self.features)
+        return row_keys(self.rounding(features) if self.rounding else features)
 
     def again(self) -> LabelledRows:
         return LabelledRows(self.tables, self.reading, self.classes)
@@ -152,6 +160,8 @@ def survey(tables: Tables, choices: Choices) -> Survey:
         raise InputError(f"no column is left to learn from: {causes}; --keep puts one back")
 
     benign = _benign(classes, choices.benign)
+    if rounding := rounding_in(rows.select(*reading.numbers, *reading.texts)):
+        doubts.append(rounding.warning)
     return Survey(
         tables=tables,
         dataset=dataset,
@@ -165,6 +175,7 @@ def survey(tables: Tables, choices: Choices) -> Survey:
         dropped={name: why for name, why in dropped.items() if name != target},
         put_back=put_back,
         constants=constants,
+        rounding=rounding,
         summary=stream.summary,
         warnings=_warnings(stream, put_back, benign) + doubts,
     )

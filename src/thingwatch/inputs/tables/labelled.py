@@ -67,6 +67,7 @@ class Reading:
     numbers: Sequence[str]
     texts: Sequence[str]
     groups: Sequence[str] = ()
+    spare_numbers: Sequence[str] = ()  # read where a table has them
 
 
 class LabelledRows:
@@ -93,7 +94,8 @@ class LabelledRows:
             with opener(self.summary) as table:
                 derived = {LABEL: target_in(table, reading.target)}
                 derived |= {group_column(name): group_in(table, name) for name in reading.groups}
-                for batch in table.batches(reading.numbers, reading.texts, derived):
+                numbers = [*reading.numbers, *filter(table.find.has, reading.spare_numbers)]
+                for batch in table.batches(numbers, reading.texts, derived):
                     usable = self._usable(batch, table.name)
                     if usable.height:
                         yield usable.with_columns(self._numbered(usable[LABEL]))

@@ -7,6 +7,7 @@ import warnings
 import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack
+from itertools import count
 from pathlib import Path
 from typing import IO
 
@@ -20,6 +21,7 @@ from thingwatch.inputs.tables.names import column_names, listed
 
 MAX_UNPACKED_BYTES = 1 << 30
 BATCH_CELLS = 2 << 20
+BATCHES_AT_ONCE = 4
 SAMPLE_ROWS = 2000
 _UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 
@@ -37,10 +39,15 @@ class ParquetTable:
 
     def frames(self, numbers: Collection[str]) -> Iterator[pl.DataFrame]:
         rows = BATCH_CELLS // max(len(self.columns), 1)
+        step = BATCHES_AT_ONCE * rows
         try:
-            for frame in self._scan.collect_batches(chunk_size=rows):
-                frame.columns = self.columns
-                yield frame
+            # Polars' own streaming decodes whole row groups, and one may hold the whole file.
+            for start in count(0, step):
+                window = self._scan.slice(start, step).collect()
+                window.columns = self.columns
+                yield from window.iter_slices(rows)
+                if window.height < step:
+                    return
         except _UNREADABLE as error:
             raise _damaged("Parquet file", error) from error
 

@@ -9,6 +9,10 @@ from thingwatch.detect.devices.incidents import Alert
 TIMEOUT = 10  # seconds
 
 
+class RefusedError(OSError):
+    """The receiver is there, and turned down this alert for its content."""
+
+
 class Receiver(Protocol):
     name: str
 

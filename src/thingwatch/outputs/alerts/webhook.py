@@ -7,12 +7,13 @@ from urllib.parse import quote, unquote
 
 from thingwatch import __version__
 from thingwatch.detect.devices.incidents import Alert
-from thingwatch.outputs.alerts.receiver import TIMEOUT, split_url
+from thingwatch.outputs.alerts.receiver import TIMEOUT, RefusedError, split_url
 from thingwatch.outputs.alerts.words import headline, plain_alert
 from thingwatch.outputs.json_lines import json_line
 
 # Chat services show `text`, and would take these for links and mentions.
 _MARKUP = str.maketrans("<>[]@", "(){}_")
+_FOR_THE_CONTENT = (400, 403, 413, 422)  # a filtering proxy answers 403
 
 
 class Webhook:
@@ -44,4 +45,5 @@ class Webhook:
         except http.client.HTTPException as error:
             raise OSError("its answer was not HTTP") from error
         if status // 100 != 2:
-            raise OSError(f"it answered with status {status}")
+            failure = RefusedError if status in _FOR_THE_CONTENT else OSError
+            raise failure(f"it answered with status {status}")

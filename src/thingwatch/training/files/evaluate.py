@@ -11,6 +11,7 @@ from thingwatch.core.text import counted
 from thingwatch.core.verdict import Status
 from thingwatch.detect.files import file_verdict
 from thingwatch.evaluation.metrics import Scores, score
+from thingwatch.evaluation.overlap import Overlap
 from thingwatch.features.intake import View
 from thingwatch.inputs.corpus import list_corpus
 from thingwatch.inputs.tables.names import listed
@@ -64,10 +65,12 @@ def evaluate_files(model: ModelFolder, data: Sequence[Path]) -> Scores:
     if unknown := sum(verdicts[row] is Status.UNKNOWN for row in rows):
         notes.append(f"scan would call {counted(unknown, 'file')} unknown; here each has a class")
     seen = set(str(card.preprocessing.get("seen", "")).split())
-    if repeats := sum(files.contents[row][:MARK_DIGITS] in seen for row in rows):
-        notes.append(f"the model was trained on {repeats:,} of these files, which flatters it")
-    truth = [number_of[labels[row]] for row in rows]
+    repeated = np.array([files.contents[row][:MARK_DIGITS] in seen for row in rows])
+    truth = np.array([number_of[labels[row]] for row in rows])
     probabilities = np.stack([predictions[row].probabilities for row in rows])
     scores = score(truth, probabilities, card.classes, card.benign_classes)
     scores.notes += notes
+    overlap = Overlap(len(card.classes))
+    overlap.add(truth, probabilities.argmax(1), repeated)
+    overlap.tell(scores, "files")
     return scores

@@ -30,6 +30,7 @@ MOST_RANGES = 5
 MOST_REGIONS = 10
 NAMED_REGIONS = 3
 PREVIEW_BYTES = 32
+FOCUSED = 1.5  # times the heat that a range would have by its size
 _BLUEPRINTS: TypeAdapter[list[Blueprint]] = TypeAdapter(
     Annotated[list[Blueprint], Field(min_length=1)]
 )
@@ -88,6 +89,8 @@ def _of_bytes(verdict: FileVerdict, heat: ByteHeat, sample: Sample) -> FileExpla
         + f"in {(hot.end - hot.start) / sample.length:.0%} of the file"
         for hot in ranges
     ]
+    if ranges and ranges[0].share < FOCUSED * (ranges[0].end - ranges[0].start) / sample.length:
+        reasons.insert(0, "the heat is spread out, so no one part decided this verdict")
     hottest = [section for section in sections[:MOST_REGIONS] if section.share >= 0.005]
     if hottest:
         shares = (f"{section.sections[0]} {section.share:.0%}" for section in hottest)

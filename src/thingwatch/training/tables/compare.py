@@ -9,13 +9,11 @@ from thingwatch.core.progress import Progress
 from thingwatch.evaluation.comparison import Comparison
 from thingwatch.evaluation.tables.parts import parts_of
 from thingwatch.evaluation.tables.scoring import scored
-from thingwatch.evaluation.tables.survey import survey
-from thingwatch.inputs.tables.labelled import Tables
 from thingwatch.pipeline.spread import spread
 from thingwatch.training.recipes import recipe_named
 from thingwatch.training.request import TrainRequest
 from thingwatch.training.tables.fit import fit_model
-from thingwatch.training.tables.setup import choices_for, plan_for, recipe_for
+from thingwatch.training.tables.setup import plan_for, recipe_for, survey_for
 
 MEASURES = ("accuracy", "macro_f1", "mcc")
 
@@ -61,8 +59,7 @@ def score_fold(fold: Fold) -> tuple[dict[str, float], list[str]]:
     """Train on the other folds, and give the scores on this one with notes for their reader."""
     request = fold.request
     recipe = recipe_for(request)
-    tables = Tables.at(request.data, request.labels, request.target)
-    found = survey(tables, choices_for(request, recipe.settings))
+    found = survey_for(request, recipe.settings)
     plan = replace(plan_for(request, recipe.settings), folds=fold.folds, fold=fold.number)
     with parts_of(found, plan) as parts:
         model = fit_model(recipe, found, parts, request.seed).model

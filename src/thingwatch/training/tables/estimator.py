@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -19,13 +18,12 @@ from sklearn.utils.validation import (
 
 from thingwatch.core.errors import InputError
 from thingwatch.evaluation.tables.parts import parts_of
-from thingwatch.evaluation.tables.survey import survey
 from thingwatch.inputs.tables.labelled import Tables
 from thingwatch.inputs.tables.names import PROBLEM
 from thingwatch.inputs.tables.table import FrameTable, Table
 from thingwatch.training.request import TrainRequest
 from thingwatch.training.tables.fit import fit_model
-from thingwatch.training.tables.setup import choices_for, plan_for, recipe_for
+from thingwatch.training.tables.setup import plan_for, recipe_for, survey_for
 
 _TARGET, _GROUP = "(target)", "(groups)"
 
@@ -71,7 +69,6 @@ class TableClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             frame = frame.with_columns(pl.Series(_GROUP, np.asarray(groups).astype(str)))
         request = TrainRequest(
             data=(),
-            output=Path(),
             recipe=self.recipe,
             target=_TARGET,
             group=None if groups is None else _GROUP,
@@ -82,7 +79,7 @@ class TableClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         )
         recipe = recipe_for(request)
         try:
-            found = survey(Tables.of(frame), choices_for(request, recipe.settings))
+            found = survey_for(request, recipe.settings, Tables.of(frame))
             found = replace(
                 found, classes=[str(self.classes_[int(number)]) for number in found.classes]
             )

@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from thingwatch.evaluation.tables.parts import Plan
-from thingwatch.evaluation.tables.survey import Choices
+from thingwatch.evaluation.tables.survey import Choices, Survey, survey
+from thingwatch.inputs.tables.labelled import Tables
 from thingwatch.training.recipes import recipe_named
 from thingwatch.training.recipes.tables import TableRecipe
 from thingwatch.training.request import TrainRequest
-from thingwatch.training.tables.settings import NetworkSettings, TableSettings
+from thingwatch.training.tables.settings import DataSettings, NetworkSettings, TableSettings
 
 
 def recipe_for(request: TrainRequest) -> TableRecipe:
@@ -19,8 +20,10 @@ def recipe_for(request: TrainRequest) -> TableRecipe:
     return replace(recipe, settings=recipe.settings.overridden(changes))
 
 
-def choices_for(request: TrainRequest, settings: TableSettings) -> Choices:
-    return Choices(
+def survey_for(
+    request: TrainRequest, settings: DataSettings, tables: Tables | None = None
+) -> Survey:
+    choices = Choices(
         target=request.target,
         group=request.group,
         keep=request.keep,
@@ -31,6 +34,7 @@ def choices_for(request: TrainRequest, settings: TableSettings) -> Choices:
         max_rows=settings.max_rows,
         seed=request.seed,
     )
+    return survey(tables or Tables.at(request.data, request.labels, request.target), choices)
 
 
 def plan_for(request: TrainRequest, settings: TableSettings) -> Plan:

@@ -1,13 +1,14 @@
 """`train` on tables and single flows: from the request to the model folder."""
 
 from dataclasses import asdict
+from itertools import chain
 from typing import Any
 
 import polars as pl
 
 from thingwatch.evaluation.tables.parts import Parts, parts_of
-from thingwatch.evaluation.tables.scoring import data_files
-from thingwatch.evaluation.tables.survey import Survey, survey
+from thingwatch.evaluation.tables.seen import SEEN, Seen
+from thingwatch.evaluation.tables.survey import Survey
 from thingwatch.features.tables.columns import FEATURE_VERSION
 from thingwatch.inputs.tables.datasets import FLOWS
 from thingwatch.inputs.tables.labelled import Tables
@@ -20,7 +21,7 @@ from thingwatch.training.tables.fit import Trained, fit_model
 from thingwatch.training.tables.outcome import measure
 from thingwatch.training.tables.report import report_of
 from thingwatch.training.tables.settings import NetworkSettings
-from thingwatch.training.tables.setup import choices_for, plan_for, recipe_for
+from thingwatch.training.tables.setup import plan_for, recipe_for, survey_for
 
 _ALWAYS = (
     "The scores hold for data like the training data. Rows far outside it are answered unknown."
@@ -30,18 +31,26 @@ _ALWAYS = (
 def train_table(request: TrainRequest) -> None:
     recipe = recipe_for(request)
     check_replaceable(request.output)
-    tables = Tables.at(request.data, request.labels, request.target)
     test = Tables.at(request.test, request.labels, request.target) if request.test else None
-    found = survey(tables, choices_for(request, recipe.settings))
+    found = survey_for(request, recipe.settings)
     if request.epochs is not None and not isinstance(recipe.settings, NetworkSettings):
         found.warnings.append(f"--epochs does nothing for {request.recipe}; use --set trees=N.")
     with parts_of(found, plan_for(request, recipe.settings), test) as parts:
-        data = data_files(tables)
+        data = _data_files(found.tables)
         labels = request.labels and request.labels.read_bytes()
-        identity = [asdict(request), data, test and data_files(test), labels]
+        identity = [asdict(request), data, test and _data_files(test), labels]
         with resume_folder(request.output, identity) as checkpoints:
             trained = fit_model(recipe, found, parts, request.seed, checkpoints, request.cluster)
             write_model(request, trained, found, parts, test, data)
+
+
+def _data_files(tables: Tables) -> list[DataFile]:
+    return [DataFile.of(path, path.name) for path in tables.files]
+
+
+def _seen(parts: Parts) -> Seen:
+    training = parts.passes(None) if parts.passes else [parts.training]
+    return Seen.of(rows.values for rows in chain(training, [parts.validation]))
 
 
 def write_model(
@@ -81,6 +90,7 @@ def write_model(
         seed=request.seed,
         limits=limits,
     )
+    files[SEEN] = _seen(parts).to_bytes()
     files[REPORT] = report_of(card, trained, outcome).encode()
     files[HISTORY] = pl.DataFrame(history, infer_schema_length=None).write_csv().encode()
     with new_model(request.output, card, {"recipe": request.recipe} | outcome.metrics) as draft:
