@@ -16,10 +16,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.timing import HEADER, THINGWATCH, made_once, row, timed
+from benchmarks.served import uploads
+from benchmarks.timing import HEADER, PYTHON_SCAN, THINGWATCH, made_once, python, row, timed
 
 FILES = 2000
 TRAINING_FILES = 400
+MAGIKA_SECONDS = 90  # it sometimes hangs, and then shows this time
 
 
 def elf_files():
@@ -77,18 +79,22 @@ def scan(work, magika):
     )
     print(HEADER)
     for work_name, path, runs in (
-        (f"{len(sizes):,} ELF files", files, 2),
+        (f"{len(sizes):,} ELF files", files, 3),
         ("ten times as many", many, 1),
         ("one ELF file", one, 3),
         ("one file of 1 GB", huge, 1),
     ):
         ours = timed([*THINGWATCH, "scan", path, "--model", model], runs)
-        row(
-            f"`scan`, {work_name}",
-            ours,
-            "Magika",
-            timed(["timeout", "120", magika, "-r", path], runs),
-        )
+        peer = timed(["timeout", MAGIKA_SECONDS, magika, "-r", path], runs, exit_codes=(0, 1, 124))
+        row(f"`scan`, {work_name}", ours, "Magika", peer)
+        if path == files:
+            in_python = timed(python(PYTHON_SCAN, model, path), runs)
+            row(f"`thingwatch.scan`, {work_name}", in_python, "Magika", peer)
+    with uploads("--model", model) as upload:
+        for work_name, path in (("one ELF file", one), ("one file of 1 GB", huge)):
+            row(f"`POST /api/scans`, {work_name}", upload(path))
+    row("`explain`, one ELF file", timed([*THINGWATCH, "explain", one, "--model", model], 2))
+    row("`image`, one ELF file", timed([*THINGWATCH, "image", one, "-o", work / "one.png"]))
 
 
 def ensemble(work):

@@ -9,6 +9,9 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 THINGWATCH = [sys.executable, "-m", "thingwatch"]
+PYTHON_SCAN = (
+    "import sys, thingwatch; sum(1 for _ in thingwatch.scan(sys.argv[2:], model=sys.argv[1]))"
+)
 HEADER = "| Work | Seconds | MB | Peer | Its seconds | Times as fast |\n|---|---|---|---|---|---|"
 
 

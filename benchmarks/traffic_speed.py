@@ -3,26 +3,26 @@
     python -m benchmarks.traffic_speed LOADS WORK [PART...]
 
 LOADS is a script that, given `mixed` or `flood`, a number of packets and a path, writes that pcap.
-WORK keeps about 14 GB of inputs between runs. It needs Debian's argus-server, nfdump and tshark.
+WORK keeps about 25 GB of inputs between runs. It needs Debian's argus-server, nfdump and tshark.
 """
 
 import argparse
 import json
-import socket
 import subprocess
 import sys
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.timing import HEADER, THINGWATCH, Timing, made_once, python, row, timed
+from benchmarks.served import uploads
+from benchmarks.timing import HEADER, PYTHON_SCAN, THINGWATCH, made_once, python, row, timed
 
 FLOOD_VICTIM = "192.168.1.10"
 FULL_SIZE = """
 import struct, sys
-with open(sys.argv[1], "wb") as out:
+with open(sys.argv[2], "wb") as out:
     out.write(struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 65535, 1))
-    for n in range(2_500_000):  # 200 downloads, with an ACK for every eight segments
+    for n in range(int(sys.argv[1])):  # 200 downloads, with an ACK for every eight segments
         client, size = bytes([192, 168, 1, n % 200 + 2]), 0 if n // 200 % 9 == 8 else 1460
         way = 1 if size else -1
         ends, ports = (bytes([203, 0, 113, 7]), client)[::way], (443, 40000)[::way]
@@ -45,7 +45,6 @@ with open(sys.argv[2], "wb") as out:
     writer_for(None)(next(repeats), repeats, out)
 """
 PANDAS = "import pandas, sys; pandas.read_csv(sys.argv[1], sep='\\t', skiprows=7, header=None)"
-PYTHON_SCAN = "import sys, thingwatch; list(thingwatch.scan(sys.argv[1]))"
 
 
 def load(kind, millions):
@@ -92,7 +91,7 @@ def mixed():
     fastest = peer("nfpcapd", large)
     row(
         "`thingwatch.scan`, mixed, 20 M",
-        timed(python(PYTHON_SCAN, large), reads=[large]),
+        timed(python(PYTHON_SCAN, "", large), reads=[large]),
         "nfpcapd",
         fastest,
     )
@@ -110,9 +109,10 @@ def forms():
     plain = load("mixed", 20)
     blocks = derived("mixed20.pcapng", "editcap", "-F", "pcapng", plain)
     row("`scan`, mixed, 20 M, pcapng", scan(blocks), "our own pcap", scan(plain))
-    full = derived("full-size.pcap", *python(FULL_SIZE))
-    cat = timed(["cat", full], reads=[full], keep_output=False)
-    row("`scan`, 2.5 M mostly full-size packets", scan(full), "cat", cat)
+    for packets in (1_000_000, 10_000_000):
+        full = derived(f"full-size{packets}.pcap", *python(FULL_SIZE, str(packets)))
+        cat = timed(["cat", full], reads=[full], keep_output=False)
+        row(f"`scan`, {packets:,} mostly full-size packets", scan(full), "cat", cat)
 
 
 def log():
@@ -122,31 +122,9 @@ def log():
 
 
 def http():
-    """The server is already running, so its side has no start-up."""
-    with TemporaryDirectory() as state, socket.create_server(("127.0.0.1", 0)) as reserved:
-        address = f"http://127.0.0.1:{reserved.getsockname()[1]}"
-        reserved.close()
-        Path(state, "serve.toml").write_text("[serve]\nupload_megabytes = 4000")
-        options = ["--state", state, "--config", f"{state}/serve.toml", "--port", address[17:]]
-        with subprocess.Popen(
-            [*THINGWATCH, "serve", *options], stderr=subprocess.DEVNULL
-        ) as server:
-            try:
-                curl = ["curl", "-sf", "--retry", "20", "--retry-connrefused", "--noproxy", "*"]
-                timed([*curl, f"{address}/healthz"], runs=1, exit_codes=[0])
-                token = Path(state, "token").read_text().strip()
-                curl += ["-H", f"Authorization: Bearer {token}", "-X", "POST", "-T"]
-                for path in (small_load(), load("mixed", 2), load("mixed", 20)):
-                    upload = timed(
-                        [*curl, path, f"{address}/api/scans?name=a"], reads=[path], exit_codes=[0]
-                    )
-                    peak = (
-                        Path(f"/proc/{server.pid}/status").read_text().split("VmHWM:")[1].split()[0]
-                    )
-                    served = Timing(upload.seconds, int(peak) * 1024 / 1e6, "")
-                    row(f"`POST /api/scans`, {path.name}", served, "our own `scan`", scan(path))
-            finally:
-                server.terminate()
+    with uploads() as upload:
+        for path in (small_load(), load("mixed", 2), load("mixed", 20)):
+            row(f"`POST /api/scans`, {path.name}", upload(path), "our own `scan`", scan(path))
 
 
 def first_run():

@@ -1,13 +1,14 @@
-"""One epoch of `multiscale-cnn` and `wrn`, beside a plain float32 loop with a DataLoader.
+"""Epochs of `multiscale-cnn` and `wrn`, beside a plain float32 loop with a DataLoader.
 
     OMP_NUM_THREADS=1 python -m benchmarks.tables.epochs DATA_FOLDER
 
-Both sides train the same architecture on the same rows of binary UNSW-NB15.
+Both sides train the same architecture on the same rows of binary UNSW-NB15, at a cosine rate.
 """
 
 import argparse
-import json
 import time
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import torch
@@ -15,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 
-from benchmarks.tables.runs import RESULTS, UNSW
+from benchmarks.tables.runs import UNSW
 from thingwatch.evaluation.tables.parts import Plan, parts_of
 from thingwatch.evaluation.tables.survey import Choices, survey
 from thingwatch.inputs.tables.labelled import Tables
@@ -26,6 +27,7 @@ from thingwatch.training.networks.dropout import Dropout
 from thingwatch.training.settings import Schedule
 
 TRAINING_ROWS, CHECKED_ROWS = 12_800, 4096
+EPOCHS, SEEDS = 2, 3
 
 
 class PlainMultiscale(nn.Module):
@@ -47,21 +49,27 @@ def plain_wrn(inputs: int) -> nn.Module:
     for layer in network.modules():
         if isinstance(layer, Dropout):
             layer.__class__ = nn.Dropout
+        elif isinstance(layer, nn.Conv2d):
+            layer.__class__ = nn.Conv2d
     return network
 
 
-def plain_epoch(network: nn.Module, rows: TensorExamples, batch: int) -> None:
+def plain_epochs(network: nn.Module, rows: TensorExamples, batch: int) -> None:
     optimizer = torch.optim.Adam(network.parameters())
-    for inputs, targets in DataLoader(TensorDataset(rows.inputs, rows.targets), batch, True):
+    loader = DataLoader(TensorDataset(rows.inputs, rows.targets), batch, True)
+    rate = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, EPOCHS * len(loader))
+    for inputs, targets in chain.from_iterable([loader] * EPOCHS):
         optimizer.zero_grad()
         logits = network(inputs)[:, 0]
         functional.binary_cross_entropy_with_logits(logits, targets.float()).backward()
         optimizer.step()
+        rate.step()
 
 
-def our_epoch(network: nn.Module, rows: TensorExamples, batch: int) -> None:
+def our_epochs(network: nn.Module, rows: TensorExamples, batch: int) -> None:
     few = TensorExamples(rows.inputs[:batch], rows.targets[:batch])
-    loop.fit(network, rows, few, Schedule(epochs=1, batch_size=batch), seed=0)
+    schedule = Schedule(epochs=EPOCHS, batch_size=batch, rate_schedule="cosine", keep_epoch="last")
+    loop.fit(network, rows, few, schedule, seed=torch.initial_seed())
 
 
 def main() -> None:
@@ -78,23 +86,23 @@ def main() -> None:
     )
     width = values.shape[1]
     torch.optim.Adam([nn.Parameter(torch.zeros(1))])  # its first use imports for a second
-    results: dict[str, dict[str, float]] = {}
-    for name, batch, ours, plain in (
-        ("multiscale-cnn", 64, ciciot.multiscale_cnn(width, 2), PlainMultiscale(width)),
-        ("wrn", 128, wide_residual.wrn(width, 2), plain_wrn(width)),
+    print("| Recipe | Loop | CPU s an epoch | Accuracy, by seed |\n|---|---|--:|---|")
+    for name, batch, side, build, train in (
+        ("multiscale-cnn", 64, "ours", partial(ciciot.multiscale_cnn, classes=2), our_epochs),
+        ("multiscale-cnn", 64, "plain", PlainMultiscale, plain_epochs),
+        ("wrn", 128, "ours", partial(wide_residual.wrn, classes=2), our_epochs),
+        ("wrn", 128, "plain", plain_wrn, plain_epochs),
     ):
-        results[name] = {}
-        for side, network, epoch in (("ours", ours, our_epoch), ("peer", plain, plain_epoch)):
-            started = time.process_time()
-            epoch(network, training, batch)
-            results[name][side] = round(time.process_time() - started, 2)
+        seconds, accuracies = [], []
+        for seed in range(SEEDS):
+            torch.manual_seed(seed)
+            network, started = build(width), time.process_time()
+            train(network, training, batch)
+            seconds.append((time.process_time() - started) / EPOCHS)
             predicted = loop.predict(network, checked, Schedule()).argmax(1)
-            accuracy = (predicted == checked.targets.numpy()).mean()
-            results[name][f"{side}_accuracy"] = round(float(accuracy), 4)
-        print(name, results[name], flush=True)
-    (RESULTS / "epochs.json").write_text(json.dumps(results, indent=1) + "\n")
+            accuracies.append(f"{(predicted == checked.targets.numpy()).mean():.1%}")
+        print(f"| `{name}` | {side} | {min(seconds):.2f} | {', '.join(accuracies)} |", flush=True)
 
 
 if __name__ == "__main__":
-    torch.manual_seed(0)
     main()

@@ -1,37 +1,24 @@
 """Whole processes on millions of generated rows, with time and peak memory.
 
-    python -m benchmarks.tables.large SCRATCH_FOLDER [STEP...]
+    python -m benchmarks.tables.large SCRATCH_FOLDER [PART...]
 
-The rows are synthetic, in the layout of CICIoT2023; 20 M of them take 6 GB. Steps: prepare, trees,
-network, audit, evaluate, train. Each keeps its figures in results/tables/large.json.
+The rows are synthetic, in the layout of CICIoT2023; 20 M of them take 6 GB.
 """
 
 import argparse
 import json
-import os
+import subprocess
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks import timing
+from benchmarks.served import uploads
+from benchmarks.timing import HEADER, PYTHON_SCAN, THINGWATCH, python, row, timed
 
-RESULT = Path(__file__).parents[1] / "results" / "tables" / "large.json"
 SCANNED_FILES, TRAINED_FILES = 20, 80  # of 250,000 rows each
-STEPS = ("prepare", "trees", "network", "audit", "evaluate", "train")
+PREPARE = "import sys; from benchmarks.tables.large import prepare; prepare(sys.argv[1])"
 
 
-def timed(*arguments: object, reads: Sequence[Path] = ()) -> dict[str, float]:
-    """This process imports nothing heavy, since a child's peak memory starts from its parent's."""
-    before = sum(os.times()[2:4])
-    run = timing.timed([sys.executable, "-m", *arguments], 1, reads, keep_output=False)
-    return {
-        "seconds": round(run.seconds, 1),
-        "cpu_seconds": round(sum(os.times()[2:4]) - before, 1),
-        "peak_mb": round(run.megabytes),
-    }
-
-
-def prepare(scratch: Path) -> None:
+def prepare(folder):
     """The rows, and one model of each kind in our form and in its peer's."""
     from unittest import mock
 
@@ -39,50 +26,71 @@ def prepare(scratch: Path) -> None:
     from thingwatch.training.tables import learners
     from thingwatch.training.verbs import train
 
+    scratch = Path(folder)
     write_parts(scratch / "rows", TRAINED_FILES * FILE_ROWS)
-    ciciot_rows(20_000, seed=TRAINED_FILES).write_csv(small := scratch / "small.csv")
-    train(small, scratch / "dnn", recipe="dnn", epochs=1)
+    ciciot_rows(20_000, seed=TRAINED_FILES).write_csv(labelled := scratch / "labelled.csv")
+    ciciot_rows(1000, seed=TRAINED_FILES + 1).write_csv(scratch / "small.csv")
+    train(labelled, scratch / "dnn", recipe="dnn", epochs=1)
     with mock.patch.object(learners, "forest_of", wraps=learners.forest_of) as converted:
-        found = train(small, scratch / "trees", recipe="boosted-trees", target="binary")
+        found = train(labelled, scratch / "trees", recipe="boosted-trees", target="binary")
     converted.call_args.args[0].save_model(scratch / "booster.txt")
     (scratch / "booster.json").write_text(json.dumps(list(found["importance"])))
 
 
-def measure(step: str, scratch: Path) -> dict[str, dict[str, float]]:
-    files = sorted((scratch / "rows").glob("*.csv"))
-    many, tenth = files[:SCANNED_FILES], files[: SCANNED_FILES // 10]
-    if step == "train":
-        settings = ("--recipe", "dnn", "--epochs", 1, "--set", "batch_size=1024")
-        return {"20 M": timed("thingwatch", "train", *files, *settings, "-o", scratch / "large")}
-    if step in ("audit", "evaluate"):
-        command = ("thingwatch", step, *[scratch / "trees"] * (step == "evaluate"))
-        return {"0.5 M": timed(*command, *tenth), "5 M": timed(*command, *many)}
-    ours, peer = ("trees", "booster.txt") if step == "trees" else ("dnn", "dnn")
-    scan = ("thingwatch", "scan", "--model", scratch / ours, "--format", "csv")
-    return {
-        "0.5 M": timed(*scan, *tenth, reads=many),
-        "5 M": timed(*scan, *many),
-        "peer, 5 M": timed("benchmarks.tables.peer_scan", scratch / peer, *many),
-    }
+def sizes(scratch):
+    files = sorted((scratch / "rows").glob("*.csv"))[:SCANNED_FILES]
+    return {"1,000": [scratch / "small.csv"], "0.5 M": files[: len(files) // 10], "5 M": files}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scratch", type=Path)
-    parser.add_argument("steps", nargs="*")
-    given = parser.parse_args()
-    if given.steps == ["prepare"]:
-        return prepare(given.scratch)
-    for step in given.steps or STEPS:
-        if step == "prepare":
-            timed("benchmarks.tables.large", given.scratch, step)
-            continue
-        figures = measure(step, given.scratch)
-        kept = json.loads(RESULT.read_text()) if RESULT.exists() else {}
-        RESULT.write_text(json.dumps(kept | {step: figures}, indent=1) + "\n")
-        print(step, figures, flush=True)
-    return None
+def run(*arguments, files, runs=2):
+    return timed([*arguments, *files], runs, files, keep_output=False)
 
+
+def scan(scratch):
+    for model, theirs, name in (("trees", "booster.txt", "LightGBM"), ("dnn", "dnn", "PyTorch")):
+        for size, files in sizes(scratch).items():
+            peer = (sys.executable, "-m", "benchmarks.tables.peer_scan", scratch / theirs)
+            ours = (*THINGWATCH, "scan", "--model", scratch / model, "--format", "csv")
+            against = f"pandas, {name}", run(*peer, files=files, runs=1 if size == "5 M" else 2)
+            row(f"`scan`, {model}, {size} rows", run(*ours, files=files), *against)
+            if size == "0.5 M":
+                in_python = run(*python(PYTHON_SCAN, scratch / model), files=files)
+                row(f"`thingwatch.scan`, {model}, {size} rows", in_python, *against)
+
+
+def http(scratch):
+    with uploads("--model", scratch / "trees") as upload:
+        for size, path in (("1,000", "small.csv"), ("0.25 M", "rows/part-00000.csv")):
+            ours = run(*THINGWATCH, "scan", "--model", scratch / "trees", files=[scratch / path])
+            row(
+                f"`POST /api/scans`, trees, {size} rows", upload(scratch / path), "our `scan`", ours
+            )
+
+
+def others(scratch):
+    for verb, model in (("audit", []), ("evaluate", [scratch / "trees"])):
+        for size, files in sizes(scratch).items():
+            row(f"`{verb}`, {size} rows", run(*THINGWATCH, verb, *model, files=files, runs=1))
+    explain = (*THINGWATCH, "explain", "--model", scratch / "trees")
+    row("`explain`, a row", run(*explain, files=[scratch / "small.csv"]))
+
+
+def train(scratch):
+    settings = ("--recipe", "dnn", "--epochs", 1, "--set", "batch_size=1024")
+    command = [*THINGWATCH, "train", scratch / "rows", *settings, "-o", scratch / "large"]
+    row("`train --recipe dnn`, one pass, 20 M rows", timed(command, 1))
+
+
+PARTS = {part.__name__: part for part in (scan, http, others, train)}
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scratch", type=Path)
+    parser.add_argument("parts", nargs="*", help=", ".join(PARTS))
+    given = parser.parse_args()
+    if not (given.scratch / "booster.json").exists():
+        # In a process of its own, since a child's peak memory starts from its parent's.
+        subprocess.run(python(PREPARE, given.scratch), check=True)
+    print(HEADER)
+    for part in given.parts or PARTS:
+        PARTS[part](given.scratch)

@@ -50,15 +50,15 @@ COMPARED = ("unsw-10", "malmem-4", "malmem-16")
 TREES = ("auto", "boosted-trees")
 # The most epochs: on binary UNSW-NB15 and CICIoT2023; in the other runs; with a leak put back.
 EPOCHS = {
-    "dlrcm1": (50, 10, 4),
-    "dlrcm2": (50, 10, 4),
-    "dlrcm3": (50, 10, 4),
-    "btwmm3": (30, 4, 2),
-    "mtwpm4": (50, 10, 4),
-    "dnn": (50, 10, 4),
-    "lstm": (50, 10, 4),
-    "multiscale-cnn": (15, 3, 1),
-    "wrn": (10, 2, 1),
+    "dlrcm1": (50, 50, 4),
+    "dlrcm2": (50, 50, 4),
+    "dlrcm3": (50, 50, 4),
+    "btwmm3": (30, 15, 2),
+    "mtwpm4": (50, 50, 4),
+    "dnn": (50, 50, 4),
+    "lstm": (50, 50, 4),
+    "multiscale-cnn": (15, 10, 1),
+    "wrn": (10, 6, 1),
 }
 
 
@@ -110,7 +110,7 @@ def surveyed(data: Path, task: Task, leak: bool) -> Survey:
 
 def measure(run: Run, data: Path) -> dict[str, object]:
     found = surveyed(data, TASKS[run.task], run.leak)
-    recipe = recipe_for(TrainRequest(data=(), output=Path(), recipe=run.recipe, epochs=run.epochs))
+    recipe = recipe_for(TrainRequest(data=(), recipe=run.recipe, epochs=run.epochs))
     share = recipe.settings.validation_share
     plan = Plan(test_share=0, validation_share=share, seed=0, folds=FOLDS, fold=run.fold)
     with parts_of(found, plan) as parts:

@@ -7,7 +7,6 @@ gets whichever of three batch sizes suits it best.
 """
 
 import argparse
-import json
 import tempfile
 import time
 from collections.abc import Callable
@@ -18,7 +17,7 @@ from unittest import mock
 import numpy as np
 import torch
 
-from benchmarks.tables.runs import RESULTS, UNSW
+from benchmarks.tables.runs import UNSW
 from thingwatch.evaluation.tables.parts import parts_of
 from thingwatch.evaluation.tables.survey import Choices, Survey, survey
 from thingwatch.features.tables.steps import transform
@@ -32,7 +31,7 @@ from thingwatch.training.tables import learners
 from thingwatch.training.tables.fit import fit_model
 from thingwatch.training.tables.setup import plan_for, recipe_for
 
-ROWS = 2048
+ROWS = 8192
 BATCHES = (128, 512, 2048)
 
 
@@ -45,7 +44,7 @@ def seconds(work: Callable[[], object]) -> float:
     return min(times)
 
 
-def rates(name: str, found: Survey, folder: Path) -> dict[str, float]:
+def rates(name: str, found: Survey, folder: Path) -> tuple[float, float]:
     """A network's speed does not depend on its weights, so it trains on next to nothing."""
     sample = 0.25 if name in ("auto", "boosted-trees") else 0.02
     settings = {"sample": sample, "refit": False, "validation_share": 0.02}
@@ -92,19 +91,18 @@ def rates(name: str, found: Survey, folder: Path) -> dict[str, float]:
     batches = BATCHES[1:2] if boosters else BATCHES
     ours = seconds(lambda: exported.probabilities(exported.spec.columns.encode(frame)))
     theirs = min(seconds(partial(by_source_library, batch)) for batch in batches)
-    return {"ours": round(ROWS / ours), "peer": round(ROWS / theirs)}
+    return ROWS / ours, ROWS / theirs
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     found = survey(Tables.at([parser.parse_args().data / UNSW]), Choices(target="category"))
-    results = {}
+    print("| Recipe | Exported | LightGBM or PyTorch | Times as fast |\n|---|--:|--:|--:|")
     for name in recipes_for("tables"):
         with tempfile.TemporaryDirectory() as folder:
-            results[name] = rates(name, found, Path(folder))
-        print(name, results[name], flush=True)
-    (RESULTS / "scoring.json").write_text(json.dumps(results, indent=1) + "\n")
+            ours, peer = rates(name, found, Path(folder))
+        print(f"| `{name}` | {round(ours, -2):,.0f} | {round(peer, -2):,.0f} | {ours / peer:.1f} |")
 
 
 if __name__ == "__main__":

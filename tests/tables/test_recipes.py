@@ -87,6 +87,11 @@ def test_pooling_cuts_off_no_feature(inputs):
     assert rows.grad.any(0).all()
 
 
+def test_wrn_convolves_its_smallest_maps_as_pytorch_does():
+    layer, maps = wide_residual._Convolution(5, 7, 3, 1, 1, bias=False), torch.randn(3, 5, 2, 2)
+    assert torch.allclose(layer(maps), torch.nn.Conv2d.forward(layer, maps), atol=1e-5)
+
+
 def test_wrn_has_twelve_blocks_in_three_widths():
     blocks = [layer for layer in wide_residual.wrn(49, 4) if hasattr(layer, "residual")]
     assert [block.residual[0][0].out_channels for block in blocks] == [32] * 4 + [64] * 4 + [

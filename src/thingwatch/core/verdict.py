@@ -89,12 +89,13 @@ class RowVerdicts:
 
     def __iter__(self) -> "Iterator[Verdict]":
         columns = self.rows.select("subject", "verdict", "label", "score", "evidence")
+        statuses = {status.value: status for status in Status}  # calling an enum is slow
         for subject, verdict, label, score, evidence in columns.iter_rows():
             yield Verdict(
                 kind=Kind.ROW,
                 source=self.source,
                 subject=subject,
-                verdict=Status(verdict),
+                verdict=statuses[verdict],
                 label=label,
                 score=score,
                 evidence=(Evidence(evidence),) if evidence else (),

@@ -29,7 +29,7 @@ class Extent:
         """From blocks spread evenly over the content."""
         starts = (number * sample.size // BLOCKS for number in range(BLOCKS))
         count = min(max(sample.size // BLOCKS, 1), BLOCK_BYTES)
-        blocks = b"".join(sample.read(start, count) for start in starts)
+        blocks = sample.blocks(starts, count)
         return cls(sample.size, _sameness(np.frombuffer(blocks, np.uint8)))
 
     @classmethod

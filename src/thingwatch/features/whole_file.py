@@ -46,7 +46,7 @@ def byte_profile(sample: Sample) -> Numbers:
     """
     block = min(math.ceil(sample.length / BLOCKS), MAX_BLOCK_BYTES)
     starts = (n * (sample.length - block) // (BLOCKS - 1) for n in range(BLOCKS))
-    blocks = np.frombuffer(b"".join(sample.read(start, block) for start in starts), np.uint8)
+    blocks = np.frombuffer(sample.blocks(starts, block), np.uint8)
     numbers = np.arange(BLOCKS, dtype=np.uint8).repeat(block)
     planes, ranges = [numbers[None], blocks[None]], [0, BLOCKS, 0, 256]
     shares = cv2.calcHist(planes, [0, 1], None, [BLOCKS, 256], ranges) / np.float32(block)

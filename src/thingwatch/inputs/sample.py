@@ -3,7 +3,7 @@
 import hashlib
 import io
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -43,6 +43,13 @@ class Sample:
             raise InputError("the file shrank while it was being read")
         first_call = max(start - self.size, 0)
         return part + self.calls[first_call : first_call + count - stored]
+
+    def blocks(self, starts: Iterable[int], count: int) -> bytes:
+        """`count` bytes from each offset, joined."""
+        if self.length > CHUNK_BYTES:
+            return b"".join(self.read(start, count) for start in starts)
+        whole = self.read(0, self.length)
+        return b"".join([whole[start : start + count] for start in starts])
 
     def chunks(self, size: int = CHUNK_BYTES, overlap: int = 0) -> Iterator[bytes]:
         """Every byte in order. Each chunk also holds the first `overlap` bytes of the next."""

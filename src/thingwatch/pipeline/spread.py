@@ -14,6 +14,7 @@ Outcome = TypeVar("Outcome")
 
 CONNECT_SECONDS = 10
 JOBS_AHEAD = 4  # for each of a cluster's threads; it bounds the outcomes that wait their turn
+TURNS, MOST_AT_ONCE = 64, 16  # each hand-over wakes three threads, so many jobs go in lots
 _ONE_AT_A_TIME = threading.Lock()
 
 
@@ -40,7 +41,8 @@ def spread(
         from multiprocessing.pool import ThreadPool  # unlike an executor, it does not delay Ctrl-C
 
         with ThreadPool(workers) as pool:  # the heavy parts of our jobs release the GIL
-            yield from pool.imap(work, jobs)
+            at_once = min(len(jobs) // (workers * TURNS) + 1, MOST_AT_ONCE)
+            yield from pool.imap(work, jobs, at_once)
 
 
 def _on_cluster(

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 import onnx
 import torch
+from onnx.helper import make_tensor_value_info
 
 from thingwatch.core.atomic import atomic_file
 from thingwatch.features.extent import Bounds
@@ -104,7 +105,12 @@ def assembled(classifier: Classifier, precision: Precision) -> onnx.ModelProto:
         graph.include(_member_graph(member, classifier.task, precision), IMAGES)
         for member in classifier.members
     ]
-    return graph.model(graph.include(classifier.head, *outputs, *numbers))
+    model = graph.model(graph.include(classifier.head, *outputs, *numbers))
+    # Unless it knows the shape, ONNX Runtime transposes before and after each int8 convolution.
+    size = classifier.task.data.intake.encoding.size
+    images = make_tensor_value_info(IMAGES, onnx.TensorProto.FLOAT, ["batch", 3, size, size])
+    model.graph.input[0].CopyFrom(images)
+    return model
 
 
 def answers_of(model: onnx.ModelProto, classifier: Classifier, rows: Rows) -> Outputs:

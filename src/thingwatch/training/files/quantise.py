@@ -13,7 +13,7 @@ from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
 
 MIN_WEIGHTS = 1024  # smaller tensors are biases and scales
 # Heads and attention stay in float: they cost little time and lose much accuracy.
-_QUANTISED = ["Conv", "Relu", "Clip", "Add", "MaxPool", "AveragePool", "Concat"]
+_QUANTISED = ["Conv", "Relu", "Clip", "Add", "MaxPool", "AveragePool", "Concat", "Split"]
 
 
 class _Calibration:

@@ -48,9 +48,10 @@ class ImageNetwork(nn.Module):
 
     def maps(self, images: Tensor) -> list[Tensor]:
         """Those of every image's first strip, then of every second strip, and so on."""
+        images = (images - self.mean) / self.spread
         if images.shape[3] > self.strip:
             images = torch.cat(images.split(self.strip, 3))  # type: ignore[no-untyped-call]
-        return self.body.maps((images - self.mean) / self.spread)
+        return self.body.maps(images)
 
     def answer(self, maps: list[Tensor], count: int) -> tuple[Tensor, Tensor]:
         logits, embedding = (

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -62,7 +63,21 @@ class _Block(nn.Module):
         return functional.relu(self.residual(square) + self.shortcut(square), inplace=True)
 
 
+class _Convolution(nn.Conv2d):
+    """On a 2 × 2 map most of a kernel lies on padding, and one dense product is faster."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if (input.shape[2:], self.kernel_size, self.stride) != ((2, 2), (3, 3), (1, 1)):
+            return super().forward(input)
+        kernels = self.weight.permute(0, 2, 3, 1).to(input.dtype)
+        by_pixel = [kernels[:, top : top + 2, left : left + 2] for top in (1, 0) for left in (1, 0)]
+        pixels = functional.linear(
+            input.permute(0, 2, 3, 1).flatten(1), torch.cat(by_pixel).flatten(1)
+        )
+        return pixels.view(-1, 2, 2, self.out_channels).permute(0, 3, 1, 2)
+
+
 def _normalised(channels: int, filters: int, kernel: int, stride: int) -> nn.Module:
-    convolution = nn.Conv2d(channels, filters, kernel, stride, kernel // 2, bias=False)
+    convolution = _Convolution(channels, filters, kernel, stride, kernel // 2, bias=False)
     nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
     return nn.Sequential(convolution, nn.BatchNorm2d(filters))
