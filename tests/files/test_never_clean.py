@@ -21,7 +21,8 @@ from thingwatch.inputs.source import open_source, zstd
 from thingwatch.model.folder import open_model
 from thingwatch.pipeline.scan import scan
 from thingwatch.training.files.evaluate import evaluate_files
-from thingwatch.training.files.novelty import novelty_limit
+from thingwatch.training.files.graph import Graph, run
+from thingwatch.training.files.novelty import novelty_limit, novelty_node
 
 
 @pytest.mark.parametrize("codec", [bz2, gzip, lzma, zstd])
@@ -63,8 +64,13 @@ def test_a_blank_image_is_out_of_bounds():
     assert "100%" in bounds.breach(Extent.of_image(np.zeros((9, 9, 3), np.uint8)))
 
 
-def test_the_limit_is_capped_and_a_guess_is_called_one(trained):
-    assert novelty_limit(np.array([0.8]), 0.03) < 1
+def test_doubt_weighs_the_distance_and_no_limit_passes_the_farthest(trained):
+    graph = Graph("distance", "chances")
+    novelty = graph.model(novelty_node(graph, "distance", "chances", np.array([False, True, True])))
+    chances = np.array([[1, 0, 0], [0, 0.5, 0.5], [0.8, 0.1, 0.1], [1, 0, 0]], np.float32)
+    *near, far = run(novelty, np.array([[0.2], [0.2], [0.2], [0.91]], np.float32), chances)[:, 0]
+    assert near == pytest.approx([0.2, 0.2, 0.6])
+    assert far > novelty_limit(np.array([99.0]), 0.03)
     assert b"is a guess" in open_model(trained("rgb")).read("metrics.json")
 
 

@@ -53,7 +53,7 @@ def file_verdict(
     chances, number = prediction.probabilities, named_class(card, prediction)
     label, limit = card.classes[number], card.thresholds["novelty"]
     if prediction.novelty > limit:
-        reason = f"unlike the training files (distance {prediction.novelty:.2f}, limit {limit:.2f})"
+        reason = f"unlike the training files (novelty {prediction.novelty:.2f}, limit {limit:.2f})"
         return unknown_file(name, sha256, f"{reason}; least unlike {label}")
     if breach and label in card.benign_classes:
         return unknown_file(name, sha256, f"unlike the training files ({breach})")

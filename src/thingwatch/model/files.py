@@ -16,7 +16,7 @@ from thingwatch.model.runtime import Network
 
 @dataclass(frozen=True, slots=True)
 class Prediction:
-    """`novelty` is the distance to the nearest training file of the likeliest class."""
+    """`novelty` grows with the distance to the nearest training file, and with doubt."""
 
     probabilities: NDArray[np.float32]
     novelty: float

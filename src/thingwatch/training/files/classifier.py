@@ -21,7 +21,7 @@ from thingwatch.training.files.member import (
     first_weights,
     trained,
 )
-from thingwatch.training.files.novelty import novelty_node, remembered_rows
+from thingwatch.training.files.novelty import distance_node, novelty_node, remembered_rows
 from thingwatch.training.files.task import Task
 from thingwatch.training.networks.backbones import is_backbone
 from thingwatch.training.networks.blueprint import HYBRID, STUDENT
@@ -143,13 +143,14 @@ def _head(
         graph("Mul", graph.columns(output, classes, classes + part.shape[1]), scale)
         for output, part, scale in zip(outputs, known, scales, strict=True)
     ]
-    novelty = novelty_node(
+    distance = distance_node(
         graph,
         graph("Concat", *embeddings, axis=1),
         answer,
         np.hstack([part * scale for part, scale in zip(known, scales, strict=True)]),
         task.labels[remembered],
     )
+    novelty = novelty_node(graph, distance, answer, ~np.isin(task.classes, task.labelled.benign))
     return graph.model(graph("Concat", answer, novelty, axis=1)), share
 
 

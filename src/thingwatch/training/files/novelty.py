@@ -1,4 +1,4 @@
-"""How unlike the training files a file is: its distance to the nearest one of the class named."""
+"""How unlike the training files a file is: its distance from them, weighted by doubt."""
 
 import math
 
@@ -14,7 +14,10 @@ from thingwatch.training.files.task import Task
 MAX_REMEMBERED = 2048
 DIRECTIONS = 128
 MIN_LIMIT = 0.02
-MAX_LIMIT = 0.9  # at 1, a file with nothing in common with any training file would pass
+DOUBT_WEIGHT = 10.0
+MOST_DOUBT = 0.5
+FARTHEST = 0.9  # at 1, a file with nothing in common with any training file would pass
+MAX_LIMIT = FARTHEST * (1 + DOUBT_WEIGHT * MOST_DOUBT)
 SMALL_SAMPLE_MARGIN = 1.5
 _OTHER_CLASS = 2.0  # the range of a cosine
 
@@ -30,15 +33,28 @@ def remembered_rows(task: Task) -> Rows:
 
 
 def novelty_node(
+    graph: Graph, distance: str, probabilities: str, harmful: NDArray[np.bool_]
+) -> str:
+    """Benign files vary so much that a new family lies no farther out; but it leaves doubt.
+
+    Doubt between families is left out, or known malware would lose its finding.
+    """
+    harm = graph("MatMul", probabilities, harmful[:, None].astype(np.float32))
+    doubt = graph("Min", harm, graph("Sub", 1.0, harm))
+    doubt = graph("Where", graph("Greater", distance, FARTHEST), MOST_DOUBT, doubt)
+    return graph("Mul", distance, graph("Add", graph("Mul", doubt, DOUBT_WEIGHT), 1.0))
+
+
+def distance_node(
     graph: Graph,
     embedding: str,
     probabilities: str,
     known: NDArray[np.float32],
     labels: NDArray[np.int64],
 ) -> str:
-    """One minus a cosine, with the remembered files reduced to their main directions.
+    """One minus the cosine with the nearest remembered file of the class named.
 
-    What a file has outside those directions still counts against it.
+    Those are reduced to their main directions. What a file has outside them counts against it.
     """
     centre = known.mean(0)
     unit = (known - centre) / np.maximum(

@@ -53,7 +53,7 @@ class FileSettings(Tuning):
     validation_share: float = Field(default=0.2, gt=0, le=0.5)
     test_share: float = Field(default=0.1, gt=0, le=0.5)
     int8: bool = True
-    unknown_rate: float = Field(default=0.03, gt=0, le=0.5)
+    unknown_rate: float = Field(default=0.05, gt=0, le=0.5)
     search: NonNegativeInt = 0  # trainings that IGWO may spend on the settings
 
 
