@@ -1,4 +1,6 @@
-"""Mutation fuzzing of the trace, program header and image readers: python -m benchmarks.fuzz_files
+"""Mutation fuzzing of the trace, program header, image and table readers.
+
+    python -m benchmarks.fuzz_files
 
 Any exception but InputError, and any result that breaks the reader's promise, stops the run.
 """
@@ -12,12 +14,15 @@ import cv2
 import numpy as np
 
 from tests.files.programs import MIPS, elf
+from tests.tables.test_reader import FORMS
 from thingwatch.core.errors import InputError
+from thingwatch.core.summary import Summary
 from thingwatch.inputs.executable import format_of
 from thingwatch.inputs.image import MAX_PIXELS, read_image
 from thingwatch.inputs.regions import regions_of
 from thingwatch.inputs.sample import Sample
 from thingwatch.inputs.source import Source
+from thingwatch.inputs.tables.table import open_table
 from thingwatch.inputs.trace import calls_in
 
 TRACE = """\
@@ -56,12 +61,29 @@ def image(stored):
     return True
 
 
+def table(stored):
+    with open_table(Source("table", io.BytesIO(stored)), summary := Summary()) as opened:
+        numbers = list(filter(opened.looks_numeric, opened.columns))
+        texts = [name for name in opened.columns if name not in numbers]
+        rows = sum(map(len, opened.batches(numbers, texts, {})))
+    assert rows == summary.read - summary.skipped.total()
+    return rows > 0
+
+
 TARGETS = {
     "trace": (trace, [TRACE.encode(), TRACE.replace("\n", "\n[pid 7] 1.5 ").encode()]),
     "headers": (headers, [elf(SECTIONS)[0], elf(SECTIONS, MIPS, 32, ">")[0]]),
     "image": (image, [cv2.imencode(kind, PIXELS)[1].tobytes() for kind in (".png", ".jpg")]),
+    "text table": (table, [form.encode() for form in FORMS.values() if isinstance(form, str)]),
+    "packed table": (table, [FORMS["Parquet"], FORMS["xlsx"]]),
 }
-CASES = {"trace": 200_000, "headers": 20_000, "image": 20_000}
+CASES = {
+    "trace": 200_000,
+    "headers": 20_000,
+    "image": 20_000,
+    "text table": 5000,
+    "packed table": 5000,
+}
 
 
 def mutated(stored, draw):

@@ -10,6 +10,7 @@ import pytest
 from tests.tables.planted import planted, write
 from thingwatch.core.errors import InputError, ModelError, UsageError
 from thingwatch.evaluation.tables import seen
+from thingwatch.features.tables.columns import Columns
 from thingwatch.features.tables.ranges import Ranges
 from thingwatch.pipeline.scan import scan
 from thingwatch.training import verbs
@@ -39,6 +40,12 @@ def test_the_order_and_case_of_columns_change_nothing(tree_model, tmp_path):
     assert scanned(shouted.rename(str.upper), tree_model, tmp_path) == scanned(
         NEW, tree_model, tmp_path
     )
+
+
+def test_a_category_is_known_as_it_may_be_typed():
+    columns = Columns(numbers=[], texts={"proto": ["tcp", "udp"]})
+    typed = pl.DataFrame({"proto": ["UDP", "udp.", "\uff55\uff44\uff50", "tcp"]})
+    assert columns.encode(typed).ravel().tolist() == [1, 1, 1, 0]
 
 
 def test_what_was_not_examined_is_never_clean(tree_model, tmp_path):

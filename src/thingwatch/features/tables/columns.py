@@ -64,16 +64,20 @@ class Columns(Fitted):
 
 
 def _codes(texts: pl.Series, categories: list[str]) -> pl.Series:
-    """A text matches its category exactly or, where only one is so spelled, in any case."""
+    """A text matches its category exactly or, where only one is so spelled, as it may be typed."""
     texts = texts.fill_null(NO_TEXT)
     exact = {category: code for code, category in enumerate(categories)}
     codes = texts.replace_strict(exact, default=None, return_dtype=pl.Float32)
     if not codes.has_nulls():
         return codes
-    lower = [category.lower() for category in categories]
+    lower = _folded(pl.Series(categories, dtype=pl.String)).to_list()
     folded = {text: code for code, text in enumerate(lower) if lower.count(text) == 1}
     if len(folded) < len(categories):
         return codes  # case has meaning here, as in Zeek's history
     return codes.fill_null(
-        texts.str.to_lowercase().replace_strict(folded, default=None, return_dtype=pl.Float32)
+        _folded(texts).replace_strict(folded, default=None, return_dtype=pl.Float32)
     )
+
+
+def _folded(texts: pl.Series) -> pl.Series:
+    return texts.str.normalize("NFKC").str.to_lowercase().str.strip_suffix(".")

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from unicodedata import normalize
 
 from thingwatch.core.errors import InputError
 
@@ -16,7 +17,7 @@ FILE = " file"
 
 _BENIGN_WORDS = {
     "benign", "benign traffic", "benigntraffic", "clean", "good", "goodware", "harmless", "legit",
-    "legitimate", "normal", "normal.", "normal traffic", "ok", "safe",
+    "legitimate", "normal", "normal traffic", "ok", "safe",
 }  # fmt: skip
 _NO_AND_YES = ({"0", "1"}, {"no", "yes"})
 
@@ -27,7 +28,7 @@ def column_key(name: str) -> str:
 
 def label_key(label: str) -> str:
     """`Port_Scan` and `port scan` are one label, and so are `1`, `1.0` and `TRUE`."""
-    folded = re.sub(r"[\s_]+", " ", label.casefold()).strip()
+    folded = re.sub(r"[\s_]+", " ", normalize("NFKC", label).casefold()).strip().removesuffix(".")
     folded = {"false": "0", "true": "1"}.get(folded, folded)
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", folded)
 
