@@ -129,6 +129,10 @@ def test_settings_come_from_the_file_and_options_overrule_it(tmp_path):
             load_settings(path, {})
 
 
+def test_a_path_under_an_unknown_user_is_taken_as_a_shell_takes_it():
+    assert load_settings(None, {"state": "~no-such-user/x"}).state == Path("~no-such-user/x")
+
+
 def test_the_example_configuration_holds_the_defaults():
     example = load_settings(Path(__file__).parents[2] / "deploy" / "thingwatch.toml", {})
     plain = load_settings(None, {"state": "/var/lib/thingwatch", "interface": "br0"})

@@ -1,4 +1,5 @@
 import json
+import os
 import random
 import signal
 import subprocess
@@ -77,6 +78,26 @@ def test_sigterm_before_any_traffic_ends_well(start):
     running = start(*THINGWATCH, "watch", "-")
     running.said("watching")
     assert (running.end(), running.lines) == (0, ["Read 0.\n"])
+
+
+def test_a_named_pipe_with_no_writer_can_be_stopped(start, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    running = start(*THINGWATCH, "watch", tmp_path / "pipe")
+    running.said("watching")
+    assert running.end() == 0
+
+
+def test_flows_that_are_open_at_shutdown_are_judged(start, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    running = start(*THINGWATCH, "watch", tmp_path / "pipe", "--format", "jsonl")
+    running.said("watching")
+    held = home.calls([0], PLUG, script=">S <SA >A >A:10")
+    with (tmp_path / "pipe").open("wb", buffering=0) as pipe:
+        pipe.write(capture(held + port_scan(1, target=CLOUD)))
+        until(lambda: running.printed("incident"))
+        assert running.end() == 1
+    flows = {device["subject"]: device["flows"] for device in running.printed("device")}
+    assert flows == {CAMERA: 300, PLUG: 1}
 
 
 def test_a_closed_pipe_ends_it_quietly_and_keeps_the_alert(state, run):

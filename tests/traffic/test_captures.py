@@ -121,6 +121,19 @@ def test_a_length_left_blank_by_offload_comes_from_the_wire():
     assert only_flow(pcap([(0, bytes(frame))]))["orig_ip_bytes"] == 3028
 
 
+@pytest.mark.parametrize("checksum", [b"\0\0", b"\xba\xad"])
+def test_a_checksum_left_blank_or_wrong_by_offload_loses_no_packet(checksum):
+    frames = [(time, f[:24] + checksum + f[26:50] + checksum + f[52:]) for time, f in FRAMES]
+    assert only_flow(pcap(frames))["history"] == "ShADd"
+
+
+def test_an_unsupported_link_is_refused_without_waiting_for_the_end():
+    summary = Summary()
+    with pytest.raises(InputError, match="link type 127"):
+        flows_of(pcap(FRAMES * 1000, link=127), summary, step=1000)
+    assert summary.read < 1000
+
+
 def test_an_impossible_date_is_reported():
     summary = Summary()
     flows_of(section() + interface() + packet_block(2**62, FRAMES[0][1]), summary)

@@ -14,6 +14,7 @@ import thingwatch
 from tests.traffic import scenes
 from tests.traffic.packets import capture, talk
 from tests.traffic.scenes import DEVICE, WEB, made
+from thingwatch.outputs import report
 
 
 @pytest.fixture
@@ -89,6 +90,13 @@ def test_names_stay_text(run, files):
     assert (row["source"], row["verdict"]) == ("'=cmd()<script>\\x1b[2J", "malicious")
     assert "<script>" not in (files / "page.html").read_text()
     assert "\x1b" not in run("scan", name, cwd=files).stdout
+
+
+def test_a_full_report_lists_findings_before_errors(files, monkeypatch):
+    monkeypatch.setattr(report, "MOST_SHOWN", 1)
+    list(thingwatch.scan(files / "empty.pcap", files / "sweep.pcap", report=files / "page.html"))
+    page = (files / "page.html").read_text()
+    assert (DEVICE in page, "empty.pcap" in page) == (True, False)
 
 
 def test_an_input_is_never_overwritten(run, files):

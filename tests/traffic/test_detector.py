@@ -1,4 +1,6 @@
+import gc
 import random
+import tracemalloc
 from ipaddress import ip_network
 
 import numpy as np
@@ -6,11 +8,25 @@ import pytest
 
 import thingwatch
 from tests.traffic import scenes
-from tests.traffic.packets import START, capture, ethernet, pcap, source_of, talk, tcp, udp
+from tests.traffic.packets import (
+    START,
+    capture,
+    ethernet,
+    interface,
+    packet_block,
+    pcap,
+    section,
+    source_of,
+    talk,
+    tcp,
+    udp,
+)
 from tests.traffic.scenes import ATTACKS, CLOUD, DEVICE, NEIGHBOUR, ORDINARY, WEB, made
 from thingwatch.core.summary import Summary
+from thingwatch.detect.traffic import findings as finding_rules
 from thingwatch.features.traffic import tracker
 from thingwatch.flows.meter import Meter
+from thingwatch.flows.records import HOUR
 from thingwatch.inputs.capture import CaptureReader
 from thingwatch.inputs.traffic import read_flows
 from thingwatch.pipeline.flows import write_flows
@@ -148,7 +164,9 @@ def test_an_attacker_at_home_is_not_hidden_by_a_crowd(judge):
 
 def test_home_net_chooses_the_devices(judge):
     packets = made(scenes.syn_flood)
-    assert findings(judge(packets, home_net="203.0.113.0/24")) == {CLOUD: ("attacked", "flood")}
+    assert findings(judge(packets, home_net="203.0.113.0/24,fe80::1%eth0")) == {
+        CLOUD: ("attacked", "flood")
+    }
     with pytest.raises(thingwatch.ThingwatchError, match="'kitchen' is not a network"):
         judge(packets, home_net="kitchen")
 
@@ -176,6 +194,12 @@ def test_a_global_ipv6_address_is_at_home_if_its_mac_is(judge):
 def test_a_mostly_unreadable_capture_is_not_clean(judge):
     frame = ethernet(udp(DEVICE, CLOUD, (1, 2)))
     assert judge(pcap([(0, frame)] + [(1, frame[:30])] * 5))[DEVICE].verdict == "unknown"
+
+
+def test_a_capture_from_the_year_151991_is_judged(judge):
+    start = (151991 - 1970) * 31_556_952 * 10**6
+    blocks = (packet_block(start + int(t * 10**6), ethernet(p)) for t, p in made(scenes.sweep))
+    assert judge(section() + interface() + b"".join(blocks))[DEVICE].verdict == "malicious"
 
 
 def detector(**options):
@@ -222,6 +246,41 @@ def test_a_full_window_table_keeps_the_findings(mixture, monkeypatch):
     roomy = labels()
     monkeypatch.setattr(tracker, "MAX_WINDOWS", 512)
     assert labels() == roomy
+
+
+@pytest.mark.parametrize(
+    ("scene", "count", "new_sources"),
+    [
+        (scenes.port_scan, 30, False),
+        (scenes.port_scan, 30, True),
+        (scenes.spoofed_flood, 999, True),
+    ],
+    ids=["one scanner", "ever new scanners", "spoofed floods"],
+)
+def test_a_week_of_attacks_takes_the_memory_of_two_days(scene, count, new_sources, monkeypatch):
+    monkeypatch.setattr(finding_rules, "MAX_FINDINGS", 16)
+    flows, live = flows_in(made(scene))[:count], detector(flows=5, live=True)
+
+    def held_after(hours):
+        for _ in range(hours):
+            flows["start"] += HOUR
+            flows["orig"]["at"]["low"] += new_sources
+            live.add(flows)
+            live.poll()
+        for function in (finding_rules._names, finding_rules._covers):  # bounded, but larger
+            function.cache_clear()
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    held_after(10)
+    tracemalloc.start()
+    try:
+        early, late = held_after(50), held_after(150)
+    finally:
+        tracemalloc.stop()
+    assert live.verdicts("", Summary())
+    assert live.provisional.by_case
+    assert late - early < 60_000
 
 
 @pytest.mark.parametrize(

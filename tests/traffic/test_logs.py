@@ -13,91 +13,23 @@ from hypothesis import strategies as st
 from tests.traffic.packets import flows_of, source_of
 from thingwatch.core.errors import InputError
 from thingwatch.core.summary import Summary
-from thingwatch.inputs.labels import labelled_flows, read_rules
+from thingwatch.inputs.labels import behaviour_named, labelled_flows, read_rules
 from thingwatch.inputs.logs.lines import MAX_LINE_BYTES, line_blocks
+from thingwatch.pipeline.flows import write_flows
 
-NAMES = [
-    "ts",
-    "uid",
-    "id.orig_h",
-    "id.orig_p",
-    "id.resp_h",
-    "id.resp_p",
-    "proto",
-    "service",
-    "duration",
-    "orig_bytes",
-    "resp_bytes",
-    "conn_state",
-    "history",
-    "orig_pkts",
-    "orig_ip_bytes",
-    "resp_pkts",
-    "resp_ip_bytes",
-    "tunnel_parents",
-]
-ROWS = [
-    [
-        "1700000000.250000",
-        "C1",
-        "192.168.1.5",
-        "40000",
-        "203.0.113.7",
-        "443",
-        "tcp",
-        "ssl,http",
-        "1.500000",
-        "100",
-        "2000",
-        "SF",
-        "ShADadFf",
-        "6",
-        "420",
-        "5",
-        "2260",
-        "-",
-    ],
-    [
-        "1700000009.000001",
-        "C2",
-        "fd00::5",
-        "5353",
-        "ff02::fb",
-        "5353",
-        "udp",
-        "dns",
-        "-",
-        "-",
-        "-",
-        "S0",
-        "D",
-        "1",
-        "88",
-        "0",
-        "0",
-        "-",
-    ],
-    [
-        "1700000004.000000",
-        "C3",
-        "192.168.1.5",
-        "8",
-        "192.168.1.1",
-        "0",
-        "icmp",
-        "-",
-        "2.000000",
-        "112",
-        "112",
-        "OTH",
-        "-",
-        "2",
-        "168",
-        "2",
-        "168",
-        "-",
-    ],
-]
+NAMES, *ROWS = map(
+    str.split,
+    (
+        "ts uid id.orig_h id.orig_p id.resp_h id.resp_p proto service duration orig_bytes "
+        "resp_bytes conn_state history orig_pkts orig_ip_bytes resp_pkts resp_ip_bytes "
+        "tunnel_parents",
+        "1700000000.250000 C1 192.168.1.5 40000 203.0.113.7 443 tcp ssl,http 1.500000 100 2000 SF "
+        "ShADadFf 6 420 5 2260 -",
+        "1700000009.000001 C2 fd00::5 5353 ff02::fb 5353 udp dns - - - S0 D 1 88 0 0 -",
+        "1700000004.000000 C3 192.168.1.5 8 192.168.1.1 0 icmp - 2.000000 112 112 OTH - "
+        "2 168 2 168 -",
+    ),
+)
 
 
 def tabs(names=NAMES, rows=ROWS):
@@ -369,9 +301,25 @@ def test_labels_come_from_rules_then_the_log_then_the_folder(tmp_path):
         read_rules(rules)
 
 
+def test_a_behaviour_is_found_between_underscores():
+    assert list(map(behaviour_named, ["ddos_attack", "mirai_c2", "ec2"])) == ["flood", "c2", "ec2"]
+
+
+def test_a_negated_word_is_not_benign():
+    assert {behaviour_named(word) for word in ("Normal", "IoTBenign", "legitimate")} == {"benign"}
+    negated = ["abnormal", "non-benign", "not_normal", "illegitimate", "unclean"]
+    assert list(map(behaviour_named, negated)) == negated
+
+
 def with_cell(name, *texts):
     at = NAMES.index(name)
     return tabs(rows=[[*ROWS[0][:at], text, *ROWS[0][at + 1 :]] for text in texts])
+
+
+def test_a_history_is_no_formula_in_a_csv_of_flows(tmp_path):
+    (tmp_path / "conn.log").write_bytes(with_cell("history", "=1+1", "^d"))
+    write_flows([tmp_path / "conn.log"], tmp_path / "flows.csv")
+    assert pl.read_csv(tmp_path / "flows.csv")["history"].to_list() == ["'=1+1", "^d"]
 
 
 @given(st.ip_addresses())

@@ -7,6 +7,7 @@ from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from thingwatch.core.errors import UsageError
 from thingwatch.core.jit import Record, Records, record, step
@@ -50,7 +51,7 @@ def networks(cidrs: Iterable[str]) -> Records:
             network: IPv4Network | IPv6Network = ip_network(cidr.strip(), strict=False)
         except ValueError as error:
             raise UsageError(f"{cidr!r} is not a network such as 192.168.1.0/24") from error
-        first = HALVES.unpack(packed_address(str(network.network_address)))
+        first = HALVES.unpack(packed_address(str(network.network_address).partition("%")[0]))
         rows.append(first + HALVES.unpack(network.netmask.packed.rjust(16, b"\xff")))
     return np.array(rows, NETWORK)
 
@@ -61,6 +62,11 @@ PRIVATE = networks(
         "fc00::/7", "fe80::/10", "::1/128",
     )
 )  # fmt: skip
+
+
+def is_private(endpoints: Records) -> NDArray[np.bool_]:
+    high, low = endpoints["high"].copy(), endpoints["low"].copy()  # contiguous ones compare faster
+    return np.asarray(in_networks(PRIVATE, high, low))
 
 
 # These take numbers in a kernel, and arrays of them in Python.

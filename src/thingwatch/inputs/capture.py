@@ -67,6 +67,8 @@ class CaptureReader:
                 stop = yield from self._walk_chunk()
                 if stop == framing.DAMAGED:
                     raise _DamagedError
+                if self._walk["pcap_header"][0] and self._walk["skipped"][0, -UNKNOWN_LINK]:
+                    break  # a pcap has one link type, and a live one would never end to say so
                 if stop == framing.OTHER_BLOCK:
                     self._read_block()
                 elif not self._refill():

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from thingwatch.core.jit import Records
-from thingwatch.flows.addresses import PRIVATE, address_text, in_networks, is_ipv4
+from thingwatch.flows.addresses import address_text, is_ipv4, is_private
 from thingwatch.flows.records import CONN_STATES, HISTORY_LETTERS, ICMP, ICMP6, SECOND, TCP, UDP
 
 STATISTICS = ("size_min", "size_max", "size_mean", "size_std", "gap_mean", "gap_std", "gap_max")
@@ -32,8 +32,8 @@ def flow_frame(flows: Records, first_number: int = 0) -> pl.DataFrame:
         "orig_bytes": _where(lasted, orig["payload_bytes"]),
         "resp_bytes": _where(lasted, resp["payload_bytes"]),
         "conn_state": pl.Series(CONN_STATES).gather(flows["state"]),
-        "local_orig": flows["local_orig"] | _is_private(orig["at"]),
-        "local_resp": flows["local_resp"] | _is_private(resp["at"]),
+        "local_orig": flows["local_orig"] | is_private(orig["at"]),
+        "local_resp": flows["local_resp"] | is_private(resp["at"]),
         "missed_bytes": flows["missed_bytes"],
         "history": _histories(flows),
         "orig_pkts": orig["packets"],
@@ -50,11 +50,6 @@ def flow_frame(flows: Records, first_number: int = 0) -> pl.DataFrame:
 
 def _where(keep: pl.Series, values: Records | pl.Series) -> pl.Series:
     return pl.select(pl.when(keep).then(pl.Series(values))).to_series()
-
-
-def _is_private(endpoints: Records) -> Records:
-    high, low = endpoints["high"].copy(), endpoints["low"].copy()
-    return np.asarray(in_networks(PRIVATE, high, low))
 
 
 def _spelled(numbers: Records, size: int, digits: pl.Series, separator: str) -> pl.Series:

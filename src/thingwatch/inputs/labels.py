@@ -21,13 +21,14 @@ from thingwatch.inputs.source import open_source
 from thingwatch.inputs.traffic import read_flows
 
 BENIGN, IGNORE = "benign", "ignore"
+_NOT_NEGATED = r"(?<!ab|il|un)(?<!no[nt])(?<!no[nt][\W_])"  # as in abnormal and non-benign
 # IoT-23's detailed labels, and the usual folder names, by the behaviour that they stand for.
 _BEHAVIOURS = {
-    BENIGN: r"benign|normal|legit|clean",
+    BENIGN: _NOT_NEGATED + "(benign|normal|legit|clean)",
     "download": r"filedownload",
     "scan": r"scan|okiru|recon",
-    "flood": r"dos\b|flood",
-    "c2": r"c&c|\bc2\b|\bcnc\b",
+    "flood": r"dos(?![a-z])|flood",
+    "c2": r"c&c|(?<![a-z\d])(c2|cnc)(?![a-z\d])",
     "brute-force": r"brute|malicious\W+attack",
 }
 

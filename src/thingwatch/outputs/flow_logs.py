@@ -1,6 +1,7 @@
 """Writes flows as a Zeek conn.log, JSON lines, CSV or Parquet."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
@@ -8,6 +9,7 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from thingwatch.core.errors import UsageError
+from thingwatch.core.text import FORMULA_START
 from thingwatch.inputs.flow_frames import STATISTICS
 
 Frames = Iterator[pl.DataFrame]
@@ -31,11 +33,6 @@ def writer_for(path: Path | None) -> FlowWriter:
     return writers[suffix]
 
 
-def _all(first: pl.DataFrame, rest: Frames) -> Frames:
-    yield first
-    yield from rest
-
-
 def _zeek(first: pl.DataFrame, rest: Frames, out: BinaryIO) -> None:
     schema = first.drop(STATISTICS).schema
     types = [
@@ -45,7 +42,7 @@ def _zeek(first: pl.DataFrame, rest: Frames, out: BinaryIO) -> None:
     header = "\t".join(["#fields", *schema]) + "\n" + "\t".join(["#types", *types]) + "\n"
     out.write((_ZEEK_PREAMBLE + header).encode())
     truth = pl.col(pl.Boolean).replace_strict({True: "T", False: "F"}, return_dtype=pl.String)
-    for frame in _all(first, rest):
+    for frame in chain([first], rest):
         rows = frame.drop(STATISTICS).with_columns(truth)
         text = rows.write_csv(
             separator="\t", include_header=False, null_value="-", float_precision=6
@@ -54,15 +51,17 @@ def _zeek(first: pl.DataFrame, rest: Frames, out: BinaryIO) -> None:
 
 
 def _json_lines(first: pl.DataFrame, rest: Frames, out: BinaryIO) -> None:
-    for frame in _all(first, rest):
+    for frame in chain([first], rest):
         out.write(frame.write_ndjson().encode())
 
 
 def _csv(first: pl.DataFrame, rest: Frames, out: BinaryIO) -> None:
-    for frame in _all(first, rest):
-        out.write(frame.write_csv(include_header=frame is first, float_precision=6).encode())
+    history = pl.col("history").str.replace(FORMULA_START, "'$0")  # a log may put any text there
+    for frame in chain([first], rest):
+        rows = frame.with_columns(history)
+        out.write(rows.write_csv(include_header=frame is first, float_precision=6).encode())
 
 
 def _parquet(first: pl.DataFrame, rest: Frames, out: BinaryIO) -> None:
-    stream = register_io_source(lambda *_: _all(first, rest), schema=first.schema)
+    stream = register_io_source(lambda *_: chain([first], rest), schema=first.schema)
     stream.sink_parquet(out, compression="lz4", statistics=False, row_group_size=1 << 16)

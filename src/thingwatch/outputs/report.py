@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from thingwatch.core.atomic import atomic_file
@@ -13,7 +13,7 @@ from thingwatch.core.verdict import DeviceVerdict, Result, RowVerdicts, Status, 
 from thingwatch.outputs.pages import pages_in
 from thingwatch.outputs.summary import verdict_counts
 
-MOST_SHOWN = 2000  # of the clean subjects, and again of the rest
+MOST_SHOWN = 2000  # of the clean subjects, and again of the gravest of the rest
 TICKS = 5
 
 
@@ -50,21 +50,20 @@ class Timeline:
 class ReportWriter:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._clean: list[Verdict] = []
-        self._others: list[Verdict] = []
+        self._kept: dict[Status, list[Verdict]] = {status: [] for status in Status}
 
     def write(self, result: Result) -> None:
         if isinstance(result, RowVerdicts):
-            flagged = result.rows.filter(result.rows["verdict"] != Status.CLEAN.value)
-            room = max(0, MOST_SHOWN - len(self._others))
-            self._others += islice(RowVerdicts(result.source, flagged), room)
-            return
-        kept = self._clean if result.verdict == Status.CLEAN else self._others
-        if len(kept) < MOST_SHOWN:
-            kept.append(result)
+            for status, kept in self._kept.items():
+                if status != Status.CLEAN and len(kept) < MOST_SHOWN:
+                    rows = result.rows.filter(result.rows["verdict"] == status.value)
+                    kept += RowVerdicts(result.source, rows.head(MOST_SHOWN - len(kept)))
+        elif len(self._kept[result.verdict]) < MOST_SHOWN:
+            self._kept[result.verdict].append(result)
 
     def finish(self, summary: Summary) -> None:
-        shown = sorted(self._others, key=lambda verdict: verdict.verdict.rank) + self._clean
+        *others, clean = self._kept.values()
+        shown = [*islice(chain(*others), MOST_SHOWN), *clean]
         devices: dict[str, list[DeviceVerdict]] = defaultdict(list)
         for verdict in shown:
             if isinstance(verdict, DeviceVerdict):

@@ -5,7 +5,6 @@ import queue
 import sys
 import threading
 from collections.abc import Iterator
-from pathlib import Path
 from typing import BinaryIO, cast
 
 from thingwatch.core.errors import InputError, UsageError, cause_of
@@ -73,11 +72,16 @@ class Feed:
 
     def _stream(self) -> Iterator[Piece]:
         is_stdin = self.name == STDIN
-        path = sys.stdin.fileno() if is_stdin else Path(self.name)
-        with open(path, "rb", buffering=0, closefd=not is_stdin) as file:
+        path = sys.stdin.fileno() if is_stdin else self.name
+        with open(path, "rb", buffering=0, closefd=not is_stdin, opener=_open_at_once) as file:
             pipe = cast(BinaryIO, StoppablePipe(file.fileno(), self.stop))
             try:
                 yield from pieces_of(Source(self.name, pipe), self.summary)
             except InputError as error:
                 if not self.stop.is_set():  # or else it was stopped before any traffic came
                     raise InputError(f"{self.name}: {cause_of(error)}") from error
+
+
+def _open_at_once(path: str, flags: int) -> int:
+    """Or else a named pipe that has no writer yet could not be stopped."""
+    return os.open(path, flags | os.O_NONBLOCK)

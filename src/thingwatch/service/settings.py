@@ -1,5 +1,6 @@
 """The settings of `watch` and `serve`, from a TOML file and from arguments."""
 
+import os
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any
@@ -23,7 +24,7 @@ from thingwatch.store.retention import Retention
 
 def _anchored(path: Path, info: ValidationInfo) -> Path:
     """A path in a file is relative to that file, wherever the service is started from."""
-    return Path(info.context or "") / path.expanduser()
+    return Path(info.context or "") / os.path.expanduser(path)  # Path's raises at an unknown user
 
 
 def _not_empty(value: Any) -> Any:

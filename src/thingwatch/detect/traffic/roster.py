@@ -8,7 +8,12 @@ import numpy as np
 from thingwatch.core.jit import Records
 from thingwatch.features.traffic.hosts import FEW_FLOWS
 from thingwatch.features.traffic.measures import Mask
-from thingwatch.flows.addresses import PRIVATE, Address, address_of, in_networks, is_ipv4
+from thingwatch.flows.addresses import (
+    Address,
+    address_of,
+    is_ipv4,
+    is_private,
+)
 
 BUSIEST_HOSTS = 10
 BUSY_SHARE = 0.05  # of the busiest host's packets
@@ -63,13 +68,9 @@ def _busiest(hosts: Records) -> Mask:
     return np.asarray(chosen & (packets >= BUSY_SHARE * packets.max(initial=0)))
 
 
-def _is_private(endpoints: Records) -> Mask:
-    return np.asarray(in_networks(PRIVATE, endpoints["high"], endpoints["low"]))
-
-
 def _router_macs(hosts: Records) -> Records:
     """MACs that stand for the internet: for several networks, or for a private host's IPv4 peer."""
-    public = hosts[~_is_private(hosts["at"]) & (hosts["at"]["mac"] != 0)]
+    public = hosts[~is_private(hosts["at"]) & (hosts["at"]["mac"] != 0)]
     at = public["at"]
     ipv4 = is_ipv4(at["high"], at["low"])
     network = np.where(ipv4, at["low"] >> 16, at["high"] >> 32)
@@ -78,7 +79,7 @@ def _router_macs(hosts: Records) -> Records:
     is_first = np.ones(len(macs), np.bool_)
     is_first[1:] = (macs[1:] != macs[:-1]) | (network[1:] != network[:-1])
     distinct, networks = np.unique(macs[is_first], return_counts=True)
-    behind_nat = at["mac"][ipv4 & _is_private(public["peer"]) & ~public["is_on_link"]]
+    behind_nat = at["mac"][ipv4 & is_private(public["peer"]) & ~public["is_on_link"]]
     return np.union1d(distinct[networks >= ROUTED_NETWORKS], behind_nat)
 
 
@@ -87,12 +88,12 @@ def _seem_local(hosts: Records, routers: Records) -> Mask:
     macs = hosts["at"]["mac"]
     has_own_mac = (macs != 0) & ~np.isin(macs, routers)
     is_known_mac = np.isin(macs, macs[hosts["is_home"]]) & hosts["opened"]
-    faces_router = np.isin(hosts["peer"]["mac"], routers) & ~_is_private(hosts["peer"])
+    faces_router = np.isin(hosts["peer"]["mac"], routers) & ~is_private(hosts["peer"])
     # With no MACs to go by: of two public IPv6 hosts one is ours, and servers open nothing.
     is_ipv6_client = (
         (macs == 0) & hosts["opened"] & ~is_ipv4(hosts["at"]["high"], hosts["at"]["low"])
     )
-    is_ipv6_client &= ~_is_private(hosts["peer"]) & (hosts["flows"] > FEW_FLOWS)
+    is_ipv6_client &= ~is_private(hosts["peer"]) & (hosts["flows"] > FEW_FLOWS)
     by_mac = has_own_mac & (is_known_mac | faces_router)
     return np.asarray(hosts["is_on_link"] | by_mac | is_ipv6_client)
 
@@ -100,7 +101,7 @@ def _seem_local(hosts: Records, routers: Records) -> Mask:
 def _forget_borrowed_macs(devices: Records, routers: Records) -> None:
     """A router's MAC is kept for the router alone: the one private IPv4 address that has it."""
     at = devices["at"]
-    private_ipv4 = is_ipv4(at["high"], at["low"]) & _is_private(at)
+    private_ipv4 = is_ipv4(at["high"], at["low"]) & is_private(at)
     macs, counts = np.unique(at["mac"][private_ipv4], return_counts=True)
     is_router = devices["is_on_link"] | private_ipv4 & np.isin(at["mac"], macs[counts == 1])
     at["mac"][np.isin(at["mac"], routers) & ~is_router] = 0

@@ -64,7 +64,7 @@ def note_host(hosts: Slots, state: Record, contact: Record, is_source: bool, adm
     if host.credit == PINNED:
         return
     is_real = host.sent_packets and (host.conversed or host.flows > FEW_FLOWS)
-    if host.is_home and is_real and state.pinned < MAX_HOSTS // 2:
+    if host.is_home and is_real and state.pinned < len(hosts.rows) // 2:  # some must be able to go
         host.credit = PINNED
         state.pinned += 1
     else:

@@ -14,9 +14,7 @@ class View(IntEnum):
     INBOUND_5MIN = 1
     SERVICE_1MIN = 2  # one host to one port anywhere; counts distinct probed hosts
     SERVICE_1H = 3
-    OUTBOUND_1H = (
-        4  # one host to all at home, or all outside; counts distinct ports of hosts probed
-    )
+    OUTBOUND_1H = 4  # one host to all at home, or all outside; counts distinct probed host ports
     PAIR_10S = 5  # one host to another by one protocol; counts distinct probed ports
     PAIR_1H = 6
     CHANNEL_5MIN = 7  # one host to one TCP port of another
@@ -54,9 +52,6 @@ WINDOW = record(
 FRAMED = record(
     window=WINDOW,
     whole=WINDOW,  # its channel over 30 days
-    host=(
-        "f8",
-        len(Count),
-    ),  # all that its source sent in that hour, to the same side: home or outside
+    host=("f8", len(Count)),  # all that its source sent in that hour to that side: home or outside
     pair=("f8", len(Count)),  # TCP between its two hosts in that hour, either way
 )
