@@ -13,7 +13,6 @@ from thingwatch.inputs.traffic import read_flows
 REFUSED = {
     "no-header.csv": "it has no header",
     "elf-headers-32.tar.gz": "not a capture",
-    "ldap_modify-request.conn.log": "it has no column ts",
     "radiotap.pcap": "link type 127",
     "ieee80211.15.4.pcap": "link type 230",
 }

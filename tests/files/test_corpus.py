@@ -11,7 +11,7 @@ import pytest
 from benchmarks.fuzz_files import TRACE
 from tests.files.programs import program, write_corpus
 from thingwatch.core.errors import InputError, UsageError
-from thingwatch.inputs.corpus import is_corpus
+from thingwatch.inputs.corpus import forms_under, is_corpus
 from thingwatch.training.files.classifier import file_recipe
 from thingwatch.training.files.report import split_of
 from thingwatch.training.files.task import read_labelled, task_of
@@ -175,5 +175,9 @@ def test_mistakes_are_named(tmp_path):
 def test_a_corpus_is_told_from_a_folder_of_tables(tmp_path):
     (tmp_path / "tables").mkdir()
     (tmp_path / "tables/a.csv").write_text("a,b\n1,2\n")
-    assert is_corpus([write_corpus(tmp_path / "files", 1)])
-    assert not is_corpus([tmp_path / "tables"])
+    files = write_corpus(tmp_path / "files", 1)
+    for number in range(200):
+        script = "#!/bin/sh\necho '\n{\"event_type\": 1}'; echo id.orig_h, conn_state\n"
+        (files / "benign" / f"{number}.sh").write_text(script)
+    assert is_corpus([files], forms_under([files]))
+    assert not is_corpus([tmp_path / "tables"], forms_under([tmp_path / "tables"]))

@@ -194,6 +194,8 @@ def test_the_folder_and_its_metrics(trained, corpus, tmp_path):
         lambda card: card["preprocessing"]["intake"]["encoding"].update(size=64),
         lambda card: card["preprocessing"]["networks"][0].update(architecture="local-dir:."),
         lambda card: card["preprocessing"]["networks"][0].update(classes=10**9),
+        lambda card: card["preprocessing"]["networks"][0].update(strip=57),
+        lambda card: card["preprocessing"]["networks"][0].update(architecture="regnety_2560"),
         lambda card: card["preprocessing"]["networks"].clear(),
         lambda card: card["classes"].append("third"),
         lambda card: card["thresholds"].clear(),

@@ -18,7 +18,7 @@ from thingwatch.features import byte_image
 from thingwatch.features.byte_heat import heat_of_bytes
 from thingwatch.features.byte_image import MAX_ROWS, Plot, image_of, pair_counts
 from thingwatch.features.encoding import Encoding
-from thingwatch.features.fingerprint import byte_fingerprint, image_fingerprint, near_pairs
+from thingwatch.features.fingerprint import byte_fingerprint, image_fingerprint, near_rows
 from thingwatch.features.intake import Intake
 from thingwatch.inputs import sample as sample_module
 from thingwatch.inputs.image import png_of, read_image
@@ -128,7 +128,7 @@ def test_files_with_bytes_inserted_are_near_duplicates():
     first, other = program(0)[0], program(1)[0]
     patched = first[:500] + b"another server's name" + first[500:]
     prints = np.stack([byte_fingerprint(Sample.of(b)) for b in (first, other, patched)])
-    assert {row: list(rows) for row, rows in near_pairs(prints)} == {0: [0, 2], 2: [0, 2]}
+    assert list(map(list, near_rows(prints, prints)))[:3] == [[0, 2], [1], [0, 2]]
 
 
 def test_images_that_share_only_their_bands_are_not_near_duplicates():
@@ -138,7 +138,7 @@ def test_images_that_share_only_their_bands_are_not_near_duplicates():
     retouched = first.copy()
     retouched[100:104] = 0
     prints = np.stack([image_fingerprint(image) for image in (first, other, retouched)])
-    assert [row for row, _ in near_pairs(prints)] == [0, 2]
+    assert list(map(list, near_rows(prints, prints))) == [[0, 2], [1], [0, 2]]
 
 
 def test_a_compressed_file_is_its_content_with_its_own_hash(tmp_path):
@@ -187,6 +187,13 @@ def test_a_damaged_image_leaves_stderr_alone(capfd):
     with pytest.raises(InputError, match="damaged"):
         read_image(Sample.of(stored[:41] + bytes(8) + stored[49:]))
     assert not capfd.readouterr().err
+
+
+def test_a_sliver_and_a_file_of_empty_segments_are_refused():
+    with pytest.raises(InputError, match="65,536 a side"):
+        read_image(Sample.of(png_of(np.zeros((70_000, 1, 1), np.uint8))))
+    with pytest.raises(InputError, match="too many pieces"):
+        read_image(Sample.of(b"\xff\xd8" + b"\xff\xe5\0\2" * 100_000))
 
 
 def oversized_png():

@@ -129,6 +129,25 @@ def test_a_column_of_samples_becomes_the_groups(tmp_path):
     assert "names the label" in found.dropped_columns["x"]
 
 
+@pytest.mark.parametrize("for_benign", ["Benign", None])
+@pytest.mark.parametrize(("values", "group"), [(200, "x"), (24, None)])
+def test_samples_become_the_groups_though_benign_rows_name_none(
+    tmp_path, for_benign, values, group
+):
+    numbers = np.random.default_rng(4).integers(values // 2, size=ROWS)
+    names = [f"s{c}-{n}" if c else for_benign for c, n in zip(CLASS, numbers, strict=True)]
+    found = audited(tmp_path, FRAME.with_columns(x=pl.Series(names)))
+    assert (found.group, list(found.dropped_columns), found.warnings) == (group, ["x"], [])
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("first_pkts_time", "timestamp"), ("version", "code"), ("version", "date")]
+)
+def test_a_measure_in_the_name_saves_no_other_leak(tmp_path, name, kind):
+    frame = FRAME.with_columns(pl.Series(name, LEAKS[kind][0]))
+    assert list(audited(tmp_path, frame).dropped_columns) == [name]
+
+
 def test_keep_puts_a_leak_back_with_a_warning(tmp_path):
     found = audited(tmp_path, FRAME.with_columns(x=CLASS), keep="x")
     assert "x" in found.features

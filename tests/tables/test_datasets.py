@@ -8,6 +8,7 @@ from benchmarks.tables.generate import ciciot_rows
 from tests.tables.planted import planted, write
 from thingwatch.core.errors import InputError
 from thingwatch.inputs.tables import volmemlyzer
+from thingwatch.inputs.tables.datasets import CICIOT_39, MALMEM, UNSW_NB15
 from thingwatch.pipeline.scan import scan
 from thingwatch.training import verbs
 
@@ -40,6 +41,13 @@ def test_malmem_needs_no_flags(tmp_path, target, classes):
     found = verbs.audit(write(malmem(), tmp_path / "m.csv"), target=target)
     assert (found.dataset, list(found.classes)) == ("CIC-MalMem-2022", classes)
     assert (set(found.dropped_columns), found.group) == ({"Category", "Class"}, "malware sample")
+
+
+@pytest.mark.parametrize("dataset", [CICIOT_39, MALMEM, UNSW_NB15], ids=lambda each: each.name)
+def test_a_binary_label_is_read_however_it_is_spelled(dataset):
+    labels = pl.DataFrame({"label": ["0", "0.0", "FALSE", "Normal", "BenignTraffic", "1.0", "DoS"]})
+    read = labels.select(dataset.targets["binary"][0].build(pl.col("label"))).to_series()
+    assert read.is_in(["Benign", "Normal"]).to_list() == [True] * 5 + [False] * 2
 
 
 def test_an_exact_column_name_beats_a_grouping(tmp_path):

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -10,8 +11,12 @@ import pytest
 from tests.tables.planted import planted, write
 from thingwatch.core.errors import InputError, ModelError, UsageError
 from thingwatch.evaluation.tables import seen
+from thingwatch.evaluation.tables.parts import Rows
+from thingwatch.evaluation.tables.scoring import scored
 from thingwatch.features.tables.columns import Columns
 from thingwatch.features.tables.ranges import Ranges
+from thingwatch.model.folder import open_model
+from thingwatch.model.tables.model import load_table_model
 from thingwatch.pipeline.scan import scan
 from thingwatch.training import verbs
 
@@ -46,6 +51,33 @@ def test_a_category_is_known_as_it_may_be_typed():
     columns = Columns(numbers=[], texts={"proto": ["tcp", "udp"]})
     typed = pl.DataFrame({"proto": ["UDP", "udp.", "\uff55\uff44\uff50", "tcp"]})
     assert columns.encode(typed).ravel().tolist() == [1, 1, 1, 0]
+
+
+def test_a_column_of_zeeks_does_not_make_a_table_a_log(tree_model, tmp_path):
+    frame = NEW.with_columns(pl.lit("10.0.0.1").alias("id.orig_h"))
+    assert scanned(frame, tree_model, tmp_path) == scanned(NEW, tree_model, tmp_path)
+
+
+def test_a_model_that_does_not_fit_cancels_no_other(tree_model, tmp_path):
+    other = shutil.copytree(tree_model, tmp_path / "other")
+    (other / "model.json").write_text((other / "model.json").read_text().replace("noise", "hum"))
+    run = scan(write(NEW, tmp_path / "new.csv"), model=[other, tree_model])
+    error, *verdicts = run
+    assert (error.verdict, run.summary.read) == ("error", NEW.height)
+    assert verdicts == scanned(NEW, tree_model, tmp_path)
+
+
+def test_what_is_flagged_by_a_sum_counts_as_an_alarm_and_survives_a_gap(tree_model):
+    model = load_table_model(open_model(tree_model))
+    rows = np.array([model.spec.typical[0]] * 2, np.float32)
+    rows[1, 0] = np.nan
+    even = replace(
+        model, scorers=[lambda rows: np.tile(np.float32([4, 3, 3]) / 10, (len(rows), 1))]
+    )
+    tested = scored(even, [Rows(rows, np.array([0, 1]))])
+    assert (tested.scores.metrics()["detection"]["false_positive_rate"], tested.unknown) == (1, 0)
+    with pytest.raises(ModelError, match="not numbers"):
+        replace(model, scorers=[lambda rows: rows[:, :3]]).probabilities(rows)
 
 
 def test_what_was_not_examined_is_never_clean(tree_model, tmp_path):
@@ -169,6 +201,7 @@ def test_evaluate_counts_a_class_that_the_model_lacks_as_errors(tree_model, tabl
         lambda card: card["preprocessing"]["members"][0].update(
             steps=[{"kind": "take", "columns": [99]}]
         ),
+        lambda card: card["preprocessing"]["constants"].update(size=0),
         lambda card: card["classes"].append("worm"),
         lambda card: card["thresholds"].clear(),
         lambda card: card.update(feature_version=99),

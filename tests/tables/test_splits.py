@@ -113,6 +113,12 @@ def test_rows_that_meet_by_chance_when_rounded_stay_apart(seed):
     assert survey(Tables.of(frame), Choices()).rounding is None
 
 
+def test_a_test_row_in_capitals_is_a_duplicate():
+    test = Tables.of(planted().head(50).with_columns(pl.col("proto").str.to_uppercase()))
+    with parts_of(survey(Tables.of(planted()), Choices()), PLAN, test) as parts:
+        assert parts.shared_with_test == 50
+
+
 def test_beyond_memory_trees_get_a_balanced_sample():
     frame = planted(6000).filter((pl.col("label") == "benign") | (pl.int_range(6000) % 8 == 0))
     with parts_of(survey(Tables.of(frame), Choices(max_rows=300)), PLAN) as parts:

@@ -13,7 +13,7 @@ def explain(
         str | None, typer.Option(help="The row's id or number, as scan prints it. Default: first.")
     ] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="For a file: the picture to write.")
+        Path | None, typer.Option("--output", "-o", help="For a file: the HTML page to write.")
     ] = None,
     printed: learning.PrintAs = learning.Printed.TEXT,
 ) -> None:

@@ -27,12 +27,22 @@ class Judgement(NamedTuple):
     strange: NDArray[np.bool_]
     worst: NDArray[np.int64]
 
+    @property
+    def flagged(self) -> NDArray[np.bool_]:
+        return np.asarray(self.status != _CLEAN)
+
+
+def _flagged(model: TableModel, chances: Matrix) -> NDArray[np.bool_]:
+    is_malicious = model.is_malicious
+    by_sum = chances[:, is_malicious].sum(1) > 0.5
+    return np.asarray(by_sum | is_malicious[model.predicted(chances)])
+
 
 def judgement(model: TableModel, rows: Matrix, chances: Matrix) -> Judgement:
     label, is_malicious = model.predicted(chances), model.is_malicious
     if model.benign:
         score = chances[:, is_malicious].sum(1)
-        flagged = (score > 0.5) | is_malicious[label]
+        flagged = _flagged(model, chances)
         label = np.where(flagged, model.predicted(chances * is_malicious), label)
         status = flagged.astype(np.uint8) + (flagged & (score > model.thresholds[MALICIOUS]))
     else:
@@ -95,7 +105,7 @@ def _doubt_gaps(
     places = np.flatnonzero(gaps.any(1) & ~strange)
     for end in (ranges.low, ranges.high):
         filled = np.where(gaps[places], np.array(end, np.float32), rows[places])
-        otherwise = model.is_malicious[model.predicted(model.probabilities(filled))]
+        otherwise = _flagged(model, model.probabilities(filled))
         turned = places[otherwise != flagged[places]]
         strange[turned], worst[turned] = True, gaps[turned].argmax(1)
 

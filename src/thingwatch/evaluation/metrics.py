@@ -73,13 +73,21 @@ class Scores:
         self.confusion = np.zeros((len(classes), len(classes)), np.int64)
         self.curves = [Curve() for _ in classes]
         self.detection = Curve()  # any malicious class against the benign ones
+        self._alarms = np.zeros((2, 2), np.int64)  # benign or malicious, by unflagged or flagged
         self._calibration = np.zeros((3, CALIBRATION_BINS))  # rows, confidence, right
         self._log_loss = self._brier = 0.0
 
     def add(
-        self, truth: ArrayLike, probabilities: ArrayLike, predicted: ArrayLike | None = None
+        self,
+        truth: ArrayLike,
+        probabilities: ArrayLike,
+        predicted: ArrayLike | None = None,
+        flagged: ArrayLike | None = None,
     ) -> "Scores":
-        """`truth` and `predicted` are class numbers; `predicted` defaults to the likeliest."""
+        """`truth` and `predicted` are class numbers; `predicted` defaults to the likeliest.
+
+        A scan may flag an example whose likeliest class is benign, for all the others together.
+        """
         true = np.asarray(truth, np.int64)
         chances = np.asarray(probabilities, np.float64)
         chosen = chances.argmax(1) if predicted is None else np.asarray(predicted, np.int64)
@@ -87,7 +95,11 @@ class Scores:
         self.confusion += np.bincount(true * size + chosen, minlength=size**2).reshape(size, size)
         for number, curve in enumerate(self.curves):
             curve.add(true == number, chances[:, number])
-        self.detection.add(self._malicious[true], chances[:, self._malicious].sum(1))
+        harm = chances[:, self._malicious].sum(1)
+        self.detection.add(self._malicious[true], harm)
+        if flagged is None:
+            flagged = harm >= 0.5 if predicted is None else self._malicious[chosen]
+        self._alarms += np.bincount(2 * self._malicious[true] + flagged, minlength=4).reshape(2, 2)
         confidence, on_truth = chances[rows, chosen], chances[rows, true]
         bins = np.minimum(confidence * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(np.int64)
         for line, weights in enumerate((None, confidence, chosen == true)):
@@ -149,13 +161,10 @@ class Scores:
     def _detection_metrics(self) -> Metrics | None:
         if not self.detection.defined:
             return None
-        flagged = self.confusion[:, self._malicious].sum(1)
-        support = self.confusion.sum(1)
+        false_alarms, recall = self._alarms[:, 1] / self._alarms.sum(1)
         return {
-            "recall": float(flagged[self._malicious].sum() / support[self._malicious].sum()),
-            "false_positive_rate": float(
-                flagged[~self._malicious].sum() / support[~self._malicious].sum()
-            ),
+            "recall": float(recall),
+            "false_positive_rate": float(false_alarms),
             **self.detection.areas(),
             "recall_at_false_positive_rate": {
                 name: self.detection.recall_at(rate) for name, rate in FALSE_POSITIVE_RATES.items()

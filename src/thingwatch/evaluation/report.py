@@ -56,8 +56,8 @@ def score_sections(scores: Scores, title: str = "Test scores") -> list[Section]:
     found = scores.metrics()
     overall = {name: found[key] for key, name in _OVERALL.items()}
     if detection := found["detection"]:
-        overall["Malicious examples given any malicious class"] = detection["recall"]
-        overall["Benign examples given a malicious class"] = detection["false_positive_rate"]
+        overall["Malicious examples flagged"] = detection["recall"]
+        overall["Benign examples flagged"] = detection["false_positive_rate"]
         for rate, recall in detection["recall_at_false_positive_rate"].items():
             overall[f"Recall at {rate} false positives"] = recall
     rows = [[name, *map(row.get, _PER_CLASS)] for name, row in found["per_class"].items()]

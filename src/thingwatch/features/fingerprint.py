@@ -46,11 +46,14 @@ def byte_fingerprint(sample: Sample) -> Fingerprints:
     return np.asarray(signs * (lowest != unset), np.int8)
 
 
-def near_pairs(fingerprints: Fingerprints) -> Iterator[tuple[int, NDArray[np.intp]]]:
-    """Each row that has near duplicates, with their rows."""
+def near_rows(fingerprints: Fingerprints, others: Fingerprints) -> Iterator[NDArray[np.intp]]:
+    """For each fingerprint in turn, the rows of `others` that are near it."""
+    known = _unit(others).T
+    for start in range(0, len(fingerprints), _BLOCK):
+        yield from map(np.flatnonzero, _unit(fingerprints[start : start + _BLOCK]) @ known >= NEAR)
+
+
+def _unit(fingerprints: Fingerprints) -> NDArray[np.float32]:
     unit = fingerprints.astype(np.float32)
     unit /= np.maximum(np.linalg.norm(unit, axis=1, keepdims=True), 1)
-    for start in range(0, len(unit), _BLOCK):
-        near = unit[start : start + _BLOCK] @ unit.T >= NEAR
-        for row in np.flatnonzero(near.sum(1) > 1):
-            yield start + int(row), np.flatnonzero(near[row])
+    return unit

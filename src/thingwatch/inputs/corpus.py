@@ -4,8 +4,8 @@ import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Literal
 
@@ -17,6 +17,7 @@ from thingwatch.inputs.trace import SUFFIXES
 Part = Literal["train", "validation", "test"]
 
 MAX_CLASSES = 1000
+LOOKED_AT = 128  # files that stand for all
 PARTS: dict[str, Part] = {
     "train": "train",
     "training": "train",
@@ -73,20 +74,24 @@ def shows_windows_files(entries: Sequence[Entry]) -> bool:
     return is_malevis(classes) or {"Allaple.A", "Yuner.A"} <= classes or named > len(entries) / 10
 
 
-def is_corpus(paths: Sequence[Path]) -> bool:
+def forms_under(paths: Sequence[Path]) -> Counter[Form]:
+    """Of some files from all over these paths."""
+    names = [
+        name
+        for name in walk(paths)
+        if not (name.endswith(SUFFIXES) or _is_litter(os.path.basename(name)))
+    ]
+    forms: Counter[Form] = Counter()
+    for name in filter(os.path.isfile, names[:: len(names) // LOOKED_AT + 1]):
+        with suppress(InputError, OSError), open_source(name) as source:
+            forms[source.form] += 1
+    return forms
+
+
+def is_corpus(paths: Sequence[Path], forms: Counter[Form]) -> bool:
     """Whether these are folders of programs, images or captures, rather than tables or logs."""
-    if not paths or not all(path.is_dir() for path in paths):
-        return False
-    files = (name for name in walk(paths) if not name.endswith(SUFFIXES))
-    votes: Counter[bool] = Counter()
-    for name in islice(files, 64):
-        try:
-            if not _is_litter(os.path.basename(name)) and os.path.isfile(name):
-                with open_source(name) as source:
-                    votes[source.form in _FILE_FORMS] += 1
-        except (InputError, OSError):
-            continue
-    return votes[True] > votes[False]
+    files = sum(forms[form] for form in _FILE_FORMS)
+    return all(path.is_dir() for path in paths) and files > forms.total() / 2
 
 
 def _classes(

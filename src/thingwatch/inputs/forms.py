@@ -35,7 +35,12 @@ _PARQUET = b"PAR1"
 _ZIP = b"PK\x03\x04"
 _ORIGINATOR = rb"id[._ ]?orig[._ ]?h"
 _ZEEK_JSON = re.compile(rb'"(' + _ORIGINATOR + rb'|orig_h)"\s*:', re.IGNORECASE)
-_ZEEK_TEXT = re.compile(rb"^#(separator|fields)|" + _ORIGINATOR, re.IGNORECASE | re.MULTILINE)
+_ZEEK_HEADER = re.compile(rb"(?im)^(\xef\xbb\xbf)?#(separator|fields)")
+_FLOW_COLUMNS = (
+    re.compile(rb"(?i)" + _ORIGINATOR),
+    re.compile(rb"(?i)conn[._ ]?state|resp[._ ]?pkts"),
+)
+_JSON = re.compile(rb'(?m)\A(\xef\xbb\xbf)?\s*+[\[{]|^\{ ?"')  # a log's first line may be cut
 _EVE = re.compile(rb'"event_type"\s*:')
 _SEPARATOR = re.compile(rb"[,;\t|]")
 
@@ -49,15 +54,15 @@ def form_of(head: bytes) -> Form:
             return form
     if head.startswith(_PARQUET) or (head.startswith(_ZIP) and b"xl/" in head):
         return Form.TABLE
-    if b"\0" in head[:1024]:
+    if b"\0" in head[:1024] or head.startswith(b"#!"):
         return Form.OTHER
-    for form, mark in (
-        (Form.EVE, _EVE),
-        (Form.ZEEK_JSON, _ZEEK_JSON),
-        (Form.ZEEK_TEXT, _ZEEK_TEXT),
-    ):
-        if mark.search(head):
-            return form
+    if _JSON.search(head):
+        if _EVE.search(head):
+            return Form.EVE
+        if _ZEEK_JSON.search(head):
+            return Form.ZEEK_JSON
+    if _ZEEK_HEADER.search(head) or all(column.search(head) for column in _FLOW_COLUMNS):
+        return Form.ZEEK_TEXT
     return Form.TABLE if _SEPARATOR.search(head) else Form.OTHER
 
 

@@ -10,12 +10,26 @@ from thingwatch.core.errors import InputError
 from thingwatch.inputs.sample import Sample
 
 MAX_PIXELS = 32_000_000
+MAX_SIDE = 1 << 16
 MAX_IMAGE_BYTES = 128 << 20
+MAX_READS = 200_000
 
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 _JPEG_END = b"\xff\xd9"
 
 warnings.filterwarnings("ignore", module=r"PIL\.")  # of metadata, which is not used
+
+
+class _Rationed(io.BytesIO):
+    """Pillow keeps every segment that it reads, and a file may be nothing but empty ones."""
+
+    _reads = 0
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        self._reads += 1
+        if self._reads > MAX_READS:
+            raise InputError("the image is in too many pieces")
+        return super().read(size)
 
 
 def read_image(sample: Sample) -> NDArray[np.uint8]:
@@ -26,13 +40,13 @@ def read_image(sample: Sample) -> NDArray[np.uint8]:
     if sample.size > MAX_IMAGE_BYTES:
         raise InputError(f"larger than {MAX_IMAGE_BYTES >> 20} MiB, the limit for an image")
     stored = sample.read(0, sample.size)
-    stream, is_png = io.BytesIO(stored), stored.startswith(b"\x89PNG")
+    stream, is_png = _Rationed(stored), stored.startswith(b"\x89PNG")
     try:
         image = (PngImageFile if is_png else JpegImageFile)(stream)
-        if image.width * image.height > MAX_PIXELS:
+        if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:
             raise InputError(
                 f"the image has {image.width:,} × {image.height:,} pixels; "
-                f"the limit is {MAX_PIXELS:,}"
+                f"the limit is {MAX_PIXELS:,}, and {MAX_SIDE:,} a side"
             )
         last = _PNG_END if is_png else _JPEG_END
         end = stored.index(last, stream.tell()) + len(last)

@@ -4,6 +4,7 @@ import os
 import secrets
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
+from itertools import count
 from typing import TYPE_CHECKING
 
 from thingwatch.core.errors import InputError, cause_of
@@ -60,18 +61,24 @@ class Judges:
         return [judge for judge in self._given if isinstance(judge, TrafficJudge)] or [self.shipped]
 
     def judge(self, name: str, summary: Summary) -> Iterator[Result]:
-        """A bad input gives an `error` verdict; it raises nothing."""
-        try:
-            with open_source(name, self._folder) as source:
-                first, *others = self._chosen(source, summary)
-                yield from first.judge(source, summary)
-            for judge in others:
-                again = Summary()  # so that the input is counted once
+        """A bad input gives an `error` verdict, and still goes to the other models."""
+        waiting: list[Judge] = []
+        causes = set()
+        for turn in count():
+            own = Summary() if turn and summary.read else summary  # the input is counted once
+            judge = waiting.pop(0) if turn else None
+            try:
                 with open_source(name, self._folder) as source:
-                    yield from judge.judge(source, again)
-                summary.notes += [note for note in again.notes if note not in summary.notes]
-        except (InputError, OSError) as error:
-            yield unreadable(name, cause_of(error).removeprefix(f"{name}: "))
+                    if judge is None:
+                        judge, *waiting = self._chosen(source, summary)
+                    yield from judge.judge(source, own)
+            except (InputError, OSError) as error:
+                if (cause := cause_of(error).removeprefix(f"{name}: ")) not in causes:
+                    causes.add(cause)
+                    yield unreadable(name, cause)
+            summary.notes += [note for note in own.notes if note not in summary.notes]
+            if not waiting:
+                return
 
     def judge_whole(self, name: str) -> tuple[list[Result], Summary]:
         summary = Summary()

@@ -1,7 +1,7 @@
 """What `train` or `compare` was asked to do."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, TypedDict
 
@@ -55,6 +55,18 @@ class TrainRequest:
             "settings": options.get("settings") or {},
         }
         return cls(data=data_paths(data), **fields)
+
+    def for_each(self, recipes: Mapping[str, Iterable[tuple[str, Any]]]) -> list[Self]:
+        """One request for each recipe, given with its default settings, with those that it has."""
+        known = {name: dict(defaults).keys() for name, defaults in recipes.items()}
+        if strangers := set(self.settings).difference(*known.values()):
+            raise UsageError(f"none of these recipes has the setting {min(strangers)!r}")
+        return [
+            replace(
+                self, recipe=name, settings={k: v for k, v in self.settings.items() if k in own}
+            )
+            for name, own in known.items()
+        ]
 
 
 def data_paths(given: Paths, required: bool = True) -> tuple[Path, ...]:

@@ -1,10 +1,11 @@
 """Settings that a recipe declares, and that `--set` or `--config` overrides."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeFloat,
@@ -15,6 +16,13 @@ from pydantic import (
 )
 
 from thingwatch.core.errors import UsageError
+
+
+def _split_at_commas(given: Any) -> Any:
+    return list(filter(None, map(str.strip, given.split(",")))) if isinstance(given, str) else given
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)]
 
 
 class Settings(BaseModel):

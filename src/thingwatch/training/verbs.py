@@ -5,10 +5,7 @@ base install.
 """
 
 import json
-import os
-from collections import Counter
 from collections.abc import Sequence
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -16,9 +13,9 @@ from thingwatch.core.atomic import atomic_file, refuse_overwrite
 from thingwatch.core.errors import UsageError
 from thingwatch.core.extras import needs_extra
 from thingwatch.core.verdict import Verdict
-from thingwatch.inputs.corpus import is_corpus
+from thingwatch.inputs.corpus import forms_under, is_corpus
 from thingwatch.inputs.forms import Form
-from thingwatch.inputs.source import PathLike, Paths, open_source, walk
+from thingwatch.inputs.source import PathLike, Paths, walk
 from thingwatch.model.card import InputKind
 from thingwatch.model.folder import METRICS, open_model
 from thingwatch.training.recipes import Family, recipes_for
@@ -36,7 +33,6 @@ if TYPE_CHECKING:
     from thingwatch.evaluation.tables.audit import Audit
 
 MOST_FOLDS = 100
-_FILES_LOOKED_AT = 64
 
 
 def train(
@@ -153,7 +149,7 @@ def explain(
 
             return explain_file(folder, Path(path), Path(output) if output else None)
     if output:
-        raise UsageError(f"{model} judges rows, for which there is no picture to write")
+        raise UsageError(f"{model} judges rows, for which there is no page to write")
     from thingwatch.evaluation.tables.explain import explain_row
 
     return explain_row(folder, path, None if row is None else str(row))
@@ -161,21 +157,15 @@ def explain(
 
 def _family(request: TrainRequest, names: Sequence[str]) -> Family:
     """The recipes say which kind of evidence is meant; where they do not, the data does."""
-    forms = _forms(request.data)
+    forms = forms_under(request.data)
+    has_files = is_corpus(request.data, forms)
     traffic = sum(count for form, count in forms.items() if form.is_traffic)
     tables = forms[Form.TABLE] + forms[Form.WIDE_TEXT]
     programs = forms[Form.EXECUTABLE] + forms[Form.IMAGE]
     if not set(names) <= set(recipes_for("tables")):
-        return "files" if is_corpus(request.data) or not (tables or traffic) else "tables"
+        for_files = set(names) <= set(recipes_for("files")) and request.data[0].is_dir()
+        return "files" if has_files or for_files or not (tables or traffic) else "tables"
     if traffic > max(programs, tables - 1, 0):
         by_device = set(names) <= {"auto", "boosted-trees"} and not (request.target or request.keep)
         return "traffic" if by_device else "tables"
-    return "files" if is_corpus(request.data) else "tables"
-
-
-def _forms(paths: Sequence[Path]) -> Counter[Form]:
-    forms: Counter[Form] = Counter()
-    for name in islice(filter(os.path.isfile, walk(paths)), _FILES_LOOKED_AT):
-        with open_source(name) as source:
-            forms[source.form] += 1
-    return forms
+    return "files" if has_files else "tables"

@@ -20,6 +20,7 @@ EXCEPTIONS = 0.001  # the share of rows that may break a rule, as mislabelled ro
 COPY_EXCEPTIONS = 0.01  # the same for a copy of the target, in each class
 MIN_ROWS = 20  # fewer show no structure
 MIN_GROUPS = 5  # in each class, for a column to serve as the split's groups
+MORE_THAN_FAMILIES = 50  # fewer values, beside one for all benign rows, may be kinds of attack
 GUESS = "it looks like"  # opens each reason that an honest column could also fit
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uid|uuid|idx|index|hash|ts|timestamp)$|^unnamed)|[a-z]I[dD]$"
@@ -27,7 +28,7 @@ _ID_NAME = re.compile(
 # Words of a column's name, which settle what its structure leaves open.
 _MEASURES = {
     "bytes", "bits", "size", "len", "length", "mem", "memory", "count", "pkts", "packets", "rate",
-    "dur", "duration", "ttl", "version",
+    "dur", "duration", "ttl",
 }  # fmt: skip
 _CLOCKS = {
     "t", "time", "stime", "ltime", "starttime", "endtime", "uptime", "start", "end", "elapsed",
@@ -45,10 +46,9 @@ _CLOCK_QUALIFIERS = {
     "ms",
     "s",
 }
+_ADDRESSES = f"{GUESS} addresses, which identify hosts"
 _IDENTIFYING_TEXT = {
-    f"{GUESS} addresses, which identify hosts": (
-        r"^(\d{1,3}\.){3}\d{1,3}|^([0-9a-f]{0,4}:){2,7}[0-9a-f]{0,4}$|^([0-9a-f]{2}-){5}"
-    ),
+    _ADDRESSES: (r"^(\d{1,3}\.){3}\d{1,3}|^([0-9a-f]{0,4}:){2,7}[0-9a-f]{0,4}$|^([0-9a-f]{2}-){5}"),
     f"{GUESS} dates or times, which identify the recording": (
         r"^\d{4}[-/.]\d\d?[-/.]\d\d?|^\d\d?[-/]\d\d?[-/]\d{2,4}\b|^\d\d?:\d\d"
         r"|^\d\d?\.\d\d?\.\d{4}\b|^\d\d\.\d\d\.\d\d\b"  # but not a version such as 1.2.10
@@ -64,6 +64,7 @@ class Leaks:
     reasons: dict[str, str] = field(default_factory=dict)
     # A dropped column whose values look like the samples that several rows came from.
     group: str | None = None
+    ungrouped: list[int] = field(default_factory=list)  # classes for which it names no samples
 
 
 def find_leaks(rows: pl.DataFrame, labels: Codes, suspects: Sequence[str]) -> Leaks:
@@ -72,7 +73,7 @@ def find_leaks(rows: pl.DataFrame, labels: Codes, suspects: Sequence[str]) -> Le
     if rows.height < MIN_ROWS or not suspects:
         return leaks
     for name in suspects:
-        if (reason := _identifies(rows[name])) and _stands(reason, name):
+        if reason := _identifies(rows[name]):
             leaks.reasons[name] = reason
     # Repeated rows would make any column seem to determine the label.
     rest = [name for name in rows.columns if name not in leaks.reasons] or rows.columns
@@ -91,10 +92,12 @@ def find_leaks(rows: pl.DataFrame, labels: Codes, suspects: Sequence[str]) -> Le
         reason = _gives_away(rows[name], codes[name], labels, next(twins, None))
         if not reason and name not in leaks.reasons and _follows_class_order(rows[name], labels):
             reason = f"{GUESS} a row number or a time, which passes through each class in turn"
-        if reason and _stands(reason, name):
+        if reason:
             leaks.reasons[name] = reason
-    groupings = [name for name in leaks.reasons if _could_group(codes[name], labels)]
-    leaks.group = min(groupings, key=lambda name: codes[name].max(), default=None)
+    for name in sorted(leaks.reasons, key=lambda name: codes[name].max()):
+        if (ungrouped := _ungrouped_classes(rows[name], codes[name], labels)) is not None:
+            leaks.group, leaks.ungrouped = name, ungrouped
+            break
     return leaks
 
 
@@ -102,9 +105,9 @@ def _words(name: str) -> set[str]:
     return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
 
 
-def _stands(reason: str, name: str) -> bool:
-    """A guess gives way to a name that says what is measured."""
-    return not (reason.startswith(GUESS) and _words(name) & _MEASURES)
+def _names_a_measure(column: pl.Series) -> bool:
+    words = _words(column.name)
+    return bool(words & _MEASURES and not words & {*_CLOCKS, "date", "timestamp", "seen"})
 
 
 def _identifies(column: pl.Series) -> str | None:
@@ -114,6 +117,8 @@ def _identifies(column: pl.Series) -> str | None:
         return None
     if column.dtype == pl.String:
         for reason, pattern in _IDENTIFYING_TEXT.items():
+            if reason == _ADDRESSES and "version" in _words(column.name):
+                continue
             if values.head(5000).str.contains(f"(?i){pattern}").sum() > 0.9 * min(
                 len(values), 5000
             ):
@@ -126,7 +131,7 @@ def _identifies(column: pl.Series) -> str | None:
     low, high = numbers.min(), numbers.max()
     earliest, latest = _YEARS_2000_TO_2100
     is_time = any(earliest * unit < low and high < latest * unit for unit in (1, 1e3, 1e6, 1e9))
-    if is_time and high < 1.5 * low and distinct > MIN_ROWS:
+    if is_time and high < 1.5 * low and distinct > MIN_ROWS and not _names_a_measure(column):
         return f"{GUESS} timestamps, which identify the recording"
     if not _whole(numbers):
         return None
@@ -200,6 +205,8 @@ def _gives_away(column: pl.Series, codes: Codes, labels: Codes, twin: str | None
         return None
     if twin:
         return f"it is a code for {twin}, which names the label"
+    if _names_a_measure(column):
+        return None
     class_of_value, _, rows = _commonest(codes, labels)
     consecutive = numbers.min() in (0, 1) and np.ptp(numbers) == codes.max() <= MAX_CLASSES
     some_class_has_one = (np.bincount(class_of_value) == 1).any()
@@ -244,7 +251,7 @@ def _commonest(keys: Codes, values: Codes) -> tuple[Codes, Codes, Codes]:
 
 def _values_fixed_by(labels: Codes, codes: Codes) -> int:
     """How many values the column takes, if each class has just one and they are not all alike."""
-    if codes.max() > len(labels) * COPY_EXCEPTIONS + labels.max() + 1:
+    if codes.max() > len(labels) * COPY_EXCEPTIONS + int(labels.max()) + 1:
         return 0
     value, agreeing, total = _commonest(labels, codes)
     values = len(np.unique(value))
@@ -268,12 +275,17 @@ def _same_partition(first: Codes, second: Codes) -> bool:
     return bool(second.max() + 1 == count == len(np.unique(first * count + second)))
 
 
-def _could_group(codes: Codes, labels: Codes) -> bool:
-    label, agreeing, total = _commonest(codes, labels)
-    groups = np.bincount(label, minlength=labels.max() + 1)
-    return bool(
-        len(total) < 0.9 * len(codes)
+def _ungrouped_classes(column: pl.Series, codes: Codes, labels: Codes) -> list[int] | None:
+    """None unless the column could group rows. Benign rows often name no sample, or all one."""
+    classes, filled = int(labels.max()) + 1, column.is_not_null().to_numpy()
+    label, agreeing, total = _commonest(codes[filled], labels[filled])
+    groups = np.bincount(label, minlength=classes)
+    sizes, ungrouped = total[groups[label] > 1], np.flatnonzero(groups <= 1)
+    if (
+        len(sizes) >= (MORE_THAN_FAMILIES if len(ungrouped) else 4 * MIN_GROUPS)
+        and len(sizes) < 0.9 * sizes.sum()
         and (total - agreeing).sum() <= EXCEPTIONS * len(codes)
-        and groups.min() >= MIN_GROUPS
-        and len(total) >= 4 * MIN_GROUPS
-    )
+        and groups[groups > 1].min() >= MIN_GROUPS
+    ):
+        return [int(number) for number in ungrouped]
+    return None

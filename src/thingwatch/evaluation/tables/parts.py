@@ -91,7 +91,7 @@ def parts_of(survey: Survey, plan: Plan, test: Tables | None = None) -> Iterator
     groupings: list[str | None] = [*survey.reading.groups] or [None]
     for group in groupings:
         barred = _barred_by(test, survey, group)
-        units = _units(rows, keys, group)
+        units = _units(survey, rows, keys, group)
         free = ~(among(keys, barred) | among(units, barred))
         if not free.any():
             raise InputError("every training row repeats a test row or shares its group")
@@ -137,7 +137,7 @@ def split_faults(survey: Survey, kept: NDArray[Any]) -> list[str]:
     """Why the survey's `kept` rows cannot be split, even by the loosest grouping."""
     group = survey.reading.groups[-1] if survey.reading.groups else None
     rows = survey.rows[kept]
-    units = _units(rows, survey.keys(rows), group) if group else None
+    units = _units(survey, rows, survey.keys(rows), group) if group else None
     try:
         split(rows[LABEL].to_numpy(), units, [1.0] * len(PART_NAMES), survey.classes, 0)
     except TooRareError as error:
@@ -167,12 +167,13 @@ def _placed(
     return where
 
 
-def _units(rows: pl.DataFrame, keys: Keys, group: str | None) -> Keys:
+def _units(survey: Survey, rows: pl.DataFrame, keys: Keys, group: str | None) -> Keys:
     """What stays together: a row's group or, where it has none, the row."""
     if group is None:
         return keys
     names = rows[group_column(group)]
-    return np.where(names.is_null().to_numpy(), keys, names.hash().to_numpy())
+    is_alone = names.is_null() | rows[LABEL].is_in(survey.ungrouped)
+    return np.where(is_alone.to_numpy(), keys, names.hash().to_numpy())
 
 
 def _rounding_between(survey: Survey, test: Tables) -> Rounding | None:
@@ -195,7 +196,7 @@ def _barred_by(test: Tables | None, survey: Survey, group: str | None) -> Keys:
     found, known_rows = [], 0
     for batch in stream:
         keys = survey.keys(batch)
-        found.append(np.union1d(keys, _units(batch, keys, group)))
+        found.append(np.union1d(keys, _units(survey, batch, keys, group)))
         known_rows += int((batch[LABEL] < len(survey.classes)).sum())
     if not known_rows:
         cause = (
@@ -239,7 +240,7 @@ def _spill(survey: Survey, parts: Parts, buckets: Buckets, place: _Placer, barre
     with Progress("sorting rows", survey.summary.read) as progress:
         for batch in stream:
             keys = survey.keys(batch)
-            units = _units(batch, keys, parts.group)
+            units = _units(survey, batch, keys, parts.group)
             free = ~(among(keys, barred) | among(units, barred))
             parts.shared_with_test += int((~free).sum())
             batch, keys, units = batch.filter(free), keys[free], units[free]

@@ -18,7 +18,7 @@ from thingwatch.evaluation.metrics import Scores
 from thingwatch.evaluation.overlap import Overlap
 from thingwatch.evaluation.tables.one_column import OneColumnRule
 from thingwatch.evaluation.tables.parts import Rows
-from thingwatch.evaluation.tables.seen import Seen
+from thingwatch.evaluation.tables.seen import SEEN, Seen
 from thingwatch.inputs.tables.datasets import GROUPINGS
 from thingwatch.inputs.tables.labelled import LABEL, MAX_CLASSES, LabelledRows, Reading, Tables
 from thingwatch.inputs.tables.names import benign_among, listed
@@ -41,9 +41,11 @@ class Tested:
         chances = model.probabilities(rows.values)
         self.cpu_seconds += time.process_time() - started
         others = len(self.scores.classes) - len(model.classes)
-        predicted = model.predicted(chances)
-        self.scores.add(rows.labels, np.pad(chances, ((0, 0), (0, others))), predicted)
-        self.unknown += int((judgement(model, rows.values, chances).strange | doubted).sum())
+        predicted, judged = model.predicted(chances), judgement(model, rows.values, chances)
+        self.scores.add(
+            rows.labels, np.pad(chances, ((0, 0), (0, others))), predicted, judged.flagged
+        )
+        self.unknown += int((judged.strange | doubted).sum())
         self.one_column_hits += rule.hits(rows.values, rows.labels) if rule else 0
         return predicted
 
@@ -107,7 +109,10 @@ def evaluate_table(
 ) -> Scores:
     model = load_table_model(folder)
     tables = Tables.at(data, labels, target or model.spec.target)
-    scores = scored_on(model, tables, target, seen=Seen.in_folder(folder)).scores
+    seen = Seen.in_folder(folder) if (folder.path / SEEN).exists() else None
+    scores = scored_on(model, tables, target, seen=seen).scores
+    if not seen:
+        scores.notes.append(f"Without {SEEN}, training rows among these cannot be told apart.")
     regrouped = target and target.lower() in set(GROUPINGS) - {model.spec.target.lower()}
     if regrouped and len(scores.classes) > len(model.classes):
         raise UsageError(

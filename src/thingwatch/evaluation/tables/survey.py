@@ -14,7 +14,8 @@ from thingwatch.evaluation.tables.duplicates import Keys, row_keys
 from thingwatch.evaluation.tables.leaks import GUESS, find_leaks
 from thingwatch.evaluation.tables.rounding import Rounding, rounding_in
 from thingwatch.evaluation.tables.sample import BalancedSample
-from thingwatch.inputs.tables.datasets import COLUMN_SETS, Dataset, dataset_of
+from thingwatch.features.tables.columns import folded
+from thingwatch.inputs.tables.datasets import COLUMN_SETS, FLOWS, Dataset, dataset_of
 from thingwatch.inputs.tables.labelled import (
     LABEL,
     NO_GROUP,
@@ -73,6 +74,7 @@ class Survey:
     rounding: Rounding | None  # at which rows are compared
     summary: Summary
     warnings: list[str]
+    ungrouped: Sequence[int] = ()  # classes whose rows belong to no group
 
     @property
     def features(self) -> list[str]:
@@ -81,6 +83,8 @@ class Survey:
     def keys(self, rows: pl.DataFrame) -> Keys:
         """Equal for duplicates."""
         features = rows.select(self.features)
+        if self.dataset is not FLOWS:  # in Zeek's history, case has meaning
+            features = features.with_columns(folded(rows[name]) for name in self.reading.texts)
         return row_keys(self.rounding(features) if self.rounding else features)
 
     def again(self) -> LabelledRows:
@@ -147,6 +151,7 @@ def survey(tables: Tables, choices: Choices) -> Survey:
             grouped,
             dropped={name: reasons.get(name, why) for name, why in grouped.dropped.items()},
             constants=constants,
+            ungrouped=leaks.ungrouped,
             warnings=grouped.warnings + doubts,
         )
     reading = Reading(

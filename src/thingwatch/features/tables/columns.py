@@ -70,14 +70,14 @@ def _codes(texts: pl.Series, categories: list[str]) -> pl.Series:
     codes = texts.replace_strict(exact, default=None, return_dtype=pl.Float32)
     if not codes.has_nulls():
         return codes
-    lower = _folded(pl.Series(categories, dtype=pl.String)).to_list()
-    folded = {text: code for code, text in enumerate(lower) if lower.count(text) == 1}
-    if len(folded) < len(categories):
+    lower = folded(pl.Series(categories, dtype=pl.String)).to_list()
+    loose = {text: code for code, text in enumerate(lower) if lower.count(text) == 1}
+    if len(loose) < len(categories):
         return codes  # case has meaning here, as in Zeek's history
     return codes.fill_null(
-        _folded(texts).replace_strict(folded, default=None, return_dtype=pl.Float32)
+        folded(texts).replace_strict(loose, default=None, return_dtype=pl.Float32)
     )
 
 
-def _folded(texts: pl.Series) -> pl.Series:
+def folded(texts: pl.Series) -> pl.Series:
     return texts.str.normalize("NFKC").str.to_lowercase().str.strip_suffix(".")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from thingwatch.inputs.tables import volmemlyzer
-from thingwatch.inputs.tables.names import FILE
+from thingwatch.inputs.tables.names import BENIGN_LABEL, FILE
 from thingwatch.inputs.tables.table import Derived, Table
 
 GROUPINGS = ("binary", "category", "family")
@@ -32,13 +32,13 @@ def _words(names: str) -> tuple[str, ...]:
     return tuple(names.split())
 
 
-def _either(column: pl.Expr, benign: str, names: tuple[str, str]) -> pl.Expr:
-    is_benign = column.str.contains(f"(?i)^({benign})")
+def _either(column: pl.Expr, names: tuple[str, str]) -> pl.Expr:
+    is_benign = column.str.contains(rf"(?i)^({BENIGN_LABEL}|0([.,]0+)?|false|no)\.?$")
     return pl.when(is_benign).then(pl.lit(names[0])).when(~is_benign).then(pl.lit(names[1]))
 
 
 def _unsw_binary(label: pl.Expr) -> pl.Expr:
-    return _either(label, "0|normal|benign|false", ("Normal", "Attack"))
+    return _either(label, ("Normal", "Attack"))
 
 
 UNSW_NB15 = Dataset(
@@ -98,7 +98,7 @@ def _ciciot_family(label: pl.Expr) -> pl.Expr:
 
 
 def _ciciot_binary(label: pl.Expr) -> pl.Expr:
-    return _either(label, "benign|0$", ("Benign", "Attack"))
+    return _either(label, ("Benign", "Attack"))
 
 
 def _ciciot_file_label(path: pl.Expr) -> pl.Expr:
@@ -151,7 +151,7 @@ CICIOT_39 = _ciciot("CICIoT2023, 39 features", ("Time_To_Live",), {}, "Time_To_L
 
 
 def _malmem_binary(label: pl.Expr) -> pl.Expr:
-    return _either(label, "benign|0$", ("Benign", "Malware"))
+    return _either(label, ("Benign", "Malware"))
 
 
 def _from_dump_name(pattern: str) -> tuple[Derived, ...]:
@@ -201,7 +201,7 @@ FLOWS = Dataset(
         "binary": (
             Derived(
                 ("label",),
-                lambda label: _either(label, "benign|normal|0$", ("benign", "malicious")),
+                lambda label: _either(label, ("benign", "malicious")),
             ),
         ),
         **dict.fromkeys(("category", "family", "detailed-label"), _BEHAVIOUR),

@@ -15,10 +15,7 @@ ROW = " row"
 PROBLEM = " problem"
 FILE = " file"
 
-_BENIGN_WORDS = {
-    "benign", "benign traffic", "benigntraffic", "clean", "good", "goodware", "harmless", "legit",
-    "legitimate", "normal", "normal traffic", "ok", "safe",
-}  # fmt: skip
+BENIGN_LABEL = r"benign.*|clean|good(ware)?|harmless|legit(imate)?|normal([ _]traffic)?|ok|safe"
 _NO_AND_YES = ({"0", "1"}, {"no", "yes"})
 
 
@@ -36,8 +33,8 @@ def label_key(label: str) -> str:
 def benign_among(labels: Sequence[str]) -> list[str]:
     """The labels that plainly mean harmless."""
     keys = [label_key(label) for label in labels]
-    words = _BENIGN_WORDS | ({"0", "no"} if set(keys) in _NO_AND_YES else set())
-    return [label for label, key in zip(labels, keys, strict=True) if key in words]
+    pattern = BENIGN_LABEL + ("|0|no" if set(keys) in _NO_AND_YES else "")
+    return [label for label, key in zip(labels, keys, strict=True) if re.fullmatch(pattern, key)]
 
 
 def column_names(header: Sequence[str]) -> list[str]:

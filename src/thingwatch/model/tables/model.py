@@ -40,6 +40,8 @@ class TableModel:
             part = slice(start, start + ROWS_AT_ONCE)
             for member, scorer in zip(self.spec.members, self.scorers, strict=True):
                 blend[part] += member.weight * scorer(transform(member.steps, rows[part]))
+        if not np.isfinite(blend).all():
+            raise ModelError("the model is damaged: it gives probabilities that are not numbers")
         return blend
 
     def predicted(self, probabilities: Matrix) -> NDArray[np.int64]:
@@ -83,6 +85,8 @@ def _rehearse(model: TableModel) -> None:
         raise ValueError("it is for other classes")
     if not set(spec.clean_within) <= set(spec.columns.numbers):
         raise ValueError("the limits of a clean row are for other columns")
+    if not set(spec.constants).isdisjoint(spec.columns.names):
+        raise ValueError("a feature is also a constant")
     if not {MALICIOUS, UNKNOWN} <= set(model.thresholds):
         raise ValueError("a threshold is missing")
     model.strange(rows)

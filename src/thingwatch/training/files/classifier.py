@@ -131,7 +131,8 @@ def _head(
     outputs = [f"member{number}" for number in range(len(members))]
     graph = Graph(*outputs, *([NUMBERS] if share else []))
     votes = [graph("Unsqueeze", graph.columns(o, 0, classes), np.array([1])) for o in outputs]
-    answer = graph.include(fusion, graph("Concat", *votes, axis=1))
+    all_votes = graph("Concat", *votes, axis=1)
+    answer = graph.include(fusion, all_votes)
     if trees and share:
         counted_part = graph("Mul", graph.include(trees, NUMBERS), share)
         answer = graph("Add", graph("Mul", answer, 1 - share), counted_part)
@@ -150,7 +151,9 @@ def _head(
         np.hstack([part * scale for part, scale in zip(known, scales, strict=True)]),
         task.labels[remembered],
     )
-    novelty = novelty_node(graph, distance, answer, ~np.isin(task.classes, task.labelled.benign))
+    # A fusion may have learned the validation files, and would doubt them less than new ones.
+    chances = answer if share else graph("ReduceMean", all_votes, np.array([1]), keepdims=0)
+    novelty = novelty_node(graph, distance, chances, ~np.isin(task.classes, task.labelled.benign))
     return graph.model(graph("Concat", answer, novelty, axis=1)), share
 
 

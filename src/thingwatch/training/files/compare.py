@@ -1,12 +1,10 @@
 """`compare` for files: several recipes on the same folds."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from thingwatch.core.errors import UsageError
 from thingwatch.evaluation.comparison import Comparison
 from thingwatch.evaluation.metrics import macro_f1
 from thingwatch.pipeline.spread import spread
@@ -16,14 +14,8 @@ from thingwatch.training.request import TrainRequest
 
 
 def compare_files(request: TrainRequest, recipes: Sequence[str], folds: int) -> Comparison:
-    """A setting applies to the recipes that have it."""
-    known = {name: type(file_recipe(name).settings).model_fields for name in recipes}
-    if strangers := set(request.settings).difference(*known.values()):
-        raise UsageError(f"none of these recipes has the setting {min(strangers)!r}")
-    plans = []
-    for name, fields in known.items():
-        own = {key: value for key, value in request.settings.items() if key in fields}
-        plans.append(Plan(replace(request, recipe=name, settings=own)))
+    requests = request.for_each({name: file_recipe(name).settings for name in recipes})
+    plans = list(map(Plan, requests))
     scores = {}
     while plans:  # each lets go of its images before the next reads its own
         plan, jobs = plans.pop(0), [(number, folds) for number in range(folds)]

@@ -27,7 +27,9 @@ def evaluate_files(model: ModelFolder, data: Sequence[Path]) -> Scores:
     runner, card = FileModel(model), model.card
     skipped: Counter[str] = Counter()
     entries = list_corpus(data, skipped)
-    entries = [entry for entry in entries if entry.part == "test"] or entries
+    if tested := [entry for entry in entries if entry.part == "test"]:
+        skipped["not in the corpus's test part"] += len(entries) - len(tested)
+        entries = tested
     names = sorted({entry.label for entry in entries})
     if card.settings.get("binary"):
         benign = [*benign_classes(names, ()), *card.preprocessing.get("benign_folders", ())]

@@ -1,11 +1,13 @@
 """`explain` for a file: the byte ranges and the sections behind its verdict."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
+import torch
 from pydantic import Field, TypeAdapter, ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load
@@ -15,6 +17,7 @@ from thingwatch.core.errors import InputError, ModelError, UsageError
 from thingwatch.core.verdict import Evidence, FileVerdict
 from thingwatch.detect.files import named_class, sample_verdict, unknown_file
 from thingwatch.features.byte_heat import ByteHeat, heat_of_bytes, heat_of_rows
+from thingwatch.features.byte_image import Pixels
 from thingwatch.inputs.regions import Region, regions_of
 from thingwatch.inputs.sample import Sample
 from thingwatch.inputs.source import PathLike, open_source
@@ -23,6 +26,7 @@ from thingwatch.model.folder import CARD, ModelFolder
 from thingwatch.training.files.explanation import ByteRange, FileExplanation, explanation_page
 from thingwatch.training.files.gradcam import heat_for
 from thingwatch.training.files.train import weights_name
+from thingwatch.training.loop import parameter_count
 from thingwatch.training.networks.blueprint import Blueprint
 from thingwatch.training.networks.image import ImageNetwork
 
@@ -53,7 +57,9 @@ def explain_file(model: ModelFolder, path: PathLike, output: Path | None = None)
                 prediction = runner.predict(view)
                 verdict = sample_verdict(source.name, sample, view, runner, prediction)
                 number = named_class(card, prediction)
-                heat = np.mean([heat_for(n, view.pixels, number) for n in _networks(model)], 0)
+                heat = np.mean(
+                    [heat_for(n, view.pixels, number) for n in _networks(model, view.pixels)], 0
+                )
                 pictured = view.pixels, heat
                 if intake.decodes(sample):
                     explanation = _of_image(verdict, heat_of_rows(heat, 100, 1, 100))
@@ -124,11 +130,22 @@ def _names_in(regions: list[Region], start: int, end: int) -> list[str]:
     return [name for count, name in sorted(shared, reverse=True)[:NAMED_REGIONS] if count > 0]
 
 
-def _networks(model: ModelFolder) -> Iterator[ImageNetwork]:
+def _lacks_weights(blueprint: Blueprint, weights: Mapping[str, torch.Tensor]) -> bool:
+    """Asked without memory, since a stranger's card may name a network of many gigabytes."""
+    with suppress(UsageError), torch.device("meta"):  # not every timm network can be built there
+        return parameter_count(blueprint.build()) > sum(map(torch.numel, weights.values()))
+    return False
+
+
+def _networks(model: ModelFolder, pixels: Pixels) -> Iterator[ImageNetwork]:
     try:
         blueprints = _BLUEPRINTS.validate_python(model.card.preprocessing["networks"])
         for number, blueprint in enumerate(blueprints):
-            weights, network = load(model.read(weights_name(number))), blueprint.build()
+            fits = (blueprint.size, blueprint.classes) == (len(pixels), len(model.card.classes))
+            weights = load(model.read(weights_name(number)))
+            if not fits or blueprint.size % blueprint.strip or _lacks_weights(blueprint, weights):
+                raise KeyError(number)
+            network = blueprint.build()
             network.load_state_dict(weights)
             yield network
     except (KeyError, ValidationError, UsageError, SafetensorError, RuntimeError) as error:

@@ -4,13 +4,14 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
 
 from thingwatch.core.errors import InputError, UsageError
 from thingwatch.evaluation.splits import split
-from thingwatch.features.fingerprint import near_pairs
+from thingwatch.features.fingerprint import near_rows
 from thingwatch.inputs.corpus import is_malevis, list_corpus
 from thingwatch.inputs.tables.names import benign_among, listed
 from thingwatch.training.files.dataset import Dataset, Rows, intake_for, read_dataset
@@ -33,7 +34,6 @@ class Labelled:
     labels: NDArray[np.int64]
     groups: Rows
     usable: NDArray[np.bool_]
-    near: dict[int, Rows]
     kin: Rows
     skipped: Counter[str]
 
@@ -93,12 +93,12 @@ class Task:
 
     def overlap(self, rows: Rows, others: Rows) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         """Which of `rows` have an exact duplicate in `others`, and which are alike or kin."""
-        digests, near, kin = self.data.contents, self.labelled.near, self.labelled.kin
+        digests, prints, kin = self.data.contents, self.data.fingerprints, self.labelled.kin
         seen = {digests[row] for row in others}
         exact = np.array([digests[row] in seen for row in rows], bool)
-        among = np.isin(np.arange(len(digests)), others)
         related = exact | np.isin(kin[rows], kin[others])
-        return exact, related | [row in near and among[near[row]].any() for row in rows]
+        alike = [len(near) > 0 for near in near_rows(prints[rows], prints[others])]
+        return exact, related | np.array(alike, bool)
 
     def test_overlap(self) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         return self.overlap(self.test, np.r_[self.training, self.validation])
@@ -143,16 +143,15 @@ def label(data: Dataset, benign: Sequence[str], group: str | None, binary: bool)
             skipped["identical, with conflicting labels" if conflicting else "repeat"] += len(
                 dropped
             )
-    near = dict(near_pairs(data.fingerprints))
     groups, kin = np.arange(len(labels)), np.arange(len(labels))
     for rows in _sharing(_group_names(data, group)):
         kin[rows] = rows[0]
     is_cut = np.array([entry.part == "train" for entry in data.entries])
-    alike = [rows for row, rows in near.items() if is_cut[row]]
-    for rows in (*alike, *_sharing(data.contents), *_sharing(kin)):
+    alike = near_rows(data.fingerprints[is_cut], data.fingerprints)
+    for rows in chain(alike, _sharing(data.contents), _sharing(kin)):
         if len(joined := np.unique(groups[rows[is_cut[rows]]])) > 1:
             groups[np.isin(groups, joined)] = joined[0]
-    return Labelled(data, classes, benign, labels, groups, usable, near, kin, +skipped)
+    return Labelled(data, classes, benign, labels, groups, usable, kin, +skipped)
 
 
 def task_of(labelled: Labelled, settings: FileSettings, seed: int) -> Task:
@@ -189,11 +188,10 @@ def class_numbers(names: Sequence[str], classes: Sequence[str]) -> NDArray[np.in
 def benign_classes(classes: Sequence[str], stated: Sequence[str]) -> list[str]:
     if stated:
         return [classes[number] for number in np.unique(class_numbers(stated, classes))]
-    usual = sorted(
-        {*benign_among(classes), *(n for n in classes if n.lower().startswith("benign"))}
-    )
     # `Other` is benign in MaleVis alone. Elsewhere it may well hold the rarer malware.
-    return usual or (["Other"] if "Other" in classes and is_malevis(classes) else [])
+    return benign_among(classes) or (
+        ["Other"] if "Other" in classes and is_malevis(classes) else []
+    )
 
 
 def _group_names(data: Dataset, pattern: str | None) -> list[Hashable]:

@@ -3,24 +3,14 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from thingwatch.features.encoding import Filter, Kind, Size, Width
 from thingwatch.training.recipes import Recipe
-from thingwatch.training.settings import Schedule, Settings
+from thingwatch.training.settings import Names, Schedule, Settings
 
 Fusion = Literal["hard-vote", "soft-vote", "stacking", "forest-vote"]
 Share = Annotated[float, Field(ge=0, le=1)]
-Names = Annotated[
-    tuple[str, ...],
-    BeforeValidator(
-        lambda given: (
-            [name.strip() for name in given.split(",") if name.strip()]
-            if isinstance(given, str)
-            else given
-        )
-    ),
-]
 
 TIMM_NAMES = {
     "resnet18": "resnet18.a1_in1k",

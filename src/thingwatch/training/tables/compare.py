@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from thingwatch.core.errors import UsageError
 from thingwatch.core.progress import Progress
 from thingwatch.evaluation.comparison import Comparison
 from thingwatch.evaluation.tables.parts import parts_of
@@ -28,17 +27,11 @@ class Fold:
 
 
 def compare_tables(request: TrainRequest, names: Sequence[str], folds: int) -> Comparison:
-    """Each setting goes to the recipes that have it."""
-    known = {name: dict(recipe_named(name, "tables").settings) for name in names}
-    if strangers := set(request.settings).difference(*known.values()):
-        raise UsageError(f"none of these recipes has the setting {min(strangers)!r}")
     data, labels = tuple(map(Path.absolute, request.data)), request.labels
     located = replace(request, data=data, labels=labels and labels.absolute())
-    requests = []
-    for name in names:
-        settings = {key: value for key, value in request.settings.items() if key in known[name]}
-        requests.append(replace(located, recipe=name, settings=settings))
-        recipe_for(requests[-1])  # a bad setting is refused before any training
+    requests = located.for_each({name: recipe_named(name, "tables").settings for name in names})
+    for asked in requests:
+        recipe_for(asked)  # a bad setting is refused before any training
     jobs = [Fold(asked, folds, number) for number in range(folds) for asked in requests]
 
     scores: dict[str, dict[str, list[float]]] = {

@@ -1,17 +1,10 @@
 """The settings of table recipes."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from thingwatch.training.settings import Schedule, Settings
-
-
-def _split_at_commas(given: Any) -> Any:
-    return [name.strip() for name in given.split(",")] if isinstance(given, str) else given
-
-
-Names = Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)]
+from thingwatch.training.settings import Names, Schedule, Settings
 
 
 class DataSettings(Settings):
