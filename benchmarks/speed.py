@@ -3,7 +3,7 @@
     python -m benchmarks.speed DATA LOADS WORK [AREA...]
 
 DATA is the folder of public data, and LOADS the script that writes the large captures (see
-traffic_speed.py). WORK keeps about 35 GB of inputs between runs. Run nothing else meanwhile.
+traffic_speed.py). WORK keeps about 40 GB of inputs between runs. Run nothing else meanwhile.
 """
 
 import argparse

@@ -20,15 +20,19 @@ from thingwatch.training.files.task import read_labelled, task_of
 from thingwatch.training.loop import mixed_precision
 from thingwatch.training.request import TrainRequest
 
-EPOCHS = {"epochs": 20}
-SMALLER = {"epochs": 12, "size": 112, "strips": 2}
+EPOCHS = {"epochs": 40}
+SMALLER = {"epochs": 30, "size": 112, "strips": 2}
 HYBRIDS = {
     "hybrid": ("hybrid", SMALLER),
     "hybrid, no IGWO": ("hybrid", SMALLER | {"igwo": 0}),
     "hybrid, no adversarial training": ("hybrid", SMALLER | {"adversarial": 0}),
 }
+AT_DEFAULT = {  # `auto`'s own number of epochs
+    f"{row}, 20 epochs": (row, ENSEMBLES[row][1] | {"epochs": 20})
+    for row in ("forest-vote", "auto")
+}
 ELF_FILES = 200
-HELD_OUT = ("Gbot", "Bredolab", "BlackHole")
+HELD_OUT = ("Gbot", "Bredolab", "BlackHole", "other-backdoor")  # the last would take in any family
 
 
 @cache
@@ -73,7 +77,7 @@ def under_attack(data, name, changes):
 
 
 def families_never_seen(data):
-    """`auto` without teachers, trained with three families left out of every part."""
+    """`auto` without teachers, trained with some classes left out of every part."""
     task = task_in(data)
     classes = [name for name in task.classes if name not in HELD_OUT]
     labels = np.array([classes.index(n) if n in classes else -1 for n in task.classes])[task.labels]
@@ -85,10 +89,12 @@ def families_never_seen(data):
             for p in ("training", "validation", "test")
         },
     )
-    deployed = deploy(fitted(known, "auto", EPOCHS | {"members": ()}))
+    deployed = deploy(fitted(known, "auto", {"epochs": 20, "members": ()}))
     parts = {name: np.flatnonzero(task.labels == task.classes.index(name)) for name in HELD_OUT}
     found = {}
-    for name, rows in (parts | {"known classes": known.test}).items():
+    is_benign = labels[known.test] == classes.index("benign")
+    parts |= {"known families": known.test[~is_benign], "benign": known.test[is_benign]}
+    for name, rows in parts.items():
         answers = deployed.answers(rows)
         unknown = answers[:, -1] > deployed.novelty_limit
         clean = ~unknown & (answers[:, classes.index("benign")] >= 0.5)
@@ -109,7 +115,7 @@ def other_format(data):
 
 
 def ensembles(data):
-    for row, recipe in ENSEMBLES.items():
+    for row, recipe in (ENSEMBLES | AT_DEFAULT).items():
         once(f"pe-backdoors: {row}", scores, data, *recipe)
 
 

@@ -30,7 +30,7 @@ FOLDS = {
     "lightaidra": ("lightaidra", "acpid", "wget"),
 }
 BENIGN_FILES = 600
-EPOCHS = {"epochs": 5}
+EPOCHS = {"epochs": 12}
 GENTLE = {"learning_rate": 2e-4}
 ROWS = ENSEMBLES | {
     "hybrid": ("hybrid", {}),

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from benchmarks.images.cells import finished
+from benchmarks.images.backdoors import AT_DEFAULT
+from benchmarks.images.cells import ENSEMBLES, finished
 from benchmarks.images.headers import FOLDS, ROWS
 from thingwatch.evaluation.metrics import class_measures
 
@@ -55,9 +56,10 @@ def pooled(folds):
 
 def print_tables():
     runs = finished()
-    backdoors = {row: runs[key] for row in ROWS if (key := f"pe-backdoors: {row}") in runs}
+    names = [*ENSEMBLES, *AT_DEFAULT, *(row for row in ROWS if row not in ENSEMBLES)]
+    backdoors = {row: runs[key] for row in names if (key := f"pe-backdoors: {row}") in runs}
     rows = []
-    for row in ROWS:
+    for row in names:
         run = backdoors.get(row)
         scores = [pair(run["all"]), pair(run["binary"])] if run else ["–", "–"]
         headers = pooled([runs.get(f"elf-headers, {fold}: {row}") for fold in FOLDS])
@@ -113,7 +115,7 @@ def unknown_rows(runs):
                 yield f"ELF, {name}", str(total), *(f"{share:.0%}" for share in shares)
     if run := runs.get("ELF files, model of PE files"):
         yield (
-            "ELF files to the PE model, by distance alone",
+            "ELF files to the PE model, by novelty alone",
             str(run["files"]),
             f"{run['unknown']:.0%}",
             "–",
