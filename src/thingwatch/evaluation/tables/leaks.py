@@ -35,17 +35,8 @@ _CLOCKS = {
     "epoch", "clock", "offset", "seconds", "sec", "secs",
 }  # fmt: skip
 _CLOCK_QUALIFIERS = {
-    "frame",
-    "rel",
-    "relative",
-    "since",
-    "capture",
-    "flow",
-    "first",
-    "last",
-    "ms",
-    "s",
-}
+    "frame", "rel", "relative", "since", "capture", "flow", "first", "last", "ms", "s",
+}  # fmt: skip
 _ADDRESSES = f"{GUESS} addresses, which identify hosts"
 _IDENTIFYING_TEXT = {
     _ADDRESSES: (r"^(\d{1,3}\.){3}\d{1,3}|^([0-9a-f]{0,4}:){2,7}[0-9a-f]{0,4}$|^([0-9a-f]{2}-){5}"),
