@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 
 from tests.files.programs import ARM, elf, program, write_corpus
@@ -180,6 +181,8 @@ def test_the_folder_and_its_metrics(trained, corpus, tmp_path):
     metrics = json.loads(model.read("metrics.json"))
     assert metrics["test"]["accuracy"] == metrics["test"]["macro_f1"] == 1
     assert metrics["model"]["bytes"] == len(model.read("model.onnx")) < 5e6
+    images = onnx.load_from_string(model.read("model.onnx")).graph.input[0]
+    assert [side.dim_value for side in images.type.tensor_type.shape.dim[1:]] == [3, 96, 96]
     assert model.card.preprocessing["intake"]["encoding"]["kind"] == "rgb"
     assert not any(str(corpus).encode() in file.read_bytes() for file in model.path.iterdir())
     fresh = write_corpus(tmp_path, 3, first=100)

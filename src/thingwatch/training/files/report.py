@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from thingwatch.core.text import counted, size_text
-from thingwatch.detect.files import SUSPICIOUS
+from thingwatch.core.verdict import Status
+from thingwatch.detect.files import file_verdict
 from thingwatch.evaluation import plots
 from thingwatch.evaluation.metrics import score
 from thingwatch.evaluation.plots import Picture
@@ -17,6 +18,8 @@ from thingwatch.features.byte_image import fitted
 from thingwatch.features.encoding import Encoding
 from thingwatch.inputs.image import png_of
 from thingwatch.inputs.tables.names import listed
+from thingwatch.model.card import ModelCard
+from thingwatch.model.files import Prediction
 from thingwatch.training.files.deploy import Deployed
 from thingwatch.training.files.member import Outputs
 from thingwatch.training.files.novelty import MAX_LIMIT, limit_rank
@@ -29,7 +32,7 @@ SHOWN_EXAMPLES = 6
 THUMBNAIL = Encoding(size=112, filter="nearest")
 
 
-def measured(recipe: str, deployed: Deployed) -> tuple[dict[str, Any], str]:
+def measured(card: ModelCard, deployed: Deployed) -> tuple[dict[str, Any], str]:
     """The metrics and the page. The test files are scored by the graph that `scan` will run."""
     classifier = deployed.classifier
     task, networks = classifier.task, [*classifier.teachers, *classifier.members]
@@ -48,7 +51,7 @@ def measured(recipe: str, deployed: Deployed) -> tuple[dict[str, Any], str]:
     }
     warnings = _warnings(task) + _novelty_warnings(deployed)
     metrics: dict[str, Any] = {
-        "test": scores.metrics() | {"unknown": _unknown_share(deployed, answers)},
+        "test": scores.metrics() | {"unknown": _unknown_share(card, deployed, answers)},
         "split": split_of(task),
         "dropped_columns": {},
         "skipped": dict(task.labelled.skipped),
@@ -79,7 +82,8 @@ def measured(recipe: str, deployed: Deployed) -> tuple[dict[str, Any], str]:
         ),
         Section("Limits", limits_of(deployed)),
     ]
-    return metrics, render(f"{recipe}: {len(task.classes)} classes of files", sections, warnings)
+    title = f"{card.recipe}: {len(task.classes)} classes of files"
+    return metrics, render(title, sections, warnings)
 
 
 def split_of(task: Task) -> dict[str, Any]:
@@ -120,11 +124,14 @@ def limits_of(deployed: Deployed) -> list[str]:
     return limits
 
 
-def _unknown_share(deployed: Deployed, answers: Outputs) -> float:
+def _unknown_share(card: ModelCard, deployed: Deployed, answers: Outputs) -> float:
     task, intake = deployed.classifier.task, deployed.intake
-    harm = answers[:, :-1][:, ~np.isin(task.classes, task.labelled.benign)].sum(1)
-    outside = np.array([bool(intake.breach(task.data.extents[row])) for row in task.test])
-    return float(np.mean((answers[:, -1] > deployed.novelty_limit) | outside & (harm < SUSPICIOUS)))
+    breaches = (intake.breach(task.data.extents[row]) for row in task.test)
+    verdicts = [
+        file_verdict("", "", card, Prediction(answer[:-1], answer[-1]), breach).verdict
+        for answer, breach in zip(answers, breaches, strict=True)
+    ]
+    return verdicts.count(Status.UNKNOWN) / len(verdicts)
 
 
 def _novelty_warnings(deployed: Deployed) -> list[str]:

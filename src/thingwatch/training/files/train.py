@@ -26,8 +26,9 @@ def train_files(request: TrainRequest) -> None:
     plan = Plan(request)
     check_replaceable(request.output)
     recipe, deployed = plan.recipe, deploy(plan.fit())
-    metrics, page = measured(recipe.name, deployed)
-    with new_model(request.output, _card(recipe, deployed), metrics) as folder:
+    card = _card(recipe, deployed)
+    metrics, page = measured(card, deployed)
+    with new_model(request.output, card, metrics) as folder:
         (folder / NETWORK).write_bytes(deployed.model.SerializeToString())
         (folder / REPORT).write_text(page, encoding="utf-8")
         for number, member in enumerate(deployed.classifier.members):
