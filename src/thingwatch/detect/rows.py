@@ -32,17 +32,19 @@ class Judgement(NamedTuple):
         return np.asarray(self.status != _CLEAN)
 
 
-def _flagged(model: TableModel, chances: Matrix) -> NDArray[np.bool_]:
+def _harm(
+    model: TableModel, chances: Matrix, predicted: NDArray[np.int64]
+) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+    """The probability of any malicious class, and whether the row is flagged."""
     is_malicious = model.is_malicious
-    by_sum = chances[:, is_malicious].sum(1) > 0.5
-    return np.asarray(by_sum | is_malicious[model.predicted(chances)])
+    score = chances[:, is_malicious].sum(1)
+    return score, (score > 0.5) | is_malicious[predicted]
 
 
 def judgement(model: TableModel, rows: Matrix, chances: Matrix) -> Judgement:
     label, is_malicious = model.predicted(chances), model.is_malicious
     if model.benign:
-        score = chances[:, is_malicious].sum(1)
-        flagged = _flagged(model, chances)
+        score, flagged = _harm(model, chances, label)
         label = np.where(flagged, model.predicted(chances * is_malicious), label)
         status = flagged.astype(np.uint8) + (flagged & (score > model.thresholds[MALICIOUS]))
     else:
@@ -105,7 +107,8 @@ def _doubt_gaps(
     places = np.flatnonzero(gaps.any(1) & ~strange)
     for end in (ranges.low, ranges.high):
         filled = np.where(gaps[places], np.array(end, np.float32), rows[places])
-        otherwise = _flagged(model, model.probabilities(filled))
+        chances = model.probabilities(filled)
+        _, otherwise = _harm(model, chances, model.predicted(chances))
         turned = places[otherwise != flagged[places]]
         strange[turned], worst[turned] = True, gaps[turned].argmax(1)
 

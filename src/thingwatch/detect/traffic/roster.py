@@ -8,12 +8,7 @@ import numpy as np
 from thingwatch.core.jit import Records
 from thingwatch.features.traffic.hosts import FEW_FLOWS
 from thingwatch.features.traffic.measures import Mask
-from thingwatch.flows.addresses import (
-    Address,
-    address_of,
-    is_ipv4,
-    is_private,
-)
+from thingwatch.flows.addresses import Address, address_of, is_ipv4, is_private
 
 BUSIEST_HOSTS = 10
 BUSY_SHARE = 0.05  # of the busiest host's packets

@@ -66,7 +66,8 @@ def strongest_columns(rows: Rows, names: list[str]) -> dict[str, float]:
     """The best single column, then any other that nearly settles the class alone."""
     accuracies = column_accuracies(rows.values, rows.labels)
     best, *rest = np.argsort(-accuracies, kind="stable")
-    strong = [at for at in rest if accuracies[at] >= strong_accuracy(rows.labels)]
+    least = strong_accuracy(rows.labels)
+    strong = [at for at in rest if accuracies[at] >= least]
     return {names[at]: float(accuracies[at]) for at in (best, *strong)}
 
 

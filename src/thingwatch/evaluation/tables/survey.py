@@ -139,9 +139,11 @@ def survey(tables: Tables, choices: Choices) -> Survey:
         if name in constant and name in dropped and (value := rows[name][0]) is not None
         if value == 0 or column_key(name) in trusted
     }
-    guessed = [name for name, reason in dropped.items() if reason.startswith(GUESS)]
-    doubts = [f"Left out on a guess: {listed(guessed)}. If one is a measurement, --keep it."]
-    doubts = doubts if guessed else []
+    doubts = []
+    if guessed := [name for name, reason in dropped.items() if reason.startswith(GUESS)]:
+        doubts.append(
+            f"Left out on a guess: {listed(guessed)}. If one is a measurement, --keep it."
+        )
     if leaks.group and not groups and choices.group is None:
         # Groups are read as text, which takes another pass.
         grouped = survey(

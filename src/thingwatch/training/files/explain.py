@@ -17,7 +17,6 @@ from thingwatch.core.errors import InputError, ModelError, UsageError
 from thingwatch.core.verdict import Evidence, FileVerdict
 from thingwatch.detect.files import named_class, sample_verdict, unknown_file
 from thingwatch.features.byte_heat import ByteHeat, heat_of_bytes, heat_of_rows
-from thingwatch.features.byte_image import Pixels
 from thingwatch.inputs.regions import Region, regions_of
 from thingwatch.inputs.sample import Sample
 from thingwatch.inputs.source import PathLike, open_source
@@ -57,9 +56,8 @@ def explain_file(model: ModelFolder, path: PathLike, output: Path | None = None)
                 prediction = runner.predict(view)
                 verdict = sample_verdict(source.name, sample, view, runner, prediction)
                 number = named_class(card, prediction)
-                heat = np.mean(
-                    [heat_for(n, view.pixels, number) for n in _networks(model, view.pixels)], 0
-                )
+                networks = _networks(model, intake.encoding.size)
+                heat = np.mean([heat_for(n, view.pixels, number) for n in networks], 0)
                 pictured = view.pixels, heat
                 if intake.decodes(sample):
                     explanation = _of_image(verdict, heat_of_rows(heat, 100, 1, 100))
@@ -137,16 +135,17 @@ def _lacks_weights(blueprint: Blueprint, weights: Mapping[str, torch.Tensor]) ->
     return False
 
 
-def _networks(model: ModelFolder, pixels: Pixels) -> Iterator[ImageNetwork]:
+def _networks(model: ModelFolder, size: int) -> Iterator[ImageNetwork]:
+    damaged = ModelError(f"{model.path} is damaged: its weights do not fit its {CARD}")
     try:
         blueprints = _BLUEPRINTS.validate_python(model.card.preprocessing["networks"])
         for number, blueprint in enumerate(blueprints):
-            fits = (blueprint.size, blueprint.classes) == (len(pixels), len(model.card.classes))
+            fits = (blueprint.size, blueprint.classes) == (size, len(model.card.classes))
             weights = load(model.read(weights_name(number)))
             if not fits or blueprint.size % blueprint.strip or _lacks_weights(blueprint, weights):
-                raise KeyError(number)
+                raise damaged
             network = blueprint.build()
             network.load_state_dict(weights)
             yield network
     except (KeyError, ValidationError, UsageError, SafetensorError, RuntimeError) as error:
-        raise ModelError(f"{model.path} is damaged: its weights do not fit its {CARD}") from error
+        raise damaged from error

@@ -49,10 +49,10 @@ def measured(card: ModelCard, deployed: Deployed) -> tuple[dict[str, Any], str]:
         "training_cpu_seconds": sum(e.cpu_seconds or 0 for m in networks for e in m.history),
         "cpu_seconds_per_file": seconds,
     }
-    warnings = _warnings(task) + _novelty_warnings(deployed)
+    warnings = _warnings(task, card.split) + _novelty_warnings(deployed)
     metrics: dict[str, Any] = {
         "test": scores.metrics() | {"unknown": _unknown_share(card, deployed, answers)},
-        "split": split_of(task),
+        "split": card.split,
         "dropped_columns": {},
         "skipped": dict(task.labelled.skipped),
         "warnings": warnings,
@@ -80,7 +80,7 @@ def measured(card: ModelCard, deployed: Deployed) -> tuple[dict[str, Any], str]:
                 *(plots.learning(m.history, m.blueprint.architecture) for m in networks),
             ],
         ),
-        Section("Limits", limits_of(deployed)),
+        Section("Limits", card.limits),
     ]
     title = f"{card.recipe}: {len(task.classes)} classes of files"
     return metrics, render(title, sections, warnings)
@@ -147,8 +147,8 @@ def _novelty_warnings(deployed: Deployed) -> list[str]:
     return warnings
 
 
-def _warnings(task: Task) -> list[str]:
-    split, data, warnings = split_of(task), task.data, []
+def _warnings(task: Task, split: dict[str, Any]) -> list[str]:
+    data, warnings = task.data, []
     exact, near = split["test_exact_duplicates"], split["test_near_duplicates"]
     if exact or near:
         warnings.append(
