@@ -211,6 +211,13 @@ def test_a_useless_member_gets_no_weight_in_the_blend():
     assert decisions.blend_weights([good, useless], labels).tolist() == [1, 0]
 
 
+def test_a_keyword_of_another_verb_is_refused(table):
+    with pytest.raises(TypeError, match="'test'"):
+        verbs.compare(table, ["dnn"], test=table)
+    with pytest.raises(TypeError, match="'epochs'"):
+        verbs.audit(table, epochs=1)
+
+
 def test_compare_pairs_the_folds(table):
     found = verbs.compare(
         table, ["boosted-trees", "lstm"], folds=3, epochs=1, settings={"trees": 20}

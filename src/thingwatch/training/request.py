@@ -45,7 +45,9 @@ class TrainRequest:
     settings: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, data: Paths, options: DataOptions, **fields: Any) -> Self:
+    def of(cls, data: Paths, options: DataOptions, kind: type[DataOptions], **fields: Any) -> Self:
+        if strangers := options.keys() - kind.__annotations__.keys():
+            raise TypeError(f"unexpected keyword argument {min(strangers)!r}")
         labels = options.get("labels")
         fields |= options
         fields |= {

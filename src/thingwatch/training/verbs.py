@@ -45,7 +45,9 @@ def train(
 ) -> dict[str, Any]:
     """Write a model folder at `output`, and return the content of its metrics.json."""
     tested_on = data_paths(test, required=False)
-    request = TrainRequest.of(data, options, output=Path(output), recipe=recipe, test=tested_on)
+    request = TrainRequest.of(
+        data, options, TrainOptions, output=Path(output), recipe=recipe, test=tested_on
+    )
     if request.cluster and not request.settings.get("search"):
         raise UsageError("train spreads only a search over --cluster; add --set search=N")
     with needs_extra("train"):
@@ -113,7 +115,7 @@ def compare(
         raise UsageError("name at least one --recipe")
     if not 2 <= folds <= MOST_FOLDS:
         raise UsageError(f"--folds is {folds}; it must be from 2 to {MOST_FOLDS}")
-    request = TrainRequest.of(data, options, recipe=names[0])
+    request = TrainRequest.of(data, options, TrainOptions, recipe=names[0])
     with needs_extra("train"):
         if _family(request, names) == "files":
             from thingwatch.training.files.compare import compare_files
@@ -130,7 +132,7 @@ def audit(data: Paths, **options: Unpack[DataOptions]) -> "Audit":
     from thingwatch.training.tables.settings import DataSettings
     from thingwatch.training.tables.setup import survey_for
 
-    request = TrainRequest.of(data, options)
+    request = TrainRequest.of(data, options, DataOptions)
     return audit_of(survey_for(request, DataSettings().overridden(request.settings)))
 
 
