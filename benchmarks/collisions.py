@@ -11,9 +11,10 @@ import time
 import numba
 import numpy as np
 
-from thingwatch.flows.meter import Meter
-from thingwatch.flows.records import IPV4_MAPPED, PACKET, UDP
-from thingwatch.flows.slots import digest
+from thingwatch.core.addresses import IPV4_MAPPED
+from thingwatch.core.slots import digest
+from thingwatch.traffic.meter.meter import Meter
+from thingwatch.traffic.records import PACKET, UDP
 
 FLOWS, PACKETS, CELLS_HIT = 20_000, 2_000_000, 64
 TARGET, PORT = IPV4_MAPPED | 0xC0A8010A, 5000

@@ -10,16 +10,16 @@ import argparse
 from collections import Counter, defaultdict
 from pathlib import Path
 
+from thingwatch.core.source import open_source, walk
 from thingwatch.core.summary import Summary
 from thingwatch.core.verdict import Status
-from thingwatch.detect.traffic.detector import Detector
-from thingwatch.detect.traffic.heads import load_traffic_model
-from thingwatch.inputs.source import open_source, walk
-from thingwatch.inputs.traffic import most_flows, read_flows
-from thingwatch.model.folder import SHIPPED, open_model
-from thingwatch.training.recipes.traffic import DetectorSettings
-from thingwatch.training.traffic.examples import read_recordings, synthetic_examples
-from thingwatch.training.traffic.fit import fit_detector
+from thingwatch.learning.recipes.traffic import DetectorSettings
+from thingwatch.learning.traffic.examples import read_recordings, synthetic_examples
+from thingwatch.learning.traffic.fit import fit_detector
+from thingwatch.models.folder import SHIPPED, open_model
+from thingwatch.traffic.analyzers.windows.detector import Detector
+from thingwatch.traffic.analyzers.windows.models import load_traffic_model
+from thingwatch.traffic.readers.sources import most_flows, read_flows
 
 LABELS = Path(__file__).parents[1] / "models" / "labels.toml"
 TRAINABLE = ("iot23/csv", "traffic/benign/iot-sentinel", "traffic/attack/stopddos")

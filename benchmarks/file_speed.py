@@ -133,10 +133,10 @@ def epoch(data, size, epochs):
     import torch
 
     from benchmarks.images.cells import settings_of
-    from thingwatch.features.intake import network_input
-    from thingwatch.training.files.member import trained
-    from thingwatch.training.files.task import read_labelled, task_of
-    from thingwatch.training.request import TrainRequest
+    from thingwatch.files.intake import network_input
+    from thingwatch.learning.files.member import trained
+    from thingwatch.learning.files.task import read_labelled, task_of
+    from thingwatch.learning.request import TrainRequest
 
     whole = {"strips": 1, "balance": 0, "label_smoothing": 0, "size": size, "epochs": epochs}
     recipe, settings = settings_of("mobilenetv2", whole)

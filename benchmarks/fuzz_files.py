@@ -16,14 +16,14 @@ import numpy as np
 from tests.files.programs import MIPS, elf
 from tests.tables.test_reader import FORMS
 from thingwatch.core.errors import InputError
+from thingwatch.core.source import Source
 from thingwatch.core.summary import Summary
-from thingwatch.inputs.executable import format_of
-from thingwatch.inputs.image import MAX_PIXELS, read_image
-from thingwatch.inputs.regions import regions_of
-from thingwatch.inputs.sample import Sample
-from thingwatch.inputs.source import Source
-from thingwatch.inputs.tables.table import open_table
-from thingwatch.inputs.trace import calls_in
+from thingwatch.files.executable import format_of
+from thingwatch.files.image import MAX_PIXELS, read_image
+from thingwatch.files.regions import regions_of
+from thingwatch.files.sample import Sample
+from thingwatch.files.trace import calls_in
+from thingwatch.tables.reader.table import open_table
 
 TRACE = """\
 execve("./a", ["./a"], 0x7ffd /* 20 vars */) = 0

@@ -15,11 +15,11 @@ from tests.traffic import test_captures, test_logs, test_meter
 from tests.traffic.packets import CLIENT, SERVER, icmp, ip, pcap, pcapng, source_of, talk, udp
 from thingwatch.core.errors import InputError
 from thingwatch.core.summary import Summary
-from thingwatch.inputs.flow_frames import flow_frame
-from thingwatch.inputs.traffic import read_flows
 from thingwatch.outputs.json_lines import json_line, plain
-from thingwatch.pipeline.judges import Judges
-from thingwatch.pipeline.traffic import final_verdicts
+from thingwatch.scanning.judges import Judges
+from thingwatch.scanning.traffic import final_verdicts
+from thingwatch.traffic.readers.flow_frames import flow_frame
+from thingwatch.traffic.readers.sources import read_flows
 
 BATCH = 2000
 EDGES = [b"\0", b"\xff", b"\x7f", b"\x80", b"\0\0\0\0", b"\xff\xff\xff\xff", b"\xff\xff\xff\x7f"]

@@ -6,7 +6,7 @@ moves the minimum to a random place.
 
 import numpy as np
 
-from thingwatch.training.search import igwo
+from thingwatch.learning.search import igwo
 
 DIMENSIONS = 10
 SEEDS = 20

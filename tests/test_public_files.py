@@ -1,14 +1,14 @@
 """Every public file is read, or refused with its cause."""
 
 from thingwatch.core.errors import InputError
+from thingwatch.core.file_types import FileType
+from thingwatch.core.names import PROBLEM
+from thingwatch.core.source import open_source
 from thingwatch.core.summary import Summary
-from thingwatch.inputs.forms import Form
-from thingwatch.inputs.image import read_image
-from thingwatch.inputs.sample import open_sample
-from thingwatch.inputs.source import open_source
-from thingwatch.inputs.tables.names import PROBLEM
-from thingwatch.inputs.tables.table import open_table
-from thingwatch.inputs.traffic import read_flows
+from thingwatch.files.image import read_image
+from thingwatch.files.sample import open_sample
+from thingwatch.tables.reader.table import open_table
+from thingwatch.traffic.readers.sources import read_flows
 
 REFUSED = {
     "no-header.csv": "it has no header",
@@ -21,10 +21,10 @@ MASKED_TIME = "XXXXXXXXXX.XXXXXX"  # in Zeek's expected logs
 
 def read(source):
     """How many flows, rows or lines of pixels it holds."""
-    if source.form is Form.IMAGE:
+    if source.file_type is FileType.IMAGE:
         with open_sample(source) as sample:
             return len(read_image(sample))
-    if source.form is not Form.TABLE:
+    if source.file_type is not FileType.TABLE:
         return sum(map(len, read_flows(source, Summary())))
     with open_table(source, Summary()) as table:
         batches = list(table.batches(list(filter(table.looks_numeric, table.columns)), [], {}))

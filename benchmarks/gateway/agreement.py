@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import thingwatch
-from thingwatch.inputs.source import walk
+from thingwatch.core.source import walk
 
 
 def watched(path):

@@ -13,9 +13,9 @@ os.environ["NUMBA_BOUNDSCHECK"] = "1"
 from tests.gateway import home
 from tests.traffic.packets import source_of
 from thingwatch.core.summary import Summary
-from thingwatch.inputs.live.pieces import pieces_of
-from thingwatch.inputs.names.book import NameBook
-from thingwatch.inputs.names.sighting import BY_DHCP, BY_DNS, BY_MDNS, NAME_BYTES
+from thingwatch.traffic.protocols.book import NameBook
+from thingwatch.traffic.protocols.sighting import BY_DHCP, BY_DNS, BY_MDNS, NAME_BYTES
+from thingwatch.traffic.readers.live.pieces import pieces_of
 
 BATCH = 10_000
 EDGES = (0, 1, 4, 12, 16, 28, 63, 64, 126, 127, 128, 0xBF, 0xC0, 0xFF)

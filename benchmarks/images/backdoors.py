@@ -8,17 +8,17 @@ import torch
 
 from benchmarks.file_speed import elf_files
 from benchmarks.images.cells import ENSEMBLES, cost_of, fitted, once, scored, settings_of
-from thingwatch.features.encoding import Encoding
-from thingwatch.features.intake import network_input
-from thingwatch.inputs.sample import Sample
-from thingwatch.training.attacks import PGD_STEPS, adversarial
-from thingwatch.training.files.augment import PIXEL_RANGE
-from thingwatch.training.files.deploy import deploy
-from thingwatch.training.files.examples import ImageExamples
-from thingwatch.training.files.graph import runner
-from thingwatch.training.files.task import read_labelled, task_of
-from thingwatch.training.loop import mixed_precision
-from thingwatch.training.request import TrainRequest
+from thingwatch.files.encoding import Encoding
+from thingwatch.files.intake import network_input
+from thingwatch.files.sample import Sample
+from thingwatch.learning.attacks import PGD_STEPS, adversarial
+from thingwatch.learning.files.augment import PIXEL_RANGE
+from thingwatch.learning.files.deploy import deploy
+from thingwatch.learning.files.examples import ImageExamples
+from thingwatch.learning.files.graph import runner
+from thingwatch.learning.files.task import read_labelled, task_of
+from thingwatch.learning.loop import mixed_precision
+from thingwatch.learning.request import TrainRequest
 
 EPOCHS = {"epochs": 40}
 SMALLER = {"epochs": 30, "size": 112, "strips": 2}

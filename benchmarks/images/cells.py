@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from thingwatch.evaluation.metrics import macro_f1
-from thingwatch.features.intake import network_input
-from thingwatch.inputs.source import open_source
-from thingwatch.training.files.classifier import file_recipe, fit_recipe
-from thingwatch.training.files.graph import runner
-from thingwatch.training.loop import parameter_count
+from thingwatch.core.source import open_source
+from thingwatch.files.intake import network_input
+from thingwatch.learning.files.classifier import file_recipe, fit_recipe
+from thingwatch.learning.files.graph import runner
+from thingwatch.learning.loop import parameter_count
+from thingwatch.learning.metrics import macro_f1
 
 RESULTS = Path(__file__).parents[1] / "results" / "images.json"
 RESAMPLES = 2000

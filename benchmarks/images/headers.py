@@ -14,14 +14,14 @@ import numpy as np
 import torch
 
 from benchmarks.images.cells import ENSEMBLES, TIMED_FILES, fitted, once, settings_of
-from thingwatch.features.intake import network_input
-from thingwatch.inputs.corpus import list_corpus
-from thingwatch.training.files.dataset import intake_for, read_dataset
-from thingwatch.training.files.graph import runner
-from thingwatch.training.files.novelty import novelty_limit
-from thingwatch.training.files.task import Task, label
-from thingwatch.training.loop import parameter_count
-from thingwatch.training.networks.image import Described
+from thingwatch.files.corpus import list_corpus
+from thingwatch.files.intake import network_input
+from thingwatch.learning.files.dataset import intake_for, read_dataset
+from thingwatch.learning.files.graph import runner
+from thingwatch.learning.files.novelty import novelty_limit
+from thingwatch.learning.files.task import Task, label
+from thingwatch.learning.loop import parameter_count
+from thingwatch.learning.networks.image import Described
 
 # Each malware code base is left out with some benign packages, so every file is tested once.
 FOLDS = {

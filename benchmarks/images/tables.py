@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks.images.backdoors import AT_DEFAULT
 from benchmarks.images.cells import ENSEMBLES, finished
 from benchmarks.images.headers import FOLDS, ROWS
-from thingwatch.evaluation.metrics import class_measures
+from thingwatch.learning.metrics import class_measures
 
 PUBLISHED = {
     "resnet18": "95.03 ᵃ",

@@ -17,14 +17,14 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 
 from benchmarks.tables.runs import UNSW
-from thingwatch.evaluation.tables.parts import Plan, parts_of
-from thingwatch.evaluation.tables.survey import Choices, survey
-from thingwatch.inputs.tables.labelled import Tables
-from thingwatch.training import loop
-from thingwatch.training.examples import TensorExamples
-from thingwatch.training.networks import ciciot, wide_residual
-from thingwatch.training.networks.dropout import Dropout
-from thingwatch.training.settings import Schedule
+from thingwatch.learning import loop
+from thingwatch.learning.examples import TensorExamples
+from thingwatch.learning.networks import ciciot, wide_residual
+from thingwatch.learning.networks.dropout import Dropout
+from thingwatch.learning.settings import Schedule
+from thingwatch.learning.tables.labelled import Tables
+from thingwatch.learning.tables.parts import Plan, parts_of
+from thingwatch.learning.tables.survey import Choices, survey
 
 TRAINING_ROWS, CHECKED_ROWS = 12_800, 4096
 EPOCHS, SEEDS = 2, 3

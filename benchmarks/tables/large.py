@@ -23,8 +23,8 @@ def prepare(folder):
     from unittest import mock
 
     from benchmarks.tables.generate import FILE_ROWS, ciciot_rows, write_parts
-    from thingwatch.training.tables import learners
-    from thingwatch.training.verbs import train
+    from thingwatch.learning.tables import learners
+    from thingwatch.learning.verbs import train
 
     scratch = Path(folder)
     write_parts(scratch / "rows", TRAINED_FILES * FILE_ROWS)

@@ -24,7 +24,7 @@ def network(folder: Path) -> Callable[[pandas.DataFrame], np.ndarray]:
     import torch
     from safetensors.torch import load_file
 
-    from thingwatch.training.networks.ciciot import dnn
+    from thingwatch.learning.networks.ciciot import dnn
 
     card = json.loads((folder / "model.json").read_text())
     names = card["preprocessing"]["columns"]["numbers"]

@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import mean
 
 from benchmarks.tables.runs import COMPARED, EPOCHS, FOLDS, TASKS, TREES, Run, finish_runs
-from thingwatch.evaluation.comparison import Estimate, PairedTest
+from thingwatch.learning.comparison import Estimate, PairedTest
 
 PAGE = Path(__file__).parents[2] / "docs" / "table-results.md"
 RECIPES = (*TREES, *EPOCHS)

@@ -13,15 +13,15 @@ from functools import cache
 from pathlib import Path
 
 from thingwatch.core.atomic import atomic_file
-from thingwatch.evaluation.tables.importance import permutation_importance
-from thingwatch.evaluation.tables.parts import Plan, parts_of
-from thingwatch.evaluation.tables.scoring import scored
-from thingwatch.evaluation.tables.survey import Choices, Survey, survey
-from thingwatch.inputs.tables.labelled import Tables
-from thingwatch.training.request import TrainRequest
-from thingwatch.training.tables.fit import fit_model
-from thingwatch.training.tables.robustness import accuracy_under_attack
-from thingwatch.training.tables.setup import recipe_for
+from thingwatch.learning.request import TrainRequest
+from thingwatch.learning.tables.fit import fit_model
+from thingwatch.learning.tables.importance import permutation_importance
+from thingwatch.learning.tables.labelled import Tables
+from thingwatch.learning.tables.parts import Plan, parts_of
+from thingwatch.learning.tables.robustness import accuracy_under_attack
+from thingwatch.learning.tables.scoring import scored
+from thingwatch.learning.tables.setup import recipe_for
+from thingwatch.learning.tables.survey import Choices, Survey, survey
 
 RESULTS = Path(__file__).parents[1] / "results" / "tables"
 FOLDS = 5

@@ -18,18 +18,18 @@ import numpy as np
 import torch
 
 from benchmarks.tables.runs import UNSW
-from thingwatch.evaluation.tables.parts import parts_of
-from thingwatch.evaluation.tables.survey import Choices, Survey, survey
-from thingwatch.features.tables.steps import transform
-from thingwatch.inputs.tables.labelled import Tables
-from thingwatch.model.card import InputKind, ModelCard
-from thingwatch.model.folder import ModelFolder
-from thingwatch.model.tables.model import load_table_model
-from thingwatch.training.recipes import recipes_for
-from thingwatch.training.request import TrainRequest
-from thingwatch.training.tables import learners
-from thingwatch.training.tables.fit import fit_model
-from thingwatch.training.tables.setup import plan_for, recipe_for
+from thingwatch.learning.recipes import recipes_for
+from thingwatch.learning.request import TrainRequest
+from thingwatch.learning.tables import learners
+from thingwatch.learning.tables.fit import fit_model
+from thingwatch.learning.tables.labelled import Tables
+from thingwatch.learning.tables.parts import parts_of
+from thingwatch.learning.tables.setup import plan_for, recipe_for
+from thingwatch.learning.tables.survey import Choices, Survey, survey
+from thingwatch.models.card import InputKind, ModelCard
+from thingwatch.models.folder import ModelFolder
+from thingwatch.tables.model import load_table_model
+from thingwatch.tables.transforms.steps import transform
 
 ROWS = 8192
 BATCHES = (128, 512, 2048)

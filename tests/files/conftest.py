@@ -20,8 +20,8 @@ def corpus(tmp_path_factory):
 @pytest.fixture(scope="package")
 def trained(corpus, tmp_path_factory, _own_cache):
     """`trained(encoding)` is the folder of a small `auto` model, made once and from no download."""
-    from thingwatch.training.files.train import train_files
-    from thingwatch.training.request import TrainRequest
+    from thingwatch.learning.files.train import train_files
+    from thingwatch.learning.request import TrainRequest
 
     @cache
     def model(encoding):

@@ -11,11 +11,11 @@ import pytest
 from benchmarks.fuzz_files import TRACE
 from tests.files.programs import program, write_corpus
 from thingwatch.core.errors import InputError, UsageError
-from thingwatch.inputs.corpus import forms_under, is_corpus
-from thingwatch.training.files.classifier import file_recipe
-from thingwatch.training.files.report import split_of
-from thingwatch.training.files.task import read_labelled, task_of
-from thingwatch.training.request import TrainRequest
+from thingwatch.files.corpus import forms_under, is_corpus
+from thingwatch.learning.files.classifier import file_recipe
+from thingwatch.learning.files.report import split_of
+from thingwatch.learning.files.task import read_labelled, task_of
+from thingwatch.learning.request import TrainRequest
 
 
 def task_for(*folders, seed=0, settings=None, **options):

@@ -14,15 +14,15 @@ import pytest
 from tests.files.programs import ARM, elf, program, write_corpus
 from tests.files.test_images import KINDS, oversized_png
 from thingwatch.core.errors import ModelError
-from thingwatch.inputs.image import png_of
-from thingwatch.model.folder import open_model
+from thingwatch.files.image import png_of
+from thingwatch.files.write_image import write_image
+from thingwatch.learning.files import explain
+from thingwatch.learning.files.evaluate import evaluate_files
+from thingwatch.learning.files.explain import explain_file
+from thingwatch.learning.verbs import train
+from thingwatch.models.folder import open_model
 from thingwatch.outputs.json_lines import plain
-from thingwatch.pipeline.image import write_image
-from thingwatch.pipeline.scan import scan
-from thingwatch.training.files import explain
-from thingwatch.training.files.evaluate import evaluate_files
-from thingwatch.training.files.explain import explain_file
-from thingwatch.training.verbs import train
+from thingwatch.scanning.scan import scan
 
 
 def edited(model, folder, change):

@@ -14,17 +14,17 @@ from hypothesis import strategies as st
 
 from tests.files.programs import program
 from thingwatch.core.errors import InputError, UsageError
-from thingwatch.features import byte_image
-from thingwatch.features.byte_heat import heat_of_bytes
-from thingwatch.features.byte_image import MAX_ROWS, Plot, image_of, pair_counts
-from thingwatch.features.encoding import Encoding
-from thingwatch.features.fingerprint import byte_fingerprint, image_fingerprint, near_rows
-from thingwatch.features.intake import Intake
-from thingwatch.inputs import sample as sample_module
-from thingwatch.inputs.image import png_of, read_image
-from thingwatch.inputs.sample import CHUNK_BYTES, Sample, open_sample
-from thingwatch.inputs.source import open_source
-from thingwatch.pipeline.image import write_image
+from thingwatch.core.source import open_source
+from thingwatch.files import byte_image
+from thingwatch.files import sample as sample_module
+from thingwatch.files.byte_heat import heat_of_bytes
+from thingwatch.files.byte_image import MAX_ROWS, Plot, image_of, pair_counts
+from thingwatch.files.encoding import Encoding
+from thingwatch.files.fingerprint import byte_fingerprint, image_fingerprint, near_rows
+from thingwatch.files.image import png_of, read_image
+from thingwatch.files.intake import Intake
+from thingwatch.files.sample import CHUNK_BYTES, Sample, open_sample
+from thingwatch.files.write_image import write_image
 
 KINDS = ("rgb", "grey", "pairs")
 

@@ -14,15 +14,15 @@ from benchmarks.fuzz_files import TRACE
 from tests.files.programs import program, write_corpus
 from tests.files.test_end_to_end import edited
 from thingwatch.core.errors import InputError
-from thingwatch.features.extent import Bounds, Extent
-from thingwatch.inputs.image import read_image
-from thingwatch.inputs.sample import Sample
-from thingwatch.inputs.source import open_source, zstd
-from thingwatch.model.folder import open_model
-from thingwatch.pipeline.scan import scan
-from thingwatch.training.files.evaluate import evaluate_files
-from thingwatch.training.files.graph import Graph, run
-from thingwatch.training.files.novelty import novelty_limit, novelty_node
+from thingwatch.core.source import open_source, zstd
+from thingwatch.files.extent import Bounds, Extent
+from thingwatch.files.image import read_image
+from thingwatch.files.sample import Sample
+from thingwatch.learning.files.evaluate import evaluate_files
+from thingwatch.learning.files.graph import Graph, run
+from thingwatch.learning.files.novelty import novelty_limit, novelty_node
+from thingwatch.models.folder import open_model
+from thingwatch.scanning.scan import scan
 
 
 @pytest.mark.parametrize("codec", [bz2, gzip, lzma, zstd])
@@ -67,8 +67,10 @@ def test_a_blank_image_is_out_of_bounds():
 def test_doubt_weighs_the_distance_and_no_limit_passes_the_farthest(trained):
     graph = Graph("distance", "chances")
     novelty = graph.model(novelty_node(graph, "distance", "chances", np.array([False, True, True])))
-    chances = np.array([[1, 0, 0], [0, 0.5, 0.5], [0.8, 0.1, 0.1], [1, 0, 0]], np.float32)
-    *near, far = run(novelty, np.array([[0.2], [0.2], [0.2], [0.91]], np.float32), chances)[:, 0]
+    probabilities = np.array([[1, 0, 0], [0, 0.5, 0.5], [0.8, 0.1, 0.1], [1, 0, 0]], np.float32)
+    *near, far = run(novelty, np.array([[0.2], [0.2], [0.2], [0.91]], np.float32), probabilities)[
+        :, 0
+    ]
     assert near == pytest.approx([0.2, 0.2, 0.6])
     assert far > novelty_limit(np.array([99.0]), 0.03)
     assert b"is a guess" in open_model(trained("rgb")).read("metrics.json")

@@ -12,25 +12,25 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from tests.files.test_corpus import task_for
 from thingwatch.core.errors import UsageError
-from thingwatch.detect.files import file_verdict
-from thingwatch.model.card import ModelCard
-from thingwatch.model.files import Prediction
-from thingwatch.training.files import member as member_module
-from thingwatch.training.files.augment import hardened, mixed
-from thingwatch.training.files.classifier import file_recipe, fit_recipe
-from thingwatch.training.files.compare import compare_files
-from thingwatch.training.files.deploy import Trial, answers_of, assembled, deploy, is_acceptable
-from thingwatch.training.files.examples import ImageExamples
-from thingwatch.training.files.fusion import fused
-from thingwatch.training.files.gradcam import grad_cam
-from thingwatch.training.files.graph import Graph, forest_node, run
-from thingwatch.training.files.novelty import novelty_limit
-from thingwatch.training.files.plan import Plan
-from thingwatch.training.loop import parameter_count
-from thingwatch.training.networks.blueprint import Blueprint
-from thingwatch.training.recipes import recipes_for
-from thingwatch.training.recipes.files import HybridShape, HybridTuning
-from thingwatch.training.request import TrainRequest
+from thingwatch.files.model import Prediction
+from thingwatch.files.verdicts import file_verdict
+from thingwatch.learning.files import member as member_module
+from thingwatch.learning.files.augment import hardened, mixed
+from thingwatch.learning.files.classifier import file_recipe, fit_recipe
+from thingwatch.learning.files.compare import compare_files
+from thingwatch.learning.files.deploy import Trial, answers_of, assembled, deploy, is_acceptable
+from thingwatch.learning.files.examples import ImageExamples
+from thingwatch.learning.files.fusion import fused
+from thingwatch.learning.files.gradcam import grad_cam
+from thingwatch.learning.files.graph import Graph, forest_node, run
+from thingwatch.learning.files.novelty import novelty_limit
+from thingwatch.learning.files.plan import Plan
+from thingwatch.learning.loop import parameter_count
+from thingwatch.learning.networks.blueprint import Blueprint
+from thingwatch.learning.recipes import recipes_for
+from thingwatch.learning.recipes.files import HybridShape, HybridTuning
+from thingwatch.learning.request import TrainRequest
+from thingwatch.models.card import ModelCard
 
 QUICK = {"epochs": 1, "pretrained": False, "batch_size": 16, "size": 32}
 TINY = "test_resnet,test_efficientnet"  # timm's smallest
@@ -234,7 +234,7 @@ def test_the_novelty_limit_keeps_its_rate():
 
 
 @pytest.mark.parametrize(
-    ("chances", "novelty", "expected"),
+    ("probabilities", "novelty", "expected"),
     [
         ([0.9, 0.1, 0.0], 0.1, ("clean", "benign", 0.1)),
         ([0.4, 0.25, 0.35], 0.1, ("suspicious", "b", 0.6)),
@@ -242,13 +242,13 @@ def test_the_novelty_limit_keeps_its_rate():
         ([1.0, 0.0, 0.0], 0.6, ("unknown", None, None)),
     ],
 )
-def test_verdicts(chances, novelty, expected):
+def test_verdicts(probabilities, novelty, expected):
     card = ModelCard.model_construct(
         classes=["benign", "a", "b"],
         benign_classes=["benign"],
         thresholds={"suspicious": 0.5, "malicious": 0.7, "novelty": 0.5},
     )
-    verdict = file_verdict("f", "0", card, Prediction(np.array(chances), novelty))
+    verdict = file_verdict("f", "0", card, Prediction(np.array(probabilities), novelty))
     assert (verdict.verdict, verdict.label, verdict.score) == expected
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.search_functions import FUNCTIONS, lowest_costs, sphere
-from thingwatch.training.search import Choice, Range, igwo, tune
+from thingwatch.learning.search import Choice, Range, igwo, tune
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)

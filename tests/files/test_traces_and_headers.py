@@ -7,14 +7,14 @@ import pytest
 from benchmarks.fuzz_files import TARGETS, TRACE, fuzz
 from tests.files.programs import ARM, MIPS, program
 from thingwatch.core.errors import InputError
-from thingwatch.features.encoding import Encoding
-from thingwatch.features.intake import Intake
-from thingwatch.inputs import trace
-from thingwatch.inputs.executable import format_of
-from thingwatch.inputs.regions import regions_of
-from thingwatch.inputs.sample import Sample
-from thingwatch.inputs.source import open_source
-from thingwatch.inputs.trace import is_trace, read_trace
+from thingwatch.core.source import open_source
+from thingwatch.files import trace
+from thingwatch.files.encoding import Encoding
+from thingwatch.files.executable import format_of
+from thingwatch.files.intake import Intake
+from thingwatch.files.regions import regions_of
+from thingwatch.files.sample import Sample
+from thingwatch.files.trace import is_trace, read_trace
 
 
 def hashed(*names):

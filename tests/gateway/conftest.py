@@ -6,10 +6,10 @@ import pytest
 from tests.gateway.home import capture
 from tests.gateway.tools import Running
 from thingwatch.core.verdict import DeviceVerdict
-from thingwatch.detect.devices.incidents import Alert
-from thingwatch.service.watch import watch
+from thingwatch.gateway.watch import watch
 from thingwatch.store import views
 from thingwatch.store.database import Database
+from thingwatch.traffic.incidents import Alert
 
 
 @pytest.fixture

@@ -20,10 +20,10 @@ from tests.gateway.home import (
 )
 from tests.gateway.tools import THINGWATCH, until
 from thingwatch.core.summary import Summary
-from thingwatch.inputs.labels import labelled_flows, read_rules
-from thingwatch.service.settings import load_settings
-from thingwatch.service.web.app import web_app
+from thingwatch.gateway.settings import load_settings
+from thingwatch.gateway.web.app import web_app
 from thingwatch.store.database import Database
+from thingwatch.traffic.readers.labels import labelled_flows, read_rules
 
 TOKEN = "a-token-for-the-tests"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}

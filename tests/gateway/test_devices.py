@@ -1,7 +1,7 @@
 from tests.gateway import home
 from tests.gateway.home import CAMERA, HOUR, MINUTE, PLUG, calls, mac_of, named, routine
-from thingwatch.detect.devices import directory
-from thingwatch.detect.devices.directory import Directory
+from thingwatch.traffic.devices import inventory
+from thingwatch.traffic.devices.inventory import Inventory
 
 MOVED, MAC = "192.168.1.99", "02:00:00:00:00:14"
 
@@ -52,7 +52,7 @@ def test_hosts_behind_an_inner_router_stay_apart(watched):
 
 
 def test_forged_addresses_do_not_split_or_move_a_device():
-    known = Directory([], 0)
+    known = Inventory([], 0)
     real = known.identify(CAMERA, 0x14, 0, 10**9, True)
     assert {known.identify(f"10.0.0.{n}", 0x14, 5, 10**9 + 1, False).id for n in range(50)} == {
         real.id
@@ -61,8 +61,8 @@ def test_forged_addresses_do_not_split_or_move_a_device():
 
 
 def test_made_up_devices_do_not_push_out_a_learned_one(monkeypatch):
-    monkeypatch.setattr(directory, "MAX_DEVICES", 10)
-    known = Directory([], 0)
+    monkeypatch.setattr(inventory, "MAX_DEVICES", 10)
+    known = Inventory([], 0)
     real = known.identify(CAMERA, 0x14, 0, 1, True)
     real.baseline.ready_at = 1
     for n in range(100):

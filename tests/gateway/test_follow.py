@@ -11,10 +11,10 @@ from tests.gateway.home import ZEEK_HEADER, capture, port_scan, zeek_scan
 from tests.gateway.tools import THINGWATCH, until
 from thingwatch.core.errors import InputError, UsageError
 from thingwatch.core.summary import Summary
-from thingwatch.inputs.live.follow import follow
-from thingwatch.service.watch import watch
+from thingwatch.gateway.watch import watch
 from thingwatch.store import views
 from thingwatch.store.database import Database
+from thingwatch.traffic.readers.live.follow import follow
 
 
 class Follower:

@@ -39,9 +39,9 @@ METER = """
 import signal, sys, threading
 import polars as pl
 from thingwatch.core.summary import Summary
-from thingwatch.flows.meter import Meter
-from thingwatch.inputs.flow_frames import flow_frame
-from thingwatch.inputs.live.interface import Interface
+from thingwatch.traffic.meter.meter import Meter
+from thingwatch.traffic.readers.flow_frames import flow_frame
+from thingwatch.traffic.readers.live.interface import Interface
 stop, meter, interface = threading.Event(), Meter(), Interface("link", None)
 signal.signal(signal.SIGTERM, lambda *_: stop.set())
 print("listening", file=sys.stderr, flush=True)
@@ -51,7 +51,7 @@ pl.concat(flow_frame(f) for f in [*flows, *meter.finish()] if len(f)).write_parq
 LATE_READER = """
 import sys, threading
 from thingwatch.core.summary import Summary
-from thingwatch.inputs.live import interface
+from thingwatch.traffic.readers.live import interface
 interface.KERNEL_BUFFER = 1
 stop, summary, link = threading.Event(), Summary(), interface.Interface("link", "udp")
 print("listening", file=sys.stderr, flush=True)

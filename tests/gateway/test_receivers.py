@@ -12,16 +12,16 @@ from paho.mqtt.enums import CallbackAPIVersion
 
 from tests.gateway.home import CAMERA, CLOUD, capture, named, port_scan, routine
 from tests.gateway.tools import THINGWATCH, free_port, program, until
-from thingwatch.detect.devices.departures import BEACON, NEW_SERVICE, VOLUME
-from thingwatch.detect.devices.observation import Example, Role
-from thingwatch.detect.traffic.signals import Behaviour
-from thingwatch.outputs.alerts.community_id import community_id
-from thingwatch.outputs.alerts.eve import eve_event
-from thingwatch.outputs.alerts.mqtt import Mqtt
-from thingwatch.outputs.alerts.webhook import Webhook
-from thingwatch.service import couriers
+from thingwatch.gateway.alerts import delivery as workers
+from thingwatch.gateway.alerts.community_id import community_id
+from thingwatch.gateway.alerts.eve import eve_event
+from thingwatch.gateway.alerts.mqtt import Mqtt
+from thingwatch.gateway.alerts.webhook import Webhook
 from thingwatch.store.database import Database
-from thingwatch.store.outbox import Mailbox, post
+from thingwatch.store.outbox import OutboxCursor, post
+from thingwatch.traffic.analyzers.baselines.departures import BEACON, NEW_SERVICE, VOLUME
+from thingwatch.traffic.analyzers.baselines.observation import Example, Role
+from thingwatch.traffic.analyzers.windows.signals import Behaviour
 
 SCAN = named(0, CAMERA, "<!here> é\n<1>forged".encode()) + port_scan(1, 200, 1000, target=CLOUD)
 
@@ -123,11 +123,11 @@ def test_a_refused_alert_is_passed_over_only_if_a_later_one_is_taken(
     alert = watched(SCAN).alerts[0]
     hook.answers += [400] * refusals
     with Database(tmp_path / "outbox", writer=True) as database:
-        mailbox = Mailbox(database, "webhook")
+        cursor = OutboxCursor(database, "webhook")
         post(database, [replace(alert, incident=number) for number in (7, 8)])
-        courier = couriers.Courier(database, Webhook(hook.url))
-        until(lambda: not mailbox.waiting())
-        assert couriers.dismiss([courier]) == []
+        worker = workers.DeliveryWorker(database, Webhook(hook.url))
+        until(lambda: not cursor.waiting())
+        assert workers.dismiss([worker]) == []
     assert [body["incident"] for _, _, body in hook.posts] == [7, 8] * refusals
     assert ("incident 7, which is passed over" in caplog.text) == (refusals == 1)
 
@@ -135,12 +135,12 @@ def test_a_refused_alert_is_passed_over_only_if_a_later_one_is_taken(
 def test_a_hung_receiver_stalls_nothing_and_gets_its_alerts_after_a_restart(
     watched, hook, monkeypatch
 ):
-    monkeypatch.setattr(couriers, "LAST_CHANCE", 0.3)
+    monkeypatch.setattr(workers, "LAST_CHANCE", 0.3)
     with socket.create_server(("127.0.0.1", 0)) as hung:
         first = watched(SCAN, webhook=f"http://127.0.0.1:{hung.getsockname()[1]}/")
     assert first.alerts
     assert "webhook has not taken every alert" in first.summary.notes[-1]
-    monkeypatch.setattr(couriers, "LAST_CHANCE", 30)
+    monkeypatch.setattr(workers, "LAST_CHANCE", 30)
     watched(routine(100, 101), webhook=hook.url, webhook_token="abc")
     assert [(login, body["revision"]) for _, login, body in hook.posts] == [
         ("Bearer abc", alert.revision) for alert in first.alerts
@@ -186,8 +186,8 @@ def test_a_courier_outlives_any_error_of_its_receiver(watched):
                 raise ValueError("not an OSError")
 
     with Database(None) as database:
-        courier = couriers.Courier(database, receiver := Fickle())
+        worker = workers.DeliveryWorker(database, receiver := Fickle())
         post(database, watched(SCAN).alerts[:1])
-        courier.news.set()
+        worker.news.set()
         until(lambda: receiver.tries == 2, 20)
-        assert couriers.dismiss([courier]) == []
+        assert workers.dismiss([worker]) == []

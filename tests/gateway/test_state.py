@@ -20,7 +20,7 @@ from tests.gateway.home import (
 )
 from tests.gateway.tools import THINGWATCH
 from thingwatch.core.errors import UsageError
-from thingwatch.service.settings import load_settings
+from thingwatch.gateway.settings import load_settings
 from thingwatch.store import incidents, outbox, views
 from thingwatch.store.database import Database, StateError
 from thingwatch.store.retention import Retention, drop_old, make_room
@@ -80,7 +80,7 @@ def test_old_rows_go_but_what_is_expected_stays(watched, state, monkeypatch):
 def test_a_dead_receiver_cannot_outgrow_the_limit_and_its_loss_is_counted(watched, state):
     alert, posted = watched(port_scan(0)).alerts[0], 0
     with Database(state) as database:
-        outbox.Mailbox(database, "webhook")
+        outbox.OutboxCursor(database, "webhook")
         for _ in range(20):
             with database.transaction():
                 outbox.post(database, [alert] * 500)

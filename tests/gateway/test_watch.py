@@ -15,9 +15,9 @@ from tests.gateway.tools import THINGWATCH, until
 from tests.traffic.packets import START, ethernet, icmp, pcap, tcp, udp
 from thingwatch.core.errors import UsageError
 from thingwatch.core.verdict import DeviceVerdict
-from thingwatch.features.traffic import tracker
-from thingwatch.pipeline import monitor
-from thingwatch.service.watch import watch
+from thingwatch.gateway.watch import watch
+from thingwatch.scanning import monitor
+from thingwatch.traffic.analyzers.windows import tracker
 
 ONSET = 1000
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.tables.planted import planted, write
-from thingwatch.training import verbs
+from thingwatch.learning import verbs
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -4,7 +4,7 @@ import pytest
 
 from tests.tables.planted import planted, write
 from thingwatch.core.errors import InputError, UsageError
-from thingwatch.training.verbs import audit
+from thingwatch.learning.verbs import audit
 
 ROWS = 900
 FRAME = planted(ROWS)

@@ -7,10 +7,10 @@ import pytest
 from benchmarks.tables.generate import ciciot_rows
 from tests.tables.planted import planted, write
 from thingwatch.core.errors import InputError
-from thingwatch.inputs.tables import volmemlyzer
-from thingwatch.inputs.tables.datasets import CICIOT_39, MALMEM, UNSW_NB15
-from thingwatch.pipeline.scan import scan
-from thingwatch.training import verbs
+from thingwatch.learning import verbs
+from thingwatch.scanning.scan import scan
+from thingwatch.tables.reader import volmemlyzer
+from thingwatch.tables.reader.datasets import CICIOT_39, MALMEM, UNSW_NB15
 
 TREES = {"recipe": "boosted-trees", "settings": {"trees": 20}}
 

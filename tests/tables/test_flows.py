@@ -3,8 +3,8 @@ import polars as pl
 import pytest
 
 from tests.traffic.packets import capture, talk
-from thingwatch.pipeline.scan import scan
-from thingwatch.training import verbs
+from thingwatch.learning import verbs
+from thingwatch.scanning.scan import scan
 
 TREES = {"recipe": "boosted-trees", "settings": {"trees": 20}}
 

@@ -3,11 +3,11 @@ import torch
 from torch import nn
 
 from thingwatch.core.errors import UsageError
-from thingwatch.training import loop
-from thingwatch.training.attacks import PGD_STEPS, adversarial
-from thingwatch.training.examples import TensorExamples
-from thingwatch.training.networks.dropout import Dropout
-from thingwatch.training.settings import Schedule
+from thingwatch.learning import loop
+from thingwatch.learning.attacks import PGD_STEPS, adversarial
+from thingwatch.learning.examples import TensorExamples
+from thingwatch.learning.networks.dropout import Dropout
+from thingwatch.learning.settings import Schedule
 
 INPUTS = torch.randn(129, 2, 4, 4, generator=torch.Generator().manual_seed(0))
 TARGETS = (INPUTS.mean((1, 2, 3)) > 0).long()

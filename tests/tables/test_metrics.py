@@ -3,10 +3,10 @@ import pytest
 from scipy import stats
 from sklearn import metrics as reference
 
-from thingwatch.evaluation import plots
-from thingwatch.evaluation.comparison import Estimate, PairedTest
-from thingwatch.evaluation.metrics import Scores, macro_f1, score
-from thingwatch.evaluation.report import Section, Table, render, score_sections
+from thingwatch.learning import plots
+from thingwatch.learning.comparison import Estimate, PairedTest
+from thingwatch.learning.metrics import Scores, macro_f1, score
+from thingwatch.learning.report import Section, Table, render, score_sections
 
 RANDOM = np.random.default_rng(0)
 TRUTH = RANDOM.choice(3, 3000, p=[0.6, 0.3, 0.1])

@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from thingwatch.core.errors import InputError
+from thingwatch.core.names import MAX_COLUMNS, PROBLEM, ROW
+from thingwatch.core.source import Source
 from thingwatch.core.summary import Summary
-from thingwatch.inputs.source import Source
-from thingwatch.inputs.tables import packed, text, volmemlyzer
-from thingwatch.inputs.tables.names import MAX_COLUMNS, PROBLEM, ROW
-from thingwatch.inputs.tables.table import open_table
+from thingwatch.tables.reader import packed, text, volmemlyzer
+from thingwatch.tables.reader.table import open_table
 
 if sys.version_info >= (3, 14):
     from compression import zstd

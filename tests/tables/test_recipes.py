@@ -5,19 +5,19 @@ import torch
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from tests.tables.planted import planted
-from thingwatch.evaluation.history import Epoch
-from thingwatch.evaluation.tables.parts import Rows
-from thingwatch.features.tables.columns import Columns
-from thingwatch.model.folder import open_model
-from thingwatch.model.tables.model import load_table_model
-from thingwatch.training import verbs
-from thingwatch.training.loop import parameter_count
-from thingwatch.training.networks import ciciot, flow_cnns, wide_residual
-from thingwatch.training.networks.dropout import Dropout
-from thingwatch.training.recipes import recipes_for
-from thingwatch.training.tables import fitting, train
-from thingwatch.training.tables.estimator import TableClassifier
-from thingwatch.training.tables.settings import SelectingSettings, WordSettings
+from thingwatch.learning import verbs
+from thingwatch.learning.history import Epoch
+from thingwatch.learning.loop import parameter_count
+from thingwatch.learning.networks import ciciot, flow_cnns, wide_residual
+from thingwatch.learning.networks.dropout import Dropout
+from thingwatch.learning.recipes import recipes_for
+from thingwatch.learning.tables import fitting, train
+from thingwatch.learning.tables.estimator import TableClassifier
+from thingwatch.learning.tables.parts import Rows
+from thingwatch.learning.tables.settings import SelectingSettings, WordSettings
+from thingwatch.models.folder import open_model
+from thingwatch.tables.model import load_table_model
+from thingwatch.tables.transforms.columns import Columns
 
 RECIPES = recipes_for("tables")
 QUICK = {
@@ -54,9 +54,9 @@ def test_each_learns_three_classes_and_exports_what_it_learnt(name, table, tmp_p
     )
     exported, original = load_table_model(open_model(tmp_path / "model")), trained[0].model
     for rows in (odd, odd.head(1)):
-        chances = exported.probabilities(exported.spec.columns.encode(rows))
+        probabilities = exported.probabilities(exported.spec.columns.encode(rows))
         expected = original.probabilities(original.spec.columns.encode(rows))
-        assert np.abs(chances - expected).max() < 1e-4
+        assert np.abs(probabilities - expected).max() < 1e-4
 
 
 @pytest.mark.parametrize("name", RECIPES)

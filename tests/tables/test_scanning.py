@@ -10,15 +10,15 @@ import pytest
 
 from tests.tables.planted import planted, write
 from thingwatch.core.errors import InputError, ModelError, UsageError
-from thingwatch.evaluation.tables import seen
-from thingwatch.evaluation.tables.parts import Rows
-from thingwatch.evaluation.tables.scoring import scored
-from thingwatch.features.tables.columns import Columns
-from thingwatch.features.tables.ranges import Ranges
-from thingwatch.model.folder import open_model
-from thingwatch.model.tables.model import load_table_model
-from thingwatch.pipeline.scan import scan
-from thingwatch.training import verbs
+from thingwatch.learning import verbs
+from thingwatch.learning.tables import seen
+from thingwatch.learning.tables.parts import Rows
+from thingwatch.learning.tables.scoring import scored
+from thingwatch.models.folder import open_model
+from thingwatch.scanning.scan import scan
+from thingwatch.tables.model import load_table_model
+from thingwatch.tables.transforms.columns import Columns
+from thingwatch.tables.transforms.ranges import Ranges
 
 NEW = planted(200, seed=3)
 

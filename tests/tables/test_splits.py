@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.tables.planted import planted
-from thingwatch.evaluation.splits import TooRareError, split
-from thingwatch.evaluation.tables import buckets
-from thingwatch.evaluation.tables.parts import Plan, Rows, parts_of
-from thingwatch.evaluation.tables.survey import Choices, survey
-from thingwatch.inputs.tables.labelled import Tables
+from thingwatch.learning.splits import TooRareError, split
+from thingwatch.learning.tables import buckets
+from thingwatch.learning.tables.labelled import Tables
+from thingwatch.learning.tables.parts import Plan, Rows, parts_of
+from thingwatch.learning.tables.survey import Choices, survey
 
 PLAN = Plan(test_share=0.2, validation_share=0.25, seed=0)
 

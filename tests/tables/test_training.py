@@ -12,14 +12,14 @@ from sklearn.model_selection import cross_val_score
 
 from tests.tables.planted import planted, write
 from thingwatch.core.errors import InputError, UsageError
-from thingwatch.evaluation.tables.parts import Plan, parts_of
-from thingwatch.evaluation.tables.survey import Choices, survey
-from thingwatch.inputs.tables.labelled import Tables
-from thingwatch.training import loop, verbs
-from thingwatch.training.tables import decisions, train
-from thingwatch.training.tables.estimator import TableClassifier
-from thingwatch.training.tables.material import Material, RowExamples
-from thingwatch.training.tables.settings import NetworkSettings
+from thingwatch.learning import loop, verbs
+from thingwatch.learning.tables import decisions, train
+from thingwatch.learning.tables.estimator import TableClassifier
+from thingwatch.learning.tables.labelled import Tables
+from thingwatch.learning.tables.parts import Plan, parts_of
+from thingwatch.learning.tables.settings import NetworkSettings
+from thingwatch.learning.tables.survey import Choices, survey
+from thingwatch.learning.tables.training_set import RowExamples, TrainingSet
 
 TREES = {"recipe": "boosted-trees", "settings": {"trees": 30}}
 PLAN = Plan(test_share=0.2, validation_share=0.2, seed=0)
@@ -122,7 +122,7 @@ def test_a_killed_run_spares_the_old_model(tree_model, table, tmp_path):
     output = shutil.copytree(tree_model, tmp_path / "model")
     script = (
         "import os, sys, thingwatch; from thingwatch.core import atomic;"
-        "from thingwatch.training.tables import train; train.report_of = lambda *_: '';"
+        "from thingwatch.learning.tables import train; train.report_of = lambda *_: '';"
         "atomic._flush = lambda path: path.name == 'model.json' and os.kill(os.getpid(), 9);"
         "thingwatch.train(*sys.argv[1:], recipe='boosted-trees', settings={'trees': 2})"
     )
@@ -170,7 +170,7 @@ def test_the_search_mends_poor_settings(table, tmp_path):
 
 def material_of(frame, **settings):
     with parts_of(survey(Tables.of(frame), Choices()), PLAN) as parts:
-        return Material.of(parts, NetworkSettings(**settings), seed=0)
+        return TrainingSet.of(parts, NetworkSettings(**settings), seed=0)
 
 
 def test_cleaning_drops_rare_faults_but_not_a_trait_of_a_column():
@@ -180,12 +180,12 @@ def test_cleaning_drops_rare_faults_but_not_a_trait_of_a_column():
         rate=pl.when(place % 50 != 1).then("rate"),
         noise=pl.when(place % 3 > 0).then("noise"),
     )
-    material = material_of(frame, clean=True)
-    noise, count, _, rate = material.training.values[:, :4].T
+    training_set = material_of(frame, clean=True)
+    noise, count, _, rate = training_set.training.values[:, :4].T
     assert (count > 0).all()
     assert not np.isnan(rate).any()
     assert np.isnan(noise).any()
-    assert 5 < material.cleaned <= 24
+    assert 5 < training_set.cleaned <= 24
 
 
 def test_sampling_and_balancing_work_class_by_class():

@@ -6,8 +6,8 @@ import onnxruntime
 import pytest
 
 from thingwatch.core.errors import ModelError
-from thingwatch.model.trees.forest import Forest
-from thingwatch.training.trees import forest_of, forest_to_onnx
+from thingwatch.learning.trees import forest_of, forest_to_onnx
+from thingwatch.models.trees.forest import Forest
 
 
 def boosted(classes, leaf_rows=2):
@@ -41,8 +41,8 @@ def test_the_kernel_and_the_onnx_graph_agree_with_lightgbm(classes, leaf_rows):
     rows[np.abs(rows) < 1e-30] = 0  # as LightGBM reads them
     expected = booster.predict(rows).reshape(len(rows), -1)
     graph = onnxruntime.InferenceSession(forest_to_onnx(forest))
-    for chances in (forest(rows), graph.run(None, {"inputs": rows})[0]):
-        assert np.abs(chances[:, -expected.shape[1] :] - expected).max() < 1e-5
+    for probabilities in (forest(rows), graph.run(None, {"inputs": rows})[0]):
+        assert np.abs(probabilities[:, -expected.shape[1] :] - expected).max() < 1e-5
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,10 @@ import struct
 
 import polars as pl
 
+from thingwatch.core.source import Source
 from thingwatch.core.summary import Summary
-from thingwatch.inputs.flow_frames import flow_frame
-from thingwatch.inputs.source import Source
-from thingwatch.inputs.traffic import read_flows
+from thingwatch.traffic.readers.flow_frames import flow_frame
+from thingwatch.traffic.readers.sources import read_flows
 
 START = 1_700_000_000
 FLAGS = {"F": 1, "S": 2, "R": 4, "P": 8, "A": 16}

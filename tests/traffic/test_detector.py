@@ -23,14 +23,14 @@ from tests.traffic.packets import (
 )
 from tests.traffic.scenes import ATTACKS, CLOUD, DEVICE, NEIGHBOUR, ORDINARY, WEB, made
 from thingwatch.core.summary import Summary
-from thingwatch.detect.traffic import findings as finding_rules
-from thingwatch.features.traffic import tracker
-from thingwatch.flows.meter import Meter
-from thingwatch.flows.records import HOUR
-from thingwatch.inputs.capture import CaptureReader
-from thingwatch.inputs.traffic import read_flows
-from thingwatch.pipeline.flows import write_flows
-from thingwatch.pipeline.judges import Judges
+from thingwatch.scanning.flows import write_flows
+from thingwatch.scanning.judges import Judges
+from thingwatch.traffic.analyzers.windows import findings as finding_rules
+from thingwatch.traffic.analyzers.windows import tracker
+from thingwatch.traffic.meter.meter import Meter
+from thingwatch.traffic.readers.capture import CaptureReader
+from thingwatch.traffic.readers.sources import read_flows
+from thingwatch.traffic.records import HOUR
 
 
 @pytest.fixture

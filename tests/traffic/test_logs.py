@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from tests.traffic.packets import flows_of, source_of
 from thingwatch.core.errors import InputError
 from thingwatch.core.summary import Summary
-from thingwatch.inputs.labels import behaviour_named, labelled_flows, read_rules
-from thingwatch.inputs.logs.lines import MAX_LINE_BYTES, line_blocks
-from thingwatch.pipeline.flows import write_flows
+from thingwatch.scanning.flows import write_flows
+from thingwatch.traffic.readers.labels import behaviour_named, labelled_flows, read_rules
+from thingwatch.traffic.readers.logs.lines import MAX_LINE_BYTES, line_blocks
 
 NAMES, *ROWS = map(
     str.split,

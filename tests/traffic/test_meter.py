@@ -22,8 +22,8 @@ from tests.traffic.packets import (
     udp,
 )
 from thingwatch.core.summary import Summary
-from thingwatch.flows.meter import Meter
-from thingwatch.inputs.capture import CaptureReader
+from thingwatch.traffic.meter.meter import Meter
+from thingwatch.traffic.readers.capture import CaptureReader
 
 OPEN = ">S <SA >A >A:10 <A:20"
 

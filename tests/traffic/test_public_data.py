@@ -8,7 +8,7 @@ import pytest
 
 import thingwatch
 from benchmarks import flow_agreement
-from thingwatch.pipeline.flows import write_flows
+from thingwatch.scanning.flows import write_flows
 
 
 def findings(*paths):

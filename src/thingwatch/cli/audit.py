@@ -15,7 +15,7 @@ def audit(
     """Show the leaks, duplicates, constant columns and class balance of labelled rows."""
     from dataclasses import asdict
 
-    from thingwatch.training import verbs
+    from thingwatch.learning import verbs
 
     found = verbs.audit(
         data,

@@ -25,7 +25,7 @@ def compare(
     printed: learning.PrintAs = learning.Printed.TEXT,
 ) -> None:
     """Run recipes on the same folds, with mean, SD, 95% interval and a paired t-test."""
-    from thingwatch.training import verbs
+    from thingwatch.learning import verbs
 
     comparison = verbs.compare(
         data,

@@ -14,7 +14,7 @@ def demo(
     ] = Path("thingwatch-demo"),
 ) -> None:
     """Write a synthetic capture of a small home, scan it, and write its report."""
-    from thingwatch.pipeline import demo as pipeline
+    from thingwatch.scanning import demo as pipeline
 
     print_scan(pipeline.demo(output), Format.TEXT)
     print(

@@ -15,7 +15,7 @@ def evaluate(
     printed: learning.PrintAs = learning.Printed.TEXT,
 ) -> None:
     """Score a trained model on other labelled data."""
-    from thingwatch.training import verbs
+    from thingwatch.learning import verbs
 
     scores = verbs.evaluate(model, data, labels=labels, target=target, report=report)
     learning.warn(scores.notes)

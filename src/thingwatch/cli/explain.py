@@ -19,8 +19,8 @@ def explain(
 ) -> None:
     """Show the features behind one row's verdict, or the bytes behind a file's."""
     from thingwatch.core.verdict import Kind
+    from thingwatch.learning import verbs
     from thingwatch.outputs.json_lines import plain
-    from thingwatch.training import verbs
 
     verdict = verbs.explain(path, model, row=row, output=output)
     if printed == learning.Printed.JSON:

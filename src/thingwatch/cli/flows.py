@@ -32,7 +32,7 @@ def flows(
 ) -> None:
     """Turn a capture into the flows that Zeek would log."""
     from thingwatch.outputs.summary import summary_lines
-    from thingwatch.pipeline.flows import write_each, write_flows
+    from thingwatch.scanning.flows import write_each, write_flows
 
     if each and output:
         summary = write_each(captures, output, f".{each}", cluster)

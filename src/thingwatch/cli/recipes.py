@@ -10,7 +10,7 @@ def recipes(
     name: Annotated[str | None, typer.Argument(help="Show this recipe's settings.")] = None,
 ) -> None:
     """List the recipes that train and compare take."""
-    from thingwatch.training.recipes import recipes as registry
+    from thingwatch.learning.recipes import recipes as registry
 
     lines = []
     for family, known in registry().items():

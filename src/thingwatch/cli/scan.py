@@ -9,7 +9,7 @@ from thingwatch.outputs.formats import Format, writer_of
 
 if TYPE_CHECKING:
     from thingwatch.core.summary import Summary
-    from thingwatch.pipeline.scan import Scan
+    from thingwatch.scanning.scan import Scan
 
 Cluster = Annotated[
     str | None,
@@ -37,7 +37,7 @@ def scan(
 
     Exits with 1 if something was found, else 2 if an input could not be read, else 0.
     """
-    from thingwatch.pipeline import scan as pipeline
+    from thingwatch.scanning import scan as pipeline
 
     run = pipeline.scan(
         paths,

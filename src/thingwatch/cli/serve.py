@@ -21,7 +21,7 @@ def serve(
     home_net: HomeNet = None,
 ) -> None:
     """Show devices and incidents on a web page, with a JSON API. It always needs a token."""
-    from thingwatch.service import serve as service
+    from thingwatch.gateway import serve as service
 
     show_messages()
     with suppress(KeyboardInterrupt):

@@ -29,8 +29,8 @@ def train(
 
     After an interruption, the same command goes on from the last finished epoch.
     """
-    from thingwatch.model.folder import REPORT
-    from thingwatch.training import verbs
+    from thingwatch.learning import verbs
+    from thingwatch.models.folder import REPORT
 
     metrics = verbs.train(
         data,

@@ -11,7 +11,7 @@ from thingwatch.cli.gateway import Config, HomeNet, show_messages
 from thingwatch.outputs.formats import Format, writer_of
 
 if TYPE_CHECKING:
-    from thingwatch.service.watch import Watch
+    from thingwatch.gateway.watch import Watch
 
 
 class LiveFormat(StrEnum):
@@ -56,7 +56,7 @@ def watch(
     On Ctrl-C, SIGTERM or the end of the input it judges the open flows, saves, and exits as
     scan does.
     """
-    from thingwatch.service.watch import watch as start
+    from thingwatch.gateway.watch import watch as start
 
     show_messages()
     run = start(
@@ -87,9 +87,9 @@ def watch(
 
 
 def _print(run: "Watch", output_format: Format) -> None:
-    from thingwatch.detect.devices.incidents import Alert
-    from thingwatch.outputs.alerts.words import plain_alert, terminal_text
+    from thingwatch.gateway.alerts.words import plain_alert, terminal_text
     from thingwatch.outputs.json_lines import json_line
+    from thingwatch.traffic.incidents import Alert
 
     writer = writer_of(output_format, sys.stdout)
     with closing(iter(run)) as results:

@@ -1,5 +1,6 @@
 """How Numba compiles our kernels: cached, without the GIL and without reference counting."""
 
+import re
 import sys
 import zlib
 from collections.abc import Callable
@@ -21,6 +22,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Kernels allocate nothing, and counting references to their arguments would double their time.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _PACKAGE = Path(__file__).parents[1]
+_IMPORT = re.compile(rb"(?m)^from thingwatch\.([\w.]+) import (.+)")
 _numba: Any = numba
 _FunctionCache: Any = caching.FunctionCache
 
@@ -48,9 +50,20 @@ def record(**fields: Any) -> np.dtype[np.void]:
 
 
 @cache
-def _fingerprint(folder: Path) -> int:
-    files = {Path(__file__), *folder.glob("*.py"), *(_PACKAGE / "flows").glob("*.py")}
-    return zlib.crc32(b"".join(file.read_bytes() for file in sorted(files)))
+def _imports(file: Path) -> tuple[int, list[Path]]:
+    """A checksum of one of our modules, and those of ours that it imports at its top."""
+    text, imported = file.read_bytes(), []
+    for package, names in _IMPORT.findall(text):
+        path = _PACKAGE.joinpath(*package.decode().split("."))
+        inside = [path / name for name in names.decode().split(", ")] if path.is_dir() else [path]
+        imported += [module for each in inside if (module := each.with_suffix(".py")).is_file()]
+    return zlib.crc32(text), imported
+
+
+@cache
+def _fingerprint(file: Path) -> int:
+    checksum, imported = _imports(file)
+    return zlib.crc32(repr([*map(_fingerprint, imported)]).encode(), checksum)
 
 
 class _KernelCache(_FunctionCache):  # type: ignore[misc]
@@ -58,7 +71,7 @@ class _KernelCache(_FunctionCache):  # type: ignore[misc]
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         # Numba notices changes to the kernel's own file only, not to the steps that it calls.
-        steps = _fingerprint(Path(self._py_func.__code__.co_filename).parent)
+        steps = _fingerprint(Path(self._py_func.__code__.co_filename))
         return (*super()._index_key(signature, codegen), steps, bool(_numba.config.BOUNDSCHECK))
 
     def load_overload(self, signature: Any, context: Any) -> Any:

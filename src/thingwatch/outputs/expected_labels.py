@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 
 from thingwatch.core.text import printable
-from thingwatch.detect.devices.incidents import Incident
+from thingwatch.traffic.incidents import Incident
 
 _HEADER = "# Incidents marked as expected. Each rule labels their flows benign.\n"
 

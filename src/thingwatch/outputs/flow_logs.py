@@ -10,7 +10,7 @@ from polars.io.plugins import register_io_source
 
 from thingwatch.core.errors import UsageError
 from thingwatch.core.text import FORMULA_START
-from thingwatch.inputs.flow_frames import STATISTICS
+from thingwatch.traffic.readers.flow_frames import STATISTICS
 
 Frames = Iterator[pl.DataFrame]
 FlowWriter = Callable[[pl.DataFrame, Frames, BinaryIO], None]  # the first frame, then the rest

@@ -5,8 +5,8 @@ import socket
 import struct
 from collections.abc import Iterable
 
-from thingwatch.flows.link import ETHER_IPV4, LINK_ETHERNET
-from thingwatch.flows.records import ACK, FIN, SECOND, SYN, TCP, UDP
+from thingwatch.traffic.meter.link import ETHER_IPV4, LINK_ETHERNET
+from thingwatch.traffic.records import ACK, FIN, SECOND, SYN, TCP, UDP
 
 _FILE_HEADER = struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 54, LINK_ETHERNET)
 _RECORD = struct.Struct("<IIII")

@@ -3,20 +3,20 @@
 import time
 from collections.abc import Iterable, Mapping
 
-from thingwatch.detect.devices.baseline import Baseline
-from thingwatch.detect.devices.directory import MAX_DEVICES, Device, Directory
 from thingwatch.store.bodies import dumped, loaded
 from thingwatch.store.database import Database
+from thingwatch.traffic.analyzers.baselines.baseline import Baseline
+from thingwatch.traffic.devices.inventory import MAX_DEVICES, Device, Inventory
 
 Activity = Mapping[tuple[int, int], list[int]]  # by device and hour: flows, bytes sent, received
 
 
-def load_directory(database: Database) -> Directory:
+def load_inventory(database: Database) -> Inventory:
     ids = database.run(
         "SELECT id FROM devices ORDER BY learned = 1 DESC, last_seen DESC LIMIT ?", MAX_DEVICES
     )
     devices = (load_device(database, device) for (device,) in ids)
-    return Directory(filter(None, devices), database.last_id("devices"))
+    return Inventory(filter(None, devices), database.last_id("devices"))
 
 
 def load_device(database: Database, device_id: int) -> Device | None:

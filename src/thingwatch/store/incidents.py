@@ -4,10 +4,10 @@ import time
 from collections.abc import Iterable
 
 from thingwatch.core.verdict import Status
-from thingwatch.detect.devices.incidents import Incident, Incidents, Topic
-from thingwatch.detect.devices.observation import Role
 from thingwatch.store.bodies import dumped, loaded
 from thingwatch.store.database import Database
+from thingwatch.traffic.analyzers.baselines.observation import Role
+from thingwatch.traffic.incidents import Incident, IncidentKey, Incidents
 
 
 def load_incidents(database: Database) -> Incidents:
@@ -33,7 +33,7 @@ def save_incidents(database: Database, incidents: Iterable[Incident]) -> None:
         )
 
 
-def load_expected(database: Database) -> dict[Topic, Status]:
+def load_expected(database: Database) -> dict[IncidentKey, Status]:
     rows = database.run("SELECT device, label, role, rank FROM expected")
     return {(device, label, Role(role)): list(Status)[rank] for device, label, role, rank in rows}
 

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Iterable
 
-from thingwatch.detect.devices.incidents import Alert
 from thingwatch.store.bodies import dumped, loaded
 from thingwatch.store.database import Database
+from thingwatch.traffic.incidents import Alert
 
 BATCH_ALERTS = 64
 
@@ -15,7 +15,7 @@ def post(database: Database, alerts: Iterable[Alert]) -> None:
         database.run("INSERT INTO outbox (written, body) VALUES (?, ?)", time.time(), dumped(alert))
 
 
-class Mailbox:
+class OutboxCursor:
     """One receiver's view. A new receiver gets the alerts from now on."""
 
     def __init__(self, database: Database, name: str) -> None:

@@ -1,0 +1,74 @@
+"""Tells inputs apart by their first bytes."""
+
+import re
+from enum import StrEnum
+
+
+class FileType(StrEnum):
+    EMPTY = "empty file"
+    CAPTURE = "capture"
+    ZEEK_TEXT = "Zeek log"
+    ZEEK_JSON = "Zeek JSON log"
+    EVE = "Suricata EVE log"
+    TABLE = "table"
+    EXECUTABLE = "executable"
+    IMAGE = "image"
+    WIDE_TEXT = "UTF-16 text"
+    OTHER = "other file"
+
+    @property
+    def is_traffic(self) -> bool:
+        return self in (FileType.CAPTURE, FileType.ZEEK_TEXT, FileType.ZEEK_JSON, FileType.EVE)
+
+
+_MAGIC = {
+    FileType.CAPTURE: tuple(
+        bytes.fromhex(magic)[::order]
+        for magic in ("a1b2c3d4", "a1b23c4d", "a1b2cd34", "0a0d0d0a")
+        for order in (1, -1)
+    ),
+    FileType.EXECUTABLE: (b"\x7fELF", b"MZ", b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe"),
+    FileType.IMAGE: (b"\x89PNG", b"\xff\xd8\xff"),
+    FileType.WIDE_TEXT: (b"\xff\xfe", b"\xfe\xff"),
+}
+_PARQUET = b"PAR1"
+_ZIP = b"PK\x03\x04"
+_ORIGINATOR = rb"id[._ ]?orig[._ ]?h"
+_ZEEK_JSON = re.compile(rb'"(' + _ORIGINATOR + rb'|orig_h)"\s*:', re.IGNORECASE)
+_ZEEK_HEADER = re.compile(rb"(?im)^(\xef\xbb\xbf)?#(separator|fields)")
+_FLOW_COLUMNS = (
+    re.compile(rb"(?i)" + _ORIGINATOR),
+    re.compile(rb"(?i)conn[._ ]?state|resp[._ ]?pkts"),
+)
+_JSON = re.compile(rb'(?m)\A(\xef\xbb\xbf)?\s*+[\[{]|^\{ ?"')  # a log's first line may be cut
+_EVE = re.compile(rb'"event_type"\s*:')
+_SEPARATOR = re.compile(rb"[,;\t|]")
+
+
+def file_type_of(head: bytes) -> FileType:
+    """What a file is, by its first bytes after decompression."""
+    if not head.strip():
+        return FileType.EMPTY
+    for file_type, magic in _MAGIC.items():
+        if head.startswith(magic):
+            return file_type
+    if head.startswith(_PARQUET) or (head.startswith(_ZIP) and b"xl/" in head):
+        return FileType.TABLE
+    if b"\0" in head[:1024] or head.startswith(b"#!"):
+        return FileType.OTHER
+    if _JSON.search(head):
+        if _EVE.search(head):
+            return FileType.EVE
+        if _ZEEK_JSON.search(head):
+            return FileType.ZEEK_JSON
+    if _ZEEK_HEADER.search(head) or all(column.search(head) for column in _FLOW_COLUMNS):
+        return FileType.ZEEK_TEXT
+    return FileType.TABLE if _SEPARATOR.search(head) else FileType.OTHER
+
+
+def why_not_traffic(file_type: FileType) -> str:
+    if file_type == FileType.EMPTY:
+        return "the file is empty"
+    if file_type == FileType.WIDE_TEXT:
+        return "the text is in UTF-16; save it as UTF-8"
+    return "not a capture (pcap, pcapng), a Zeek conn.log or a Suricata EVE log"

@@ -1,0 +1,127 @@
+"""A table of fixed size for kernels: rows found by a 64-bit key, and a way to choose one to drop.
+
+A key is a hash under a secret that is drawn for each table. Traffic cannot be chosen to collide in
+it, and two of a table's rows share a key with a chance below 1 in 10^14. No result depends on the
+secret: rows are handed out and dropped in an order of their own.
+"""
+
+import secrets
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thingwatch.core.jit import Record, Records, record, step
+from thingwatch.core.machine import folded_product, prefetch
+
+ABSENT = -1
+PINNED = 255  # a credit that is never spent
+_NEVER_ZERO = 1 << 62
+_CELL = record(key="i8", slot="i8")
+_STATE = record(secret="i8", used="i8", freed="i8", hand="i8")
+
+
+class Slots(NamedTuple):
+    rows: Records  # with the fields `key` (0 when free) and `credit`
+    cells: Records  # open addressing, at most half full
+    free: NDArray[np.int32]
+    state: Records
+
+
+def new_slots(row: np.dtype[np.void], capacity: int) -> Slots:
+    state = np.zeros(1, _STATE)
+    state["secret"] = secrets.randbits(62) | _NEVER_ZERO | 1
+    cells = 2 << (capacity - 1).bit_length()
+    return Slots(
+        np.zeros(capacity, row), np.zeros(cells, _CELL), np.zeros(capacity, np.int32), state
+    )
+
+
+def live_rows(slots: Slots) -> Records:
+    rows = slots.rows[: slots.state["used"][0]]
+    return np.asarray(rows[rows["key"] != 0])
+
+
+@step
+def digest(slots: Slots, first: int, second: int, third: int) -> int:
+    """The key for three numbers; any of them may be another key."""
+    secret = slots.state[0].secret
+    mixed = folded_product(secret ^ first, secret)
+    mixed = folded_product(mixed ^ second, secret)
+    return folded_product(mixed ^ third, secret) | _NEVER_ZERO
+
+
+@step
+def _cell_of(index: Records, key: int) -> int:
+    """Where `key` is, or the empty cell where it would go."""
+    mask = len(index) - 1
+    at = key & mask
+    while index[at].key != key and index[at].key != 0:
+        at = (at + 1) & mask
+    return at
+
+
+@step
+def find(slots: Slots, key: int) -> int:
+    cell = slots.cells[_cell_of(slots.cells, key)]
+    return cell.slot if cell.key else ABSENT
+
+
+@step
+def expect(slots: Slots, key: int) -> None:
+    """Say that `key` will soon be looked up, so that several waits for memory overlap."""
+    prefetch(slots.cells, key & (len(slots.cells) - 1))
+
+
+@step
+def is_full(slots: Slots) -> bool:
+    state = slots.state[0]
+    return bool(state.used == len(slots.rows) and state.freed == 0)
+
+
+@step
+def claim(slots: Slots, key: int, blank: Record) -> int:
+    """A row for a new key, set to `blank`. The table must not be full."""
+    state = slots.state[0]
+    if state.freed:
+        state.freed -= 1
+        slot: int = slots.free[state.freed]
+    else:
+        slot = state.used
+        state.used += 1
+    slots.rows[slot] = blank
+    slots.rows[slot].key = key
+    cell = slots.cells[_cell_of(slots.cells, key)]
+    cell.key, cell.slot = key, slot
+    return slot
+
+
+@step
+def release(slots: Slots, slot: int) -> None:
+    index, state = slots.cells, slots.state[0]
+    mask = len(index) - 1
+    hole = _cell_of(index, slots.rows[slot].key)
+    at = (hole + 1) & mask
+    while index[at].key != 0:  # close the hole, so that no later key is cut off from its home
+        if (at - index[at].key) & mask >= (at - hole) & mask:
+            index[hole] = index[at]
+            hole = at
+        at = (at + 1) & mask
+    index[hole].key = 0
+    slots.rows[slot].key = 0
+    slots.free[state.freed] = slot
+    state.freed += 1
+
+
+@step
+def least_used(slots: Slots) -> int:
+    """The next row with no credit, in a full table. Each row passed over loses one."""
+    state = slots.state[0]
+    while True:
+        slot: int = state.hand
+        state.hand = slot + 1 if slot + 1 < len(slots.rows) else 0
+        row = slots.rows[slot]
+        if row.credit == 0:
+            return slot
+        if row.credit != PINNED:
+            row.credit -= 1

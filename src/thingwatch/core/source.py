@@ -1,0 +1,225 @@
+"""One input as a stream of decompressed bytes, with what it is."""
+
+import bz2
+import fcntl
+import gzip
+import io
+import lzma
+import os
+import select
+import stat
+import sys
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
+
+from thingwatch.core.errors import InputError
+from thingwatch.core.file_types import file_type_of
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+STDIN = "-"
+HEAD_BYTES = 1 << 16
+PIPE_BYTES = 1 << 20
+_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\x28\xb5\x2f\xfd": zstd.open,
+    b"\xfd7zXZ": lambda file: io.BufferedReader(_Joined(file, lzma.LZMADecompressor)),
+    **dict.fromkeys(
+        (b"BZh%d1AY" % level for level in range(1, 10)),
+        lambda file: io.BufferedReader(_Joined(file, bz2.BZ2Decompressor)),
+    ),
+}
+_DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
+
+PathLike = str | os.PathLike[str]
+Paths = PathLike | Iterable[PathLike]
+
+
+class _Counted(io.RawIOBase):
+    """Counts the bytes read, for the progress bar."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = cast(io.RawIOBase, file)
+        self.position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        count = self._file.readinto(buffer) or 0
+        self.position += count
+        return count
+
+
+class _Joined(io.RawIOBase):
+    """Streams end to end. Other data after one raises; `lzma.open` and `bz2.open` would drop it."""
+
+    def __init__(
+        self, file: io.BufferedReader, new: type[lzma.LZMADecompressor | bz2.BZ2Decompressor]
+    ) -> None:
+        self._file = file
+        self._new = new
+        self._stream = new()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        target, data = memoryview(buffer).cast("B"), b""
+        while len(target) and not data:
+            stored = b""
+            if self._stream.eof:
+                stored = self._stream.unused_data
+                while not (stored := stored.lstrip(b"\0")):  # padding
+                    if not (stored := self._file.read1()):
+                        return 0
+                self._stream = self._new()
+            elif self._stream.needs_input and not (stored := self._file.read1()):
+                raise EOFError
+            data = self._stream.decompress(stored, len(target))
+        target[: len(data)] = data
+        return len(data)
+
+
+class Source(io.RawIOBase):
+    """A readable stream. `head` has been looked at, and is still the first thing read.
+
+    Where compressed data breaks off, the stream ends there and `damage` says why: a reader that
+    cannot use part of a file must check it.
+    """
+
+    def __init__(self, name: str, file: BinaryIO, path: Path | None = None) -> None:
+        self.path = path
+        self.size = path.stat().st_size if path else None
+        self.damage: str | None = None
+        self.was_named = not isinstance(name, _Found)
+        self.name = str(name)
+        self._file = file
+        self._stored = _Counted(file)
+        buffered = io.BufferedReader(self._stored)
+        start = buffered.peek()
+        opener = next((op for magic, op in _DECOMPRESSORS.items() if start.startswith(magic)), None)
+        self._stream: io.BufferedIOBase = opener(buffered) if opener else buffered
+        self.compressed = opener is not None
+        self.head, self._unread = b"", memoryview(b"")
+        self.read_head(whole=path is not None)
+        self.file_type = file_type_of(self.head)
+
+    @property
+    def position(self) -> int:
+        """Stored bytes read so far, out of `size`."""
+        return self._stored.position
+
+    def unread_share(self, buffered: int = 0) -> float:
+        """Of a file whose reader gave up, with that many bytes in hand."""
+        used = self.position - (0 if self.compressed else buffered + len(self._unread))
+        return 1 - used / self.size if self.size else 0.0
+
+    def wait(self, seconds: float) -> bool:
+        """Whether a read can return within that time. Only a pipe may say no."""
+        if self.path is not None or self._unread:
+            return True
+        return bool(select.select([self._file], [], [], seconds)[0])
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        target = memoryview(buffer).cast("B")
+        if self._unread:
+            count = min(len(target), len(self._unread))
+            target[:count], self._unread = self._unread[:count], self._unread[count:]
+            return count
+        if self.damage:
+            return 0
+        try:
+            return self._stream.readinto1(target)
+        except _DAMAGE as error:
+            if not self.compressed:
+                raise
+            cut_short = isinstance(error, EOFError)
+            self.damage = f"the compressed data is {'cut short' if cut_short else 'damaged'}"
+            return 0
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
+    def read_head(self, whole: bool) -> None:
+        """Before any read. A live pipe may take minutes to give more than shows it is traffic."""
+        self._unread = memoryview(b"")
+        while len(self.head) < HEAD_BYTES and (more := self.read(HEAD_BYTES - len(self.head))):
+            self.head += more
+            if not whole and file_type_of(self.head).is_traffic:
+                break
+        self._unread = memoryview(self.head)
+
+
+def widen(pipe: int) -> None:
+    """Small reads make small batches, which are slow. Only Linux pipes can be widened."""
+    with suppress(OSError, AttributeError):
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+
+
+class _Found(str):
+    """A path that was met in a folder, not named by the user."""
+
+
+def open_source(path: PathLike, folder: str = "") -> Source:
+    """Open a file, or stdin for `-`. A relative path starts from `folder`."""
+    if path == STDIN:
+        widen(sys.stdin.fileno())
+        return Source(STDIN, open(sys.stdin.fileno(), "rb", buffering=0, closefd=False))
+    name = os.path.join(folder, path)
+    mode = os.stat(name).st_mode
+    if stat.S_ISDIR(mode):
+        os.listdir(name)  # raises, if that is why `walk` gave it
+        if os.path.islink(name):
+            raise InputError("a link that leaves the scanned folder; name it to have it scanned")
+        raise InputError("a folder, not a file")
+    is_wanted_pipe = stat.S_ISFIFO(mode) and not isinstance(path, _Found)
+    if not (stat.S_ISREG(mode) or is_wanted_pipe):
+        raise InputError("not a regular file")
+    # Without O_NONBLOCK, opening a named pipe that has no writer never returns.
+    descriptor = os.open(name, os.O_RDONLY | os.O_NONBLOCK)
+    os.set_blocking(descriptor, True)
+    file = open(descriptor, "rb", buffering=0)  # noqa: SIM115
+    return Source(os.fspath(path), file, None if is_wanted_pipe else Path(name))
+
+
+def names_in(*groups: Paths) -> list[str]:
+    """Each group is one path or several."""
+    each = ([group] if isinstance(group, str | os.PathLike) else group for group in groups)
+    return [os.fspath(path) for group in each for path in group]
+
+
+def walk(paths: Iterable[PathLike], stay_inside: bool = False) -> Iterator[str]:
+    """The given files, and those under the given folders, in name order.
+
+    Each folder is entered once, so a loop of links ends. One that cannot be listed, or with
+    `stay_inside` is reached by a link out of the tree, is yielded itself: opening it says why.
+    """
+    entered: set[Path] = set()
+    for given in (os.fspath(path) for path in paths):
+        waiting, root = [given], Path(os.path.realpath(given))
+        while waiting:
+            path = waiting.pop()
+            if path == STDIN or not os.path.isdir(path):
+                yield path
+            elif (real := Path(os.path.realpath(path))) not in entered:
+                is_outside = stay_inside and not real.is_relative_to(root)
+                if is_outside or not os.access(path, os.R_OK):
+                    yield path
+                    continue
+                entered.add(real)
+                names = sorted(os.listdir(path), reverse=True)
+                waiting += [_Found(os.path.join(path, name)) for name in names]

@@ -1,1 +1,0 @@
-"""Windows of traffic to one verdict a device."""

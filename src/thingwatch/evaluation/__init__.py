@@ -1,1 +1,0 @@
-"""Splits, audit, metrics, plots and the report."""

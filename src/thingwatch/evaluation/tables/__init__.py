@@ -1,1 +1,0 @@
-"""Auditing, splitting and scoring labelled tables."""

@@ -1,1 +1,0 @@
-"""Records to arrays. Training and scanning share this code."""

@@ -1,1 +1,0 @@
-"""Flows to windows: what a host, or a pair of hosts, did over a span of time."""

@@ -1,0 +1,40 @@
+"""An alert for people, and as the JSON that programs get."""
+
+from dataclasses import asdict
+from typing import Any
+
+import typer
+
+from thingwatch.core.text import printable
+from thingwatch.outputs.json_lines import plain
+from thingwatch.outputs.text import COLOURS
+from thingwatch.traffic.analyzers.baselines.observation import Role
+from thingwatch.traffic.incidents import Alert
+
+
+def plain_alert(alert: Alert) -> dict[str, Any]:
+    times = ("time", "first_seen", "last_seen")
+    return {
+        **asdict(alert),
+        **{name: getattr(alert, name).isoformat(timespec="microseconds") for name in times},
+        "evidence": [plain(evidence) for evidence in alert.evidence],
+    }
+
+
+def headline(alert: Alert) -> str:
+    """One line, whatever the device calls itself."""
+    return printable(f"{alert.verdict}: {_what(alert)}: {alert.evidence[0].summary}")
+
+
+def terminal_text(alert: Alert) -> str:
+    verdict = typer.style(alert.verdict, fg=COLOURS[alert.verdict], bold=True)
+    lines = [printable(f"    {evidence.summary}") for evidence in alert.evidence]
+    return "\n".join(
+        [f"{alert.time:%Y-%m-%d %H:%M:%S}  {verdict}  {printable(_what(alert))}", *lines]
+    )
+
+
+def _what(alert: Alert) -> str:
+    way = "by" if alert.role == Role.SOURCE else "against"
+    name = f' "{alert.name}"' if alert.name else ""
+    return f"{alert.label} {way} {alert.subject}{name} (incident {alert.incident} {alert.event})"

@@ -1,0 +1,111 @@
+"""The watch loop: take traffic in, let time pass, score, save."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from thingwatch.core.text import counted
+from thingwatch.core.verdict import DeviceVerdict
+from thingwatch.gateway.feed import Feed
+from thingwatch.gateway.settings import WatchSettings
+from thingwatch.scanning.intake import Intake
+from thingwatch.scanning.monitor import Monitor
+from thingwatch.scanning.traffic import TrafficJudge
+from thingwatch.store.database import Database
+from thingwatch.store.marks import Pulse
+from thingwatch.store.memory import Memory
+from thingwatch.store.retention import Retention, drop_old, make_room
+from thingwatch.traffic.readers.live.pieces import Bookmark, Flows
+from thingwatch.traffic.records import HOUR, SECOND
+
+# In seconds of this machine's clock.
+SCORE_EVERY, SAVE_EVERY, TIDY_EVERY = 0.5, 5, 600
+LATENESS = 1.5  # for which a silent link may only be slow to deliver
+MEGABYTES_IN_MEMORY = 16
+
+log = logging.getLogger("thingwatch")
+
+
+class Loop:
+    """`on_alerts` is called once new alerts are safely in the outbox."""
+
+    def __init__(
+        self,
+        feed: Feed,
+        judge: TrafficJudge,
+        database: Database,
+        settings: WatchSettings,
+        receivers: list[str],
+        on_alerts: Callable[[], None],
+    ) -> None:
+        self._feed = feed
+        self._database = database
+        self._receivers = receivers
+        self._on_alerts = on_alerts
+        self._memory = Memory(database)
+        has_baselines = settings.baselines and database.folder
+        learning = max(1, round(settings.learning_hours * HOUR)) if has_baselines else 0
+        self._monitor = Monitor(judge.detector(live=True), self._memory, learning)
+        self._intake = Intake(self._monitor)
+        megabytes = settings.state_megabytes if database.folder else MEGABYTES_IN_MEMORY
+        self._retention = Retention(settings.retention_days, megabytes)
+        self._bookmark: Bookmark | None = None  # not yet saved
+        self._saved_at = self._tidied_at = -float("inf")
+        self._drops_told = 0
+
+    def run(self) -> list[DeviceVerdict]:
+        feed, scored_at, silence = self._feed, time.monotonic(), 0.0
+        self._save()
+        while not feed.is_over:
+            piece, idle = feed.next(SCORE_EVERY), 0.0
+            if piece is not None:
+                self._intake.add(piece)
+                silence = 0
+                if isinstance(piece, Flows):
+                    self._bookmark = piece.bookmark
+            elif not feed.is_over:
+                silence += SCORE_EVERY
+                idle = SCORE_EVERY if silence > LATENESS else 0
+            if piece is None or time.monotonic() >= scored_at + SCORE_EVERY:
+                self._intake.catch_up(round(idle * SECOND))
+                self._score()
+                scored_at = time.monotonic()
+        self._memory.refresh()
+        verdicts = self._intake.verdicts(feed.name, feed.summary) if self._intake.read else []
+        self._save(is_last=True)
+        return verdicts
+
+    def _score(self) -> None:
+        self._memory.refresh()
+        self._monitor.score()
+        is_due = time.monotonic() >= self._saved_at + SAVE_EVERY
+        if is_due or self._bookmark:
+            self._monitor.learn()
+        if is_due or self._bookmark or self._memory.incidents.alerts:
+            self._save()
+
+    def _save(self, is_last: bool = False) -> None:
+        feed, has_alerts = self._feed, bool(self._memory.incidents.alerts)
+        pulse = Pulse(
+            source=feed.name,
+            written=time.time(),
+            is_running=not is_last,
+            traffic_time=self._monitor.now,
+            read=self._intake.read,
+            dropped=feed.dropped,
+            receivers=self._receivers,
+        )
+        marks = filter(None, (pulse, self._retention, self._bookmark))
+        self._memory.save(*marks, is_last=is_last)
+        self._bookmark, self._saved_at = None, time.monotonic()
+        if has_alerts:
+            self._on_alerts()
+        make_room(self._database, self._retention)
+        if time.monotonic() >= self._tidied_at + TIDY_EVERY:
+            self._tidied_at = time.monotonic()
+            drop_old(self._database, self._retention)
+            if fresh := feed.dropped - self._drops_told:
+                self._drops_told += fresh
+                log.warning(
+                    "the kernel dropped %s, which went unexamined", counted(fresh, "packet")
+                )

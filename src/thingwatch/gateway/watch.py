@@ -1,0 +1,107 @@
+"""`watch`, for the command line and Python alike."""
+
+import logging
+import os
+import threading
+from collections.abc import Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from thingwatch.core.errors import UsageError
+from thingwatch.core.source import PathLike
+from thingwatch.core.verdict import DeviceVerdict
+from thingwatch.gateway.alerts.delivery import DeliveryWorker, dismiss, receivers_of
+from thingwatch.gateway.feed import Feed
+from thingwatch.gateway.loop import Loop
+from thingwatch.gateway.settings import Settings, load_settings
+from thingwatch.scanning.judges import Judges
+from thingwatch.store.database import Database
+from thingwatch.store.marks import get_mark
+from thingwatch.store.outbox import OutboxCursor
+from thingwatch.traffic.incidents import Alert
+from thingwatch.traffic.readers.live.pieces import Bookmark
+
+CALLER = "stdout"
+
+log = logging.getLogger("thingwatch")
+
+
+class Watch:
+    """Iterate it for alerts as they come and, once it stops, for a verdict on each device.
+
+    The caller is one more receiver: a slow one holds up nothing, and alerts that it may
+    not have dealt with come again at the next start. Leaving the loop stops the watch and saves.
+    """
+
+    def __init__(self, stream: str | None, settings: Settings) -> None:
+        self._settings = settings
+        self._feed = Feed(stream, settings.watch)
+        self.summary = self._feed.summary
+        self._judge, *others = Judges(settings.model, settings.home_net).detectors()
+        if others:
+            raise UsageError("watch takes one device detector; name only one")
+        self._receivers = receivers_of(settings, stream)
+        self._workers: list[DeliveryWorker] = []
+        self._news = threading.Event()
+
+    def stop(self) -> None:
+        """Judge the open flows, save and end. Any thread or signal handler may call it."""
+        self._feed.stop.set()
+
+    def __iter__(self) -> Generator[Alert | DeviceVerdict]:
+        with Database(self._settings.state, writer=True) as database:
+            cursor = OutboxCursor(database, CALLER)
+            names = [CALLER, *(receiver.name for receiver in self._receivers)]
+            loop = Loop(self._feed, self._judge, database, self._settings.watch, names, self._wake)
+            self._feed.start(get_mark(database, Bookmark))
+            self._workers = [DeliveryWorker(database, receiver) for receiver in self._receivers]
+            kept = f"state in {database.folder}" if database.folder else "no --state: no baselines"
+            log.info("watching %s (%s)", self._feed.name, kept)
+            with ThreadPoolExecutor(1) as pool:
+                running = pool.submit(loop.run)
+                running.add_done_callback(lambda _: self._news.set())
+                try:
+                    yield from self._alerts(cursor, running)
+                finally:
+                    self.stop()
+                    running.exception()
+                    self._note_undelivered(dismiss(self._workers))
+        for verdict in running.result():
+            self.summary.count(verdict)
+            yield verdict
+        if self._feed.failure:
+            raise self._feed.failure
+
+    def _alerts(self, cursor: OutboxCursor, running: Future[Any]) -> Generator[Alert]:
+        while True:
+            self._news.clear()
+            was_done, waiting = running.done(), cursor.waiting()
+            for _, alert in waiting:
+                yield alert
+            if waiting:
+                cursor.confirm(waiting[-1][0])
+            elif was_done:
+                return
+            else:
+                self._news.wait(1)  # signals reach Python only when this thread wakes
+
+    def _wake(self) -> None:
+        for event in (self._news, *(worker.news for worker in self._workers)):
+            event.set()
+
+    def _note_undelivered(self, names: list[str]) -> None:
+        fate = "wait for the next start" if self._settings.state else "are lost without --state"
+        self.summary.notes += [
+            f"{name} has not taken every alert; the rest {fate}" for name in names
+        ]
+
+
+def watch(
+    stream: PathLike | None = None, *, config: PathLike | None = None, **settings: Any
+) -> Watch:
+    """Watch `interface=`, `follow=` a log, or a `stream`: `-` for stdin, or a pipe's path.
+
+    The other settings are those of the configuration file, such as `state=` and `webhook=`.
+    """
+    name = None if stream is None else os.fspath(stream)
+    return Watch(name, load_settings(config, settings, has_stream=bool(name)))

@@ -1,1 +1,0 @@
-"""Files and streams to records."""

@@ -1,1 +1,0 @@
-"""Names that packets reveal: of peers by DNS, and of devices by DHCP and mDNS."""

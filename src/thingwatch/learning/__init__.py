@@ -1,0 +1,1 @@
+"""Splits, metrics, the training loop, networks, search and recipes."""

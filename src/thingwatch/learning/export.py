@@ -1,0 +1,46 @@
+"""A PyTorch network as an ONNX graph that gives class probabilities."""
+
+import logging
+import warnings
+
+import torch
+from torch import Tensor, nn
+
+from thingwatch.learning.loop import probabilities_of
+
+OPSET = 20
+
+
+class _WithProbabilities(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return probabilities_of(self.network(inputs))
+
+
+def to_onnx(network: nn.Module, example: Tensor, *, logits: bool = True) -> bytes:
+    """`example` is a batch of at least two inputs; the graph takes batches of any length.
+
+    With `logits=False` the network's output is exported as it is.
+    """
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the exporter warns of its own internals
+        program = torch.onnx.export(
+            (_WithProbabilities(network) if logits else network).eval(),
+            (example,),
+            input_names=["inputs"],
+            output_names=["probabilities"],
+            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            opset_version=OPSET,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    # The exporter notes stack traces, with paths of this machine, on the graph's parts.
+    graph = model.graph
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
+        del part.metadata_props[:]
+    return bytes(model.SerializeToString())

@@ -1,0 +1,78 @@
+"""`evaluate` for files: a trained model on another corpus, read as `scan` would read it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from thingwatch.core.errors import InputError
+from thingwatch.core.names import listed
+from thingwatch.core.text import counted
+from thingwatch.core.verdict import Status
+from thingwatch.files.corpus import list_corpus
+from thingwatch.files.intake import View
+from thingwatch.files.model import FileModel
+from thingwatch.files.verdicts import file_verdict
+from thingwatch.learning.files.dataset import MARK_DIGITS, read_dataset
+from thingwatch.learning.files.task import benign_classes, binary_names, class_numbers
+from thingwatch.learning.metrics import Scores, score
+from thingwatch.learning.overlap import Overlap
+from thingwatch.models.folder import ModelFolder
+from thingwatch.scanning.spread import spread
+
+
+def evaluate_files(model: ModelFolder, data: Sequence[Path]) -> Scores:
+    """Of a corpus with a test part, only that. Classes new to the model are counted apart."""
+    runner, card = FileModel(model), model.card
+    skipped: Counter[str] = Counter()
+    entries = list_corpus(data, skipped)
+    if tested := [entry for entry in entries if entry.part == "test"]:
+        skipped["not in the corpus's test part"] += len(entries) - len(tested)
+        entries = tested
+    names = sorted({entry.label for entry in entries})
+    if card.settings.get("binary"):
+        benign = [*benign_classes(names, ()), *card.preprocessing.get("benign_folders", ())]
+        numbers = class_numbers(binary_names(names, benign), card.classes)
+    else:
+        known = {name.casefold() for name in card.classes}
+        names = [name for name in names if name.casefold() in known]
+        numbers = class_numbers(names, card.classes)
+    number_of = dict(zip(names, numbers, strict=True))
+    files = read_dataset(entries, runner.intake, skipped)
+    views = [
+        View(pixels, numbers if runner.intake.whole_file else None)
+        for pixels, numbers in zip(files.pixels, files.numbers, strict=True)
+    ]
+    predictions = list(spread(runner.predict, views))
+    notes = [f"left out {counted(count, 'file')}: {why}" for why, count in files.skipped.items()]
+    verdicts = [
+        file_verdict("", "", card, prediction, runner.intake.breach(extent)).verdict
+        for prediction, extent in zip(predictions, files.extents, strict=True)
+    ]
+    labels = [entry.label for entry in files.entries]
+    rows = [row for row, label in enumerate(labels) if label in number_of]
+    if new := sorted(set(labels) - set(number_of)):
+        said = Counter(
+            v for v, label in zip(verdicts, labels, strict=True) if label not in number_of
+        )
+        notes.append(
+            f"not scored, as the model has no class {listed(new)}: "
+            f"{counted(said.total(), 'file')}, "
+            f"of which scan would call {said[Status.UNKNOWN]:,} unknown and "
+            f"{said[Status.CLEAN]:,} clean"
+        )
+    if not rows:
+        raise InputError(f"{notes[-1]}; its classes are {listed(card.classes)}")
+    if unknown := sum(verdicts[row] is Status.UNKNOWN for row in rows):
+        notes.append(f"scan would call {counted(unknown, 'file')} unknown; here each has a class")
+    seen = set(str(card.preprocessing.get("seen", "")).split())
+    repeated = np.array([files.contents[row][:MARK_DIGITS] in seen for row in rows])
+    truth = np.array([number_of[labels[row]] for row in rows])
+    probabilities = np.stack([predictions[row].probabilities for row in rows])
+    scores = score(truth, probabilities, card.classes, card.benign_classes)
+    scores.notes += notes
+    overlap = Overlap(len(card.classes))
+    overlap.add(truth, probabilities.argmax(1), repeated)
+    overlap.tell(scores, "files")
+    return scores

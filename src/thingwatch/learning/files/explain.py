@@ -1,0 +1,151 @@
+"""`explain` for a file: the byte ranges and the sections behind its verdict."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import fields
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import torch
+from pydantic import Field, TypeAdapter, ValidationError
+from safetensors import SafetensorError
+from safetensors.torch import load
+
+from thingwatch.core.atomic import atomic_file, refuse_overwrite
+from thingwatch.core.errors import InputError, ModelError, UsageError
+from thingwatch.core.source import PathLike, open_source
+from thingwatch.core.verdict import Evidence, FileVerdict
+from thingwatch.files.byte_heat import ByteHeat, heat_of_bytes, heat_of_rows
+from thingwatch.files.model import FileModel
+from thingwatch.files.regions import Region, regions_of
+from thingwatch.files.sample import Sample
+from thingwatch.files.verdicts import named_class, sample_verdict, unknown_file
+from thingwatch.learning.files.explanation import ByteRange, FileExplanation, explanation_page
+from thingwatch.learning.files.gradcam import heat_for
+from thingwatch.learning.files.train import weights_name
+from thingwatch.learning.loop import parameter_count
+from thingwatch.learning.networks.blueprint import Blueprint
+from thingwatch.learning.networks.image import ImageNetwork
+from thingwatch.models.folder import CARD, ModelFolder
+
+MOST_RANGES = 5
+MOST_REGIONS = 10
+NAMED_REGIONS = 3
+PREVIEW_BYTES = 32
+FOCUSED = 1.5  # times the heat that a range would have by its size
+_BLUEPRINTS: TypeAdapter[list[Blueprint]] = TypeAdapter(
+    Annotated[list[Blueprint], Field(min_length=1)]
+)
+
+
+def explain_file(model: ModelFolder, path: PathLike, output: Path | None = None) -> FileExplanation:
+    """The verdict is that of `scan`. `output` names an HTML page."""
+    if output:
+        refuse_overwrite(output, [path, *model.path.iterdir()])
+        if output.suffix.lower() not in (".html", ".htm", ""):
+            raise UsageError(f"the explanation is a page; name it {output.with_suffix('.html')}")
+    runner, pictured = FileModel(model), None
+    intake, card = runner.intake, model.card
+    try:
+        with open_source(path) as source, intake.open(source) as sample:
+            if objection := intake.objection(sample):
+                explanation = _extended(unknown_file(source.name, sample.sha256, objection), [])
+            else:
+                view = intake.view(sample)
+                prediction = runner.predict(view)
+                verdict = sample_verdict(source.name, sample, view, runner, prediction)
+                number = named_class(card, prediction)
+                networks = _networks(model, intake.encoding.size)
+                heat = np.mean([heat_for(n, view.pixels, number) for n in networks], 0)
+                pictured = view.pixels, heat
+                if intake.decodes(sample):
+                    explanation = _of_image(verdict, heat_of_rows(heat, 100, 1, 100))
+                else:
+                    explanation = _of_bytes(
+                        verdict, heat_of_bytes(sample, intake.encoding, heat), sample
+                    )
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    if output:
+        with atomic_file(output) as draft:
+            draft.write_text(explanation_page(explanation, card, pictured), encoding="utf-8")
+    return explanation
+
+
+def _of_bytes(verdict: FileVerdict, heat: ByteHeat, sample: Sample) -> FileExplanation:
+    regions = regions_of(sample)
+
+    def described(start: int, end: int, names: list[str]) -> ByteRange:
+        preview = sample.read(start, min(end - start, PREVIEW_BYTES)).hex()
+        return ByteRange(start, end, round(heat.share(start, end), 4), names, preview)
+
+    ranges = [
+        described(start, end, _names_in(regions, start, end))
+        for start, end in heat.hot_ranges()[:MOST_RANGES]
+    ]
+    sections = [described(region.start, region.end, [region.name]) for region in regions]
+    sections.sort(key=lambda section: -section.share)
+    reasons = [
+        f"bytes {hot.start:#x} to {hot.end:#x}"
+        + (f" in {', '.join(hot.sections)}" if hot.sections else "")
+        + f": {hot.share:.0%} of the heat, "
+        + f"in {(hot.end - hot.start) / sample.length:.0%} of the file"
+        for hot in ranges
+    ]
+    if ranges and ranges[0].share < FOCUSED * (ranges[0].end - ranges[0].start) / sample.length:
+        reasons.insert(0, "the heat is spread out, so no one part decided this verdict")
+    hottest = [section for section in sections[:MOST_REGIONS] if section.share >= 0.005]
+    if hottest:
+        shares = (f"{section.sections[0]} {section.share:.0%}" for section in hottest)
+        reasons.append(f"heat by section: {', '.join(shares)}")
+    return _extended(verdict, reasons or ["no part of the file stands out"], ranges, hottest)
+
+
+def _of_image(verdict: FileVerdict, heat: ByteHeat) -> FileExplanation:
+    """A ready-made image does not say how many bytes it shows."""
+    reasons = [
+        f"{start}% to {end}% of the way down the image: {heat.share(start, end):.0%} of the heat"
+        for start, end in heat.hot_ranges()[:MOST_RANGES]
+    ]
+    return _extended(verdict, reasons or ["no part of the image stands out"])
+
+
+def _extended(
+    verdict: FileVerdict,
+    reasons: list[str],
+    ranges: Sequence[ByteRange] = (),
+    sections: Sequence[ByteRange] = (),
+) -> FileExplanation:
+    values = {field.name: getattr(verdict, field.name) for field in fields(verdict)}
+    values["evidence"] += tuple(map(Evidence, reasons))
+    return FileExplanation(**values, ranges=tuple(ranges), sections=tuple(sections))
+
+
+def _names_in(regions: list[Region], start: int, end: int) -> list[str]:
+    """Those that have most of the range, first."""
+    shared = [(min(end, region.end) - max(start, region.start), region.name) for region in regions]
+    return [name for count, name in sorted(shared, reverse=True)[:NAMED_REGIONS] if count > 0]
+
+
+def _lacks_weights(blueprint: Blueprint, weights: Mapping[str, torch.Tensor]) -> bool:
+    """Asked without memory, since a stranger's card may name a network of many gigabytes."""
+    with suppress(UsageError), torch.device("meta"):  # not every timm network can be built there
+        return parameter_count(blueprint.build()) > sum(map(torch.numel, weights.values()))
+    return False
+
+
+def _networks(model: ModelFolder, size: int) -> Iterator[ImageNetwork]:
+    damaged = ModelError(f"{model.path} is damaged: its weights do not fit its {CARD}")
+    try:
+        blueprints = _BLUEPRINTS.validate_python(model.card.preprocessing["networks"])
+        for number, blueprint in enumerate(blueprints):
+            fits = (blueprint.size, blueprint.classes) == (size, len(model.card.classes))
+            weights = load(model.read(weights_name(number)))
+            if not fits or blueprint.size % blueprint.strip or _lacks_weights(blueprint, weights):
+                raise damaged
+            network = blueprint.build()
+            network.load_state_dict(weights)
+            yield network
+    except (KeyError, ValidationError, UsageError, SafetensorError, RuntimeError) as error:
+        raise damaged from error

@@ -1,0 +1,153 @@
+"""Recipes for tables and single flows. A new one is a new entry in RECIPES."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from thingwatch.learning.recipes import Recipe
+from thingwatch.learning.tables.settings import (
+    BlendSettings,
+    NetworkSettings,
+    ProjectingSettings,
+    ResidualSettings,
+    SelectingSettings,
+    TableSettings,
+    TreeSettings,
+    WordSettings,
+)
+
+# Each is a function of training/tables/fitting.py.
+StepName = Literal[
+    "fill_zero", "fill_median", "eliminate", "decorrelate", "select", "min_max", "min_max_numbers",
+    "standardise", "bag_tf_idf_word2vec", "tf_idf_word2vec", "pca", "ranks", "contrasts",
+]  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Network:
+    """`build` and `before_epoch` name functions under training/networks/, as module:function."""
+
+    build: str
+    steps: tuple[StepName, ...]
+    arguments: tuple[str, ...] = ()  # settings that `build` takes
+    before_epoch: str | None = None
+
+
+@dataclass(frozen=True)
+class Trees:
+    steps: tuple[StepName, ...] = ()
+    parameters: Mapping[str, Any] = field(default_factory=dict)  # LightGBM's own
+    balance: float = 0.0  # a row weighs its class's size to the minus this
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableRecipe(Recipe):
+    settings: TableSettings
+    learners: tuple[Network | Trees, ...]
+
+
+_FLOW_CNN: dict[str, Any] = {"clean": True, "plateau_factor": 0.5, "min_rate": 1e-6}
+_SMALL: dict[str, Any] = {"precision": "float32"}
+_CICIOT: dict[str, Any] = {
+    "clean": True,
+    "validation_share": 0.25,
+    "plateau_factor": 0.1,
+    "min_rate": 1e-7,
+    "keep_epoch": "accuracy",
+}
+_SELECTED: tuple[StepName, ...] = ("fill_zero", "eliminate", "decorrelate", "min_max")
+_STANDARDISED: tuple[StepName, ...] = ("fill_median", "standardise")
+
+RECIPES = (
+    TableRecipe(
+        name="auto",
+        summary="two kinds of boosted trees and a network, blended on validation rows",
+        settings=BlendSettings(
+            trees=300,
+            tree_patience=20,
+            refit=True,
+            epochs=20,
+            most_examples=10_000_000,
+            batch_size=256,
+            learning_rate=4e-3,
+            weight_decay=0.05,
+            rate_schedule="cosine",
+            stop_patience=0,
+            keep_epoch="last",
+        ),
+        learners=(
+            Trees(("contrasts",), {"feature_fraction": 0.25}),
+            Trees((), {"feature_fraction": 0.7}, balance=0.5),
+            Network("periodic:periodic_mlp", ("ranks",)),
+        ),
+    ),
+    TableRecipe(
+        name="boosted-trees",
+        summary="plain LightGBM: 200 rounds of 63 leaves",
+        settings=TreeSettings(refit=True),
+        learners=(Trees(),),
+    ),
+    TableRecipe(
+        name="dlrcm1",
+        summary="20 selected features; one convolution (M1)",
+        settings=SelectingSettings(**_FLOW_CNN, **_SMALL),
+        learners=(Network("flow_cnns:m1", _SELECTED),),
+    ),
+    TableRecipe(
+        name="dlrcm2",
+        summary="20 selected features; two pooled convolutions (M2)",
+        settings=SelectingSettings(**_FLOW_CNN, **_SMALL),
+        learners=(Network("flow_cnns:m2", _SELECTED),),
+    ),
+    TableRecipe(
+        name="dlrcm3",
+        summary="20 selected features; a normalised convolution and two dense layers (M3)",
+        settings=SelectingSettings(**_FLOW_CNN, **_SMALL),
+        learners=(Network("flow_cnns:m3", _SELECTED),),
+    ),
+    TableRecipe(
+        name="btwmm3",
+        summary="bag of words, TF-IDF and Word2Vec beside the numbers; M3",
+        settings=WordSettings(**_FLOW_CNN),
+        learners=(Network("flow_cnns:m3", ("fill_zero", "bag_tf_idf_word2vec", "min_max")),),
+    ),
+    TableRecipe(
+        name="mtwpm4",
+        summary="TF-IDF and Word2Vec beside the numbers, as 50 principal components; M4",
+        settings=ProjectingSettings(**_FLOW_CNN, **_SMALL),
+        learners=(
+            Network("flow_cnns:m4", ("fill_zero", "min_max_numbers", "tf_idf_word2vec", "pca")),
+        ),
+    ),
+    TableRecipe(
+        name="dnn",
+        summary="six dense layers",
+        settings=NetworkSettings(**_CICIOT),
+        learners=(Network("ciciot:dnn", _STANDARDISED),),
+    ),
+    TableRecipe(
+        name="lstm",
+        summary="two LSTM layers over the features as a sequence",
+        settings=NetworkSettings(**_CICIOT, **_SMALL),
+        learners=(Network("ciciot:lstm", _STANDARDISED),),
+    ),
+    TableRecipe(
+        name="multiscale-cnn",
+        summary="convolutions of three sizes, joined, then one more",
+        settings=NetworkSettings(**_CICIOT),
+        learners=(Network("ciciot:multiscale_cnn", _STANDARDISED),),
+    ),
+    TableRecipe(
+        name="wrn",
+        summary="wide residual network 28-2 with adaptive dropout, on balanced classes",
+        settings=ResidualSettings(clean=True, balance=True, attack=True, batch_size=128),
+        learners=(
+            Network(
+                "wide_residual:wrn",
+                ("fill_median", "standardise", "select"),
+                arguments=("depth", "width"),
+                before_epoch="wide_residual:adapt_dropout",
+            ),
+        ),
+    ),
+)

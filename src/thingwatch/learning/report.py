@@ -1,0 +1,90 @@
+"""report.html: one self-contained page, made of sections that any trainer can add to."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from thingwatch.learning import plots
+from thingwatch.learning.metrics import Scores
+from thingwatch.learning.plots import Picture
+from thingwatch.outputs.pages import pages_in
+
+_OVERALL = {
+    "accuracy": "Accuracy",
+    "majority_accuracy": "Accuracy of always naming the largest class",
+    "mcc": "Matthews correlation",
+    "kappa": "Cohen's kappa",
+    "roc_auc": "Area under ROC, macro",
+    "pr_auc": "Area under precision-recall, macro",
+    "log_loss": "Log loss",
+    "brier": "Brier score",
+    "calibration_error": "Expected calibration error",
+}
+_PER_CLASS = {
+    "precision": "Precision",
+    "recall": "Recall",
+    "f1": "F1",
+    "specificity": "Specificity",
+    "npv": "NPV",
+    "roc_auc": "ROC area",
+    "pr_auc": "PR area",
+    "support": "Examples",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+    @classmethod
+    def of(cls, facts: Mapping[str, object], header: Sequence[str] = ()) -> "Table":
+        return cls(header, list(facts.items()))
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    """A heading, then paragraphs, tables and pictures in order. All text is escaped."""
+
+    title: str
+    parts: Sequence[str | Table | Picture]
+
+
+def score_sections(scores: Scores, title: str = "Test scores") -> list[Section]:
+    """Every metric and plot of one set of predictions."""
+    found = scores.metrics()
+    overall = {name: found[key] for key, name in _OVERALL.items()}
+    if detection := found["detection"]:
+        overall["Malicious examples flagged"] = detection["recall"]
+        overall["Benign examples flagged"] = detection["false_positive_rate"]
+        for rate, recall in detection["recall_at_false_positive_rate"].items():
+            overall[f"Recall at {rate} false positives"] = recall
+    rows = [[name, *map(row.get, _PER_CLASS)] for name, row in found["per_class"].items()]
+    for mean in ("macro", "weighted"):
+        rows.append([f"({mean} mean)", *(found.get(f"{mean}_{key}", "") for key in _PER_CLASS)])
+    return [
+        Section(title, [Table.of(overall), Table(["Class", *_PER_CLASS.values()], rows)]),
+        Section(
+            f"{title}: plots",
+            [plots.confusion(scores), plots.curves(scores), plots.calibration(scores)],
+        ),
+    ]
+
+
+def render(title: str, sections: Sequence[Section], warnings: Sequence[str] = ()) -> str:
+    """The page. `warnings` stand at its top, before any score."""
+    pages = pages_in("thingwatch.learning")
+    pages.filters |= {"shown": _shown, "base64": lambda png: base64.b64encode(png).decode()}
+    pages.tests["picture"] = lambda part: isinstance(part, Picture)
+    return pages.get_template("report.html.jinja").render(
+        title=title, sections=sections, warnings=warnings
+    )
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e3 else f"{value:.3g}"
+    if isinstance(value, int) and not isinstance(value, bool):
+        return f"{value:,}"
+    return "–" if value is None else str(value)

@@ -1,0 +1,84 @@
+"""What training would find in labelled tables, without training."""
+
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+
+from thingwatch.core.progress import Progress
+from thingwatch.learning.tables.buckets import Buckets
+from thingwatch.learning.tables.duplicates import Duplicates, distinct
+from thingwatch.learning.tables.labelled import LABEL
+from thingwatch.learning.tables.one_column import column_accuracies, strong_accuracy
+from thingwatch.learning.tables.parts import Rows, split_faults
+from thingwatch.learning.tables.survey import Survey
+from thingwatch.tables.transforms.columns import Columns
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Audit:
+    dataset: str
+    target: str
+    read: int
+    skipped: dict[str, int]
+    classes: dict[str, int]
+    benign_classes: list[str]
+    features: list[str]
+    dropped_columns: dict[str, str]
+    strong_columns: dict[str, float]  # each with its accuracy alone; they stay
+    missing_values: dict[str, float]  # the share of each number column, where it has any
+    duplicates: int
+    conflicting_duplicates: int
+    group: str | None
+    sampled_rows: int | None  # if set, columns were judged on a class-balanced sample so large
+    warnings: list[str]
+
+
+def audit_of(survey: Survey) -> Audit:
+    reading, duplicates = survey.reading, Duplicates()
+    labels = survey.rows[LABEL].to_numpy()
+    kept = distinct(survey.keys(survey.rows), labels, duplicates)
+    columns = Columns.fit(survey.rows, reading.numbers, reading.texts)
+    rows = Rows(columns.encode(survey.rows), labels.astype(np.int64))[kept]
+    if not survey.whole:
+        duplicates = _all_duplicates(survey)
+    gaps = {name: survey.rows[name].null_count() / survey.rows.height for name in reading.numbers}
+    return Audit(
+        dataset=survey.dataset.name,
+        target=reading.target,
+        read=survey.summary.read,
+        skipped=dict(survey.summary.skipped),
+        classes=dict(zip(survey.classes, survey.counts.tolist(), strict=True)),
+        benign_classes=survey.benign,
+        features=survey.features,
+        dropped_columns=survey.dropped,
+        strong_columns=strongest_columns(rows, columns.names),
+        missing_values={name: share for name, share in gaps.items() if share},
+        duplicates=duplicates.repeats,
+        conflicting_duplicates=duplicates.conflicting,
+        group=next(iter(reading.groups), None),
+        sampled_rows=None if survey.whole else survey.rows.height,
+        warnings=survey.warnings + split_faults(survey, kept),
+    )
+
+
+def strongest_columns(rows: Rows, names: list[str]) -> dict[str, float]:
+    """The best single column, then any other that nearly settles the class alone."""
+    accuracies = column_accuracies(rows.values, rows.labels)
+    best, *rest = np.argsort(-accuracies, kind="stable")
+    least = strong_accuracy(rows.labels)
+    strong = [at for at in rest if accuracies[at] >= least]
+    return {names[at]: float(accuracies[at]) for at in (best, *strong)}
+
+
+def _all_duplicates(survey: Survey) -> Duplicates:
+    found, stream = Duplicates(), survey.again()
+    with closing(Buckets(int(survey.counts.sum()), width=0)) as buckets:
+        with Progress("finding duplicates", survey.summary.read) as progress:
+            for batch in stream:
+                labels, nothing = batch[LABEL].to_numpy(), np.empty((batch.height, 0), np.float32)
+                buckets.add(survey.keys(batch), labels, np.zeros_like(labels), nothing)
+                progress.update(stream.summary.read)
+        for _ in buckets.settle(found):
+            pass
+    return found

@@ -1,0 +1,81 @@
+"""Rows beyond memory, spread over files by their hash.
+
+Equal rows meet in one bucket, so duplicates are found exactly. Each bucket is also a random
+sample of the whole, so a pass over the buckets is a shuffled pass, however the files were sorted.
+"""
+
+import math
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thingwatch.learning.tables.duplicates import Duplicates, Keys, distinct, tallied
+from thingwatch.tables.transforms.columns import Matrix
+
+BUCKET_BYTES = BUFFER_BYTES = 24 << 20
+
+Records = NDArray[np.void]
+
+
+class Buckets:
+    def __init__(self, rows: int, width: int) -> None:
+        self._record = np.dtype(
+            [
+                ("key", "u8"),
+                ("copies", "u4"),
+                ("label", "u1"),
+                ("part", "i1"),
+                ("values", "f4", (width,)),
+            ],
+            align=True,
+        )
+        self._folder = tempfile.TemporaryDirectory(prefix="thingwatch-")
+        count = max(math.ceil(rows * self._record.itemsize / BUCKET_BYTES), 1)
+        self._files = [Path(self._folder.name, str(number)) for number in range(count)]
+        self._waiting: list[Records] = []
+
+    def add(self, keys: Keys, labels: NDArray[Any], parts: NDArray[Any], values: Matrix) -> None:
+        # Folding copies here keeps a row that occurs millions of times from swelling its bucket.
+        pairs = tallied(keys, labels)
+        places = pairs["place"].to_numpy()
+        records = np.empty(len(places), self._record)
+        records["copies"] = pairs["copies"].to_numpy()
+        for field, given in (("key", keys), ("label", labels), ("part", parts), ("values", values)):
+            records[field] = given[places]
+        self._waiting.append(records)
+        if sum(part.nbytes for part in self._waiting) > BUFFER_BYTES:
+            self._flush()
+
+    def settle(self, found: Duplicates) -> Iterator[Records]:
+        """Leave out the duplicates for good, and yield what stays of each bucket."""
+        self._flush()
+        for file in self._files:
+            records = np.fromfile(file, self._record)
+            kept = distinct(records["key"], records["label"], found, records["copies"])
+            records = records.take(kept)
+            records.tofile(file)
+            yield records
+
+    def read(self, shuffle: np.random.Generator | None = None) -> Iterator[Records]:
+        order = (
+            range(len(self._files)) if shuffle is None else shuffle.permutation(len(self._files))
+        )
+        for number in order:
+            yield np.fromfile(self._files[number], self._record)
+
+    def close(self) -> None:
+        self._folder.cleanup()
+
+    def _flush(self) -> None:
+        records = np.concatenate(self._waiting or [np.empty(0, self._record)], dtype=self._record)
+        self._waiting = []
+        homes = records["key"] % np.uint64(len(self._files))
+        order = homes.argsort(kind="stable")
+        ends = np.searchsorted(homes[order], np.arange(1, len(self._files), dtype=np.uint64))
+        for file, places in zip(self._files, np.split(order, ends), strict=True):
+            with file.open("ab") as bucket:
+                records.take(places).tofile(bucket)

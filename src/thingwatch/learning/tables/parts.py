@@ -1,0 +1,278 @@
+"""A survey's rows as training, validation and test parts that share no duplicate and no group."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from thingwatch.core.errors import InputError
+from thingwatch.core.progress import Progress
+from thingwatch.core.summary import Summary
+from thingwatch.learning.splits import TooRareError, split
+from thingwatch.learning.tables.buckets import Buckets, Records
+from thingwatch.learning.tables.duplicates import Duplicates, Keys, among, distinct
+from thingwatch.learning.tables.labelled import (
+    LABEL,
+    LabelledRows,
+    Tables,
+    group_column,
+    has_group,
+)
+from thingwatch.learning.tables.rounding import Rounding, rounding_in
+from thingwatch.learning.tables.sample import fair_share
+from thingwatch.learning.tables.survey import Survey
+from thingwatch.tables.transforms.columns import Columns, Matrix
+
+TRAINING, VALIDATION, TEST = range(3)
+PART_NAMES = ("training", "validation", "test")
+MOST_VALIDATION_ROWS = 100_000
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    values: Matrix
+    labels: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, which: Any) -> "Rows":
+        return Rows(self.values[which], self.labels[which])
+
+    @classmethod
+    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+        values, labels = zip(*((part.values, part.labels) for part in parts), strict=True)
+        return cls(np.concatenate(values), np.concatenate(labels))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Plan:
+    """`validation_share` is of the rows that are not for testing."""
+
+    test_share: float
+    validation_share: float
+    seed: int
+    folds: int = 0  # if set, fold number `fold` is the test part
+    fold: int = 0
+
+
+@dataclass(slots=True, kw_only=True)
+class Parts:
+    """`training` is all training rows or, where `passes` is set, a class-balanced sample."""
+
+    columns: Columns
+    classes: list[str]
+    training: Rows
+    validation: Rows
+    test: Callable[[], Iterator[Rows]]
+    passes: Callable[[np.random.Generator | None], Iterator[Rows]] | None = None
+    counts: NDArray[np.int64]  # by part and class
+    group: str | None
+    duplicates: Duplicates
+    shared_with_test: int = 0
+    warnings: list[str] = field(default_factory=list)
+
+
+@contextmanager
+def parts_of(survey: Survey, plan: Plan, test: Tables | None = None) -> Iterator[Parts]:
+    """Separate `test` data stays whole; training rows that repeat it or share its groups go."""
+    duplicates, warnings = Duplicates(), []
+    if test and not survey.rounding and (rounding := _rounding_between(survey, test)):
+        survey = replace(survey, rounding=rounding)
+        warnings.append(rounding.warning)
+    keys, labels = survey.keys(survey.rows), survey.rows[LABEL].to_numpy()
+    kept = distinct(keys, labels, duplicates)
+    rows, keys, labels = survey.rows[kept], keys[kept], labels[kept]
+
+    groupings: list[str | None] = [*survey.reading.groups] or [None]
+    for group in groupings:
+        barred = _barred_by(test, survey, group)
+        units = _units(survey, rows, keys, group)
+        free = ~(among(keys, barred) | among(units, barred))
+        if not free.any():
+            raise InputError("every training row repeats a test row or shares its group")
+        try:
+            where = _placed(labels[free], units[free] if group else None, survey.classes, plan)
+            break
+        except TooRareError as error:
+            if group == groupings[-1]:
+                hint = _grouping_hint(group)
+                raise TooRareError(f"{error}{hint}; add data or leave the class out") from error
+            warnings.append(
+                f"Rows of one {group} are in both training and test, so these scores are too "
+                f"high for a new {group}. With each kept whole, {error}."
+            )
+    rows, units, labels = rows.filter(free), units[free], labels[free].astype(np.int64)
+    columns = Columns.fit(
+        rows.filter(where == TRAINING), survey.reading.numbers, survey.reading.texts
+    )
+    every = Rows(columns.encode(rows), labels)
+    parts = Parts(
+        columns=columns,
+        classes=survey.classes,
+        training=every[where == TRAINING],
+        validation=every[where == VALIDATION],
+        test=lambda held=every[where == TEST]: iter([held]),  # type: ignore[misc]
+        counts=_counted(where, labels, len(survey.classes)),
+        group=group,
+        duplicates=duplicates,
+        shared_with_test=int((~free).sum()),
+        warnings=warnings,
+    )
+    del every, rows
+    if survey.whole:
+        yield parts
+        return
+    with closing(Buckets(int(survey.counts.sum()), len(columns.names))) as buckets:
+        _spill(survey, parts, buckets, _Placer(units, where, plan), barred)
+        _draw_from(buckets, parts, survey.limit, plan.seed)
+        yield parts
+
+
+def split_faults(survey: Survey, kept: NDArray[Any]) -> list[str]:
+    """Why the survey's `kept` rows cannot be split, even by the loosest grouping."""
+    group = survey.reading.groups[-1] if survey.reading.groups else None
+    rows = survey.rows[kept]
+    units = _units(survey, rows, survey.keys(rows), group) if group else None
+    try:
+        split(rows[LABEL].to_numpy(), units, [1.0] * len(PART_NAMES), survey.classes, 0)
+    except TooRareError as error:
+        return [f"train cannot split this data: {error}{_grouping_hint(group)}."]
+    return []
+
+
+def _grouping_hint(group: str | None) -> str:
+    return f" (rows are grouped by {group}; see --group)" if group else ""
+
+
+def _placed(
+    labels: NDArray[Any], units: Keys | None, classes: list[str], plan: Plan
+) -> NDArray[np.int8]:
+    """The test part is cut first, so that it is the same whatever a recipe validates on."""
+    if plan.folds:
+        held = split(labels, units, [1.0] * plan.folds, classes, plan.seed) == plan.fold
+    elif plan.test_share:
+        split(labels, units, [1.0] * 3, classes, plan.seed)  # raises with the true number of parts
+        held = split(labels, units, [1 - plan.test_share, plan.test_share], classes, plan.seed) == 1
+    else:
+        held = np.zeros(len(labels), bool)
+    where = np.full(len(labels), TEST, np.int8)
+    shares = [1 - plan.validation_share, plan.validation_share]
+    rest = None if units is None else units[~held]
+    where[~held] = split(labels[~held], rest, shares, classes, plan.seed)
+    return where
+
+
+def _units(survey: Survey, rows: pl.DataFrame, keys: Keys, group: str | None) -> Keys:
+    """What stays together: a row's group or, where it has none, the row."""
+    if group is None:
+        return keys
+    names = rows[group_column(group)]
+    is_alone = names.is_null() | rows[LABEL].is_in(survey.ungrouped)
+    return np.where(is_alone.to_numpy(), keys, names.hash().to_numpy())
+
+
+def _rounding_between(survey: Survey, test: Tables) -> Rounding | None:
+    held, count = [survey.rows.select(survey.features)], 0
+    for batch in LabelledRows(test, replace(survey.reading, groups=()), survey.classes):
+        held.append(batch.select(survey.features))
+        if (count := count + batch.height) >= survey.limit // 2:
+            break
+    return rounding_in(pl.concat(held))
+
+
+def _barred_by(test: Tables | None, survey: Survey, group: str | None) -> Keys:
+    """The test data's rows and groups, sorted. Reading it now also finds its faults early."""
+    if test is None:
+        return np.empty(0, np.uint64)
+    with test.openers[0](Summary()) as first:
+        group = group if group and has_group(first, group) else None
+    reading = replace(survey.reading, groups=[group] if group else [])
+    stream = LabelledRows(test, reading, survey.classes)
+    found, known_rows = [], 0
+    for batch in stream:
+        keys = survey.keys(batch)
+        found.append(np.union1d(keys, _units(survey, batch, keys, group)))
+        known_rows += int((batch[LABEL] < len(survey.classes)).sum())
+    if not known_rows:
+        cause = (
+            stream.first_problem
+            or f"its labels are {', '.join(stream.classes[len(survey.classes) :][:5]) or 'missing'}"
+        )
+        raise InputError(
+            f"the test data has no usable row of a class in the training data: {cause}"
+        )
+    return np.unique(np.concatenate(found))
+
+
+def _counted(where: NDArray[Any], labels: NDArray[Any], classes: int) -> NDArray[np.int64]:
+    cells = where.astype(np.int64) * classes + labels
+    return np.bincount(cells, minlength=len(PART_NAMES) * classes).reshape(-1, classes)
+
+
+class _Placer:
+    """Units in the sample keep the part that they were dealt; the others go by their hash."""
+
+    def __init__(self, units: Keys, where: NDArray[np.int8], plan: Plan) -> None:
+        self._units, first = np.unique(units, return_index=True)
+        self._where, self._plan = where[first], plan
+
+    def __call__(self, units: Keys) -> NDArray[np.int8]:
+        plan = self._plan
+        mixed = pl.Series(units).hash(plan.seed).to_numpy()
+        first, second = (mixed >> np.uint64(32)) / 2**32, mixed.astype(np.uint32) / 2**32
+        held = (
+            (first * plan.folds).astype(int) == plan.fold if plan.folds else first < plan.test_share
+        )
+        where = np.where(held, TEST, np.where(second < plan.validation_share, VALIDATION, TRAINING))
+        places = np.searchsorted(self._units, units)
+        dealt = self._units.take(places, mode="clip") == units
+        return np.where(dealt, self._where.take(places, mode="clip"), where).astype(np.int8)
+
+
+def _spill(survey: Survey, parts: Parts, buckets: Buckets, place: _Placer, barred: Keys) -> None:
+    parts.shared_with_test, parts.duplicates = 0, Duplicates()
+    stream = survey.again()
+    with Progress("sorting rows", survey.summary.read) as progress:
+        for batch in stream:
+            keys = survey.keys(batch)
+            units = _units(survey, batch, keys, parts.group)
+            free = ~(among(keys, barred) | among(units, barred))
+            parts.shared_with_test += int((~free).sum())
+            batch, keys, units = batch.filter(free), keys[free], units[free]
+            buckets.add(keys, batch[LABEL].to_numpy(), place(units), parts.columns.encode(batch))
+            progress.update(stream.summary.read)
+    parts.counts = np.zeros_like(parts.counts)
+    for records in buckets.settle(parts.duplicates):
+        parts.counts += _counted(records["part"], records["label"], len(parts.classes))
+
+
+def _draw_from(buckets: Buckets, parts: Parts, limit: int, seed: int) -> None:
+    """Keep a balanced sample for training and a plain one for validation; stream the rest."""
+
+    def rows_of(records: Records, chosen: NDArray[np.bool_]) -> Rows:
+        return Rows(records["values"][chosen], records["label"][chosen].astype(np.int64))
+
+    def stream(part: int, shuffle: np.random.Generator | None = None) -> Iterator[Rows]:
+        return (rows_of(records, records["part"] == part) for records in buckets.read(shuffle))
+
+    counts = np.maximum(parts.counts, 1)
+    probabilities = np.zeros(counts.shape)
+    probabilities[TRAINING] = fair_share(counts[TRAINING], limit) / counts[TRAINING]
+    # A rare class keeps some validation rows, though that is more than its share.
+    probabilities[VALIDATION] = np.maximum(
+        MOST_VALIDATION_ROWS / counts[VALIDATION].sum(), 20 / counts[VALIDATION]
+    )
+    random = np.random.default_rng(seed)
+    training, validation = [], []
+    for records in buckets.read():
+        drawn = random.random(len(records)) < probabilities[records["part"], records["label"]]
+        training.append(rows_of(records, drawn & (records["part"] == TRAINING)))
+        validation.append(rows_of(records, drawn & (records["part"] == VALIDATION)))
+    parts.training, parts.validation = Rows.joined(training), Rows.joined(validation)
+    parts.test = lambda: stream(TEST)
+    parts.passes = lambda shuffle: stream(TRAINING, shuffle)

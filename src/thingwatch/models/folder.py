@@ -1,0 +1,91 @@
+"""Opens and writes model folders. A folder from a stranger is data: it runs and reaches nothing."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from thingwatch.core.atomic import atomic_folder
+from thingwatch.core.errors import ModelError, UsageError, cause_of
+from thingwatch.models.card import FORMAT_VERSION, ModelCard
+
+CARD = "model.json"
+NETWORK = "model.onnx"
+METRICS = "metrics.json"
+REPORT = "report.html"
+HISTORY = "history.csv"
+SHIPPED = Path(__file__).parent / "shipped"
+MAX_FILE_BYTES = 2 << 30
+_MODEL_SUFFIXES = {".onnx", ".safetensors"}
+
+
+@dataclass(frozen=True, slots=True)
+class ModelFolder:
+    path: Path
+    card: ModelCard
+
+    def read(self, name: str) -> bytes:
+        """One of the model's files."""
+        return _read_inside(self.path, name)
+
+
+def open_model(path: str | os.PathLike[str]) -> ModelFolder:
+    folder = Path(path)
+    if not (folder / CARD).is_file():
+        raise ModelError(f"{folder} is not a model folder: it has no {CARD}")
+    try:
+        fields = json.loads(_read_inside(folder, CARD))
+        version = fields.get("format_version") if isinstance(fields, dict) else None
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise ModelError(f"{folder} has format version {version}: upgrade thingwatch to use it")
+        return ModelFolder(folder, ModelCard.model_validate(fields))
+    except ValidationError as error:
+        first = error.errors()[0]
+        field = ".".join(map(str, first["loc"]))
+        raise ModelError(f"{folder / CARD} is damaged: {field}: {first['msg']}") from error
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"{folder / CARD} is not JSON: {error}") from error
+
+
+def check_replaceable(path: Path) -> None:
+    """Raise unless writing a model at `path` would replace nothing but an older model."""
+    if not path.exists():
+        return
+    if not path.is_dir():
+        raise UsageError(f"{path} is a file; the model needs a folder")
+    is_model = (path / CARD).is_file()
+    for entry in sorted(path.iterdir()):
+        ours = entry.name in (CARD, METRICS, REPORT, HISTORY) or entry.suffix in _MODEL_SUFFIXES
+        if not (is_model and ours):
+            raise UsageError(
+                f"{path} holds {entry.name}, which is not part of a model; choose another folder"
+            )
+
+
+@contextmanager
+def new_model(path: Path, card: ModelCard, metrics: dict[str, Any]) -> Iterator[Path]:
+    """Yield a draft folder for the weights and the report. It replaces `path` on success only."""
+    check_replaceable(path)
+    with atomic_folder(path) as draft:
+        (draft / CARD).write_text(card.model_dump_json(indent=1) + "\n", encoding="utf-8")
+        (draft / METRICS).write_text(json.dumps(metrics, indent=1) + "\n", encoding="utf-8")
+        yield draft
+
+
+def _read_inside(folder: Path, name: str) -> bytes:
+    file = (folder / name).resolve()
+    if not file.is_relative_to(folder.resolve()):
+        raise ModelError(f"{folder}: {name} leads outside the model folder")
+    if not file.is_file():
+        raise ModelError(f"{folder} is incomplete: {name} is missing")
+    if file.stat().st_size > MAX_FILE_BYTES:
+        raise ModelError(f"{folder}: {name} is larger than {MAX_FILE_BYTES >> 30} GiB")
+    try:
+        return file.read_bytes()
+    except OSError as error:
+        raise ModelError(f"{folder / name}: {cause_of(error)}") from error

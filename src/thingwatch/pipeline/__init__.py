@@ -1,1 +1,0 @@
-"""Wires inputs to verdicts once, for the command line, Python and HTTP alike."""

@@ -1,0 +1,102 @@
+"""Captures and logs to tables of flows."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+import polars as pl
+
+from thingwatch.core.ahead import ahead
+from thingwatch.core.atomic import atomic_file, refuse_overwrite
+from thingwatch.core.errors import InputError, UsageError, cause_of
+from thingwatch.core.jit import Records
+from thingwatch.core.progress import Progress
+from thingwatch.core.source import STDIN, PathLike, open_source, walk
+from thingwatch.core.summary import Summary
+from thingwatch.core.verdict import Status
+from thingwatch.outputs.flow_logs import writer_for
+from thingwatch.scanning.merge import Merged
+from thingwatch.scanning.spread import spread
+from thingwatch.traffic.readers.flow_frames import flow_frame
+from thingwatch.traffic.readers.sources import read_flows
+
+
+def flows(*paths: PathLike, summary: Summary | None = None) -> Iterator[pl.DataFrame]:
+    """Frames of flows with Zeek's columns; `pl.concat` joins them. Several files are merged."""
+    names, summary = list(walk(paths)), Summary() if summary is None else summary
+    if not names:
+        raise InputError("there is no file to read")
+    written = 0
+    for batch in _of_one(names[0], summary) if len(names) == 1 else _of_many(names, summary):
+        yield flow_frame(batch, written)
+        written += len(batch)
+
+
+def _of_one(name: str, summary: Summary) -> Iterator[Records]:
+    try:
+        with open_source(name) as source, Progress(name, source.size) as progress:
+            for batch in ahead(read_flows(source, summary)):
+                yield batch
+                progress.update(source.position)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error
+
+
+def _of_many(names: list[str], summary: Summary) -> Iterator[Records]:
+    merged = Merged(names, summary)
+    yield from merged
+    causes = [f"{error.source}: {error.evidence[0].summary}" for error in merged.errors]
+    if not merged.read:
+        raise InputError(causes[0])
+    summary.add(_failed(causes))
+
+
+def _failed(causes: list[str]) -> Summary:
+    summary = Summary(notes=causes)
+    summary.verdicts[Status.ERROR] = len(causes)
+    return summary
+
+
+def write_flows(paths: Iterable[PathLike], output: Path | BinaryIO) -> Summary:
+    """To a file in the format of its suffix, or to a stream as a Zeek conn.log."""
+    summary, names = Summary(), list(walk(paths))
+    frames = flows(*names, summary=summary)
+    if not isinstance(output, Path):
+        writer_for(None)(next(frames), frames, output)
+        return summary
+    write = writer_for(output)
+    refuse_overwrite(output, names)
+    first = next(frames)
+    with atomic_file(output) as draft, draft.open("wb") as file:
+        write(first, frames, file)
+    return summary
+
+
+def write_each(
+    paths: Sequence[PathLike], folder: Path, suffix: str, cluster: str | None
+) -> Summary:
+    """One output an input, named after it and laid out as the inputs are."""
+    names = list(walk(paths))
+    if not names or STDIN in names:
+        raise UsageError("name the files to read: a pipe gives its output no name")
+    inputs = [Path(os.path.abspath(name)) for name in names]
+    root = os.path.commonpath([path.parent for path in inputs])
+    jobs = [(path, folder.absolute() / f"{path.relative_to(root)}{suffix}") for path in inputs]
+    if clashes := {output.resolve() for _, output in jobs} & {path.resolve() for path in inputs}:
+        raise UsageError(f"{min(clashes)} is also an input; choose another output")
+    summary = Summary()
+    with Progress("metering", len(jobs)) as progress:
+        for done, part in enumerate(spread(_write_one, jobs, cluster), 1):
+            summary.add(part)
+            progress.update(done)
+    return summary
+
+
+def _write_one(job: tuple[Path, Path]) -> Summary:
+    try:
+        return write_flows([job[0]], job[1])
+    except InputError as error:
+        return _failed([str(error)])
+    except OSError as error:
+        return _failed([f"{error.filename or job[0]}: {cause_of(error)}"])

@@ -1,0 +1,135 @@
+"""Hands each input to the models that are for it."""
+
+import os
+import secrets
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
+from itertools import count
+from typing import TYPE_CHECKING
+
+from thingwatch.core.errors import InputError, cause_of
+from thingwatch.core.file_types import FileType, why_not_traffic
+from thingwatch.core.source import PathLike, Source, open_source
+from thingwatch.core.summary import Summary
+from thingwatch.core.verdict import Result, unreadable
+from thingwatch.models.card import InputKind
+from thingwatch.models.folder import SHIPPED, ModelFolder, open_model
+from thingwatch.scanning.judge import Judge
+
+if TYPE_CHECKING:
+    from thingwatch.scanning.traffic import TrafficJudge
+
+_NEEDS_MODEL = {
+    FileType.TABLE: "not a capture or a flow log; to scan it as a table, give --model a table "
+    "model (thingwatch train DATA.csv -o model/)",
+    **dict.fromkeys(
+        (FileType.EXECUTABLE, FileType.IMAGE),
+        "no model for executables and their images ships with thingwatch; train one on a folder "
+        "a class (thingwatch train corpus/ -o model/), then scan with --model model/",
+    ),
+}
+
+
+class Judges:
+    """The user's models; the shipped detector takes the traffic that none of them is for."""
+
+    def __init__(
+        self, models: Sequence[PathLike], home_net: Sequence[str], folder: str = ""
+    ) -> None:
+        self._home_net = home_net
+        self._folder = folder
+        self._models = [open_model(os.path.join(folder, path)) for path in models]
+        self._given = [self._judge_of(model) for model in self._models]
+        self._run = secrets.token_hex()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A cluster's worker opens the models itself, once a run, from our working folder."""
+        paths = tuple(os.path.abspath(model.path) for model in self._models)
+        return _reopened, (paths, tuple(self._home_net), os.path.abspath(self._folder), self._run)
+
+    @property
+    def kinds(self) -> set[InputKind]:
+        return {model.card.input_kind for model in self._models}
+
+    @cached_property
+    def shipped(self) -> "TrafficJudge":
+        return self._traffic_judge(open_model(SHIPPED))
+
+    def detectors(self) -> "list[TrafficJudge]":
+        from thingwatch.scanning.traffic import TrafficJudge
+
+        return [judge for judge in self._given if isinstance(judge, TrafficJudge)] or [self.shipped]
+
+    def judge(self, name: str, summary: Summary) -> Iterator[Result]:
+        """A bad input gives an `error` verdict, and still goes to the other models."""
+        waiting: list[Judge] = []
+        causes = set()
+        for turn in count():
+            own = Summary() if turn and summary.read else summary  # the input is counted once
+            judge = waiting.pop(0) if turn else None
+            try:
+                with open_source(name, self._folder) as source:
+                    if judge is None:
+                        judge, *waiting = self._chosen(source, summary)
+                    yield from judge.judge(source, own)
+            except (InputError, OSError) as error:
+                if (cause := cause_of(error).removeprefix(f"{name}: ")) not in causes:
+                    causes.add(cause)
+                    yield unreadable(name, cause)
+            summary.notes += [note for note in own.notes if note not in summary.notes]
+            if not waiting:
+                return
+
+    def judge_whole(self, name: str) -> tuple[list[Result], Summary]:
+        summary = Summary()
+        return list(self.judge(name, summary)), summary
+
+    def judge_merged(self, names: Sequence[str]) -> tuple[list[Result], Summary]:
+        from thingwatch.scanning.merge import Merged
+        from thingwatch.scanning.traffic import final_verdicts
+
+        summary, detector = Summary(), self.detectors()[0].detector()
+        merged = Merged(names, summary, self._folder)
+        for flows in merged:
+            detector.add(flows)
+        verdicts = final_verdicts(detector, merged.name, summary) if merged.read else []
+        return [*merged.errors, *verdicts], summary
+
+    def _chosen(self, source: Source, summary: Summary) -> list[Judge]:
+        chosen = [judge for judge in self._given if judge.accepts(source)]
+        if len(chosen) > 1 and source.path is None:
+            raise InputError("a pipe can be read by one model only; save it to a file")
+        if chosen:
+            return chosen
+        if not source.file_type.is_traffic:
+            raise InputError(
+                source.damage
+                or _NEEDS_MODEL.get(source.file_type)
+                or why_not_traffic(source.file_type)
+            )
+        if self._given:
+            summary.notes.append(
+                f"{source.name}: no given model is for it; the shipped one judged it"
+            )
+        return [self.shipped]
+
+    def _judge_of(self, model: ModelFolder) -> Judge:
+        if model.card.input_kind == InputKind.TRAFFIC:
+            return self._traffic_judge(model)
+        if model.card.input_kind == InputKind.FILE:
+            from thingwatch.files.judge import FileJudge
+
+            return FileJudge(model)
+        from thingwatch.scanning.rows import RowJudge
+
+        return RowJudge(model)
+
+    def _traffic_judge(self, model: ModelFolder) -> "TrafficJudge":
+        from thingwatch.scanning.traffic import TrafficJudge
+
+        return TrafficJudge(model, self._home_net)
+
+
+@lru_cache(maxsize=1)
+def _reopened(models: tuple[str, ...], home_net: tuple[str, ...], folder: str, _run: str) -> Judges:
+    return Judges(models, home_net, folder)

@@ -1,0 +1,83 @@
+"""`scan --state`: traffic is judged against the baselines of a state folder, and adds to them."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from thingwatch.core.ahead import ahead
+from thingwatch.core.errors import InputError, cause_of
+from thingwatch.core.source import Source, open_source
+from thingwatch.core.summary import Summary
+from thingwatch.core.verdict import Result, unreadable
+from thingwatch.scanning.intake import Intake
+from thingwatch.scanning.merge import merged_name, start_of
+from thingwatch.scanning.monitor import Monitor
+from thingwatch.scanning.traffic import TrafficJudge
+from thingwatch.store.database import Database, StateInUseError
+from thingwatch.store.marks import Scanned, get_mark
+from thingwatch.store.memory import LEARNING_HOURS, Memory
+from thingwatch.store.retention import Retention, drop_old, make_room
+from thingwatch.traffic.readers.live.pieces import pieces_of
+from thingwatch.traffic.records import HOUR
+
+
+def judge_with_state(
+    judge: TrafficJudge, names: Sequence[str], merge: bool, folder: Path, summary: Summary
+) -> list[Result]:
+    """Inputs are read in time order. While a watch has the folder, nothing is added to it."""
+    database, is_writer = _opened(folder)
+    if not is_writer:
+        summary.notes.append(f"{folder} is in use, so its baselines were read but not added to")
+    results: list[Result] = []
+    with database:
+        memory = Memory(database)
+        memory.incidents.is_silent = True
+        known = (device.baseline.needed for device in memory.inventory.devices.values())
+        learning = max(known, default=0) or LEARNING_HOURS * HOUR
+        scanned = get_mark(database, Scanned) or Scanned()
+        ordered = sorted(names, key=start_of)
+        for group in [ordered] if merge else ([name] for name in ordered):
+            own = Summary()
+            monitor = Monitor(judge.detector(live=True), memory, learning)
+            results += _judged(monitor, group, scanned, own)
+            summary.add(own)
+            if is_writer:
+                memory.save(scanned, is_last=True)
+        if is_writer:
+            retention = get_mark(database, Retention) or Retention()
+            drop_old(database, retention)
+            make_room(database, retention)
+    return results
+
+
+def _opened(folder: Path) -> tuple[Database, bool]:
+    with suppress(StateInUseError):
+        return Database(folder, writer=True), True
+    return Database(folder), False
+
+
+def _judged(
+    monitor: Monitor, names: Sequence[str], scanned: Scanned, summary: Summary
+) -> Iterator[Result]:
+    intake, read, digests = Intake(monitor), [], []
+    for name in names:
+        try:
+            with open_source(name) as source:
+                digest = _digest(source)
+                monitor.count_after(scanned.until.get(digest, 0))
+                for piece in ahead(pieces_of(source, summary)):
+                    intake.add(piece)
+            read.append(name)
+            digests.append(digest)
+        except (InputError, OSError) as error:
+            yield unreadable(name, cause_of(error))
+    if read:
+        yield from intake.verdicts(merged_name(read), summary)
+    for digest in digests:
+        scanned.note(digest, monitor.latest)
+
+
+def _digest(source: Source) -> str:
+    source.read_head(whole=True)  # a pipe's may be a bare header, which other captures share
+    return hashlib.blake2s(source.head, digest_size=8).hexdigest()

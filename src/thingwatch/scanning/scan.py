@@ -1,0 +1,130 @@
+"""`scan`, for the command line, Python and HTTP alike."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from ipaddress import IPv4Network, IPv6Network
+from pathlib import Path
+from typing import Self
+
+from thingwatch.core.atomic import refuse_overwrite
+from thingwatch.core.errors import UsageError
+from thingwatch.core.progress import Progress
+from thingwatch.core.source import STDIN, PathLike, Paths, names_in, walk
+from thingwatch.core.summary import Summary
+from thingwatch.core.verdict import Result, RowVerdicts, Verdict, unreadable
+from thingwatch.models.card import InputKind
+from thingwatch.scanning.judges import Judges
+from thingwatch.scanning.spread import spread
+
+Network = str | IPv4Network | IPv6Network
+Networks = Network | Iterable[Network]
+
+
+@dataclass(frozen=True, slots=True)
+class _Options:
+    merge: bool
+    report: Path | None
+    state: Path | None
+    cluster: str | None
+
+
+class Scan:
+    """An iterator of verdicts. `summary` is complete, and the report written, when they run out."""
+
+    def __init__(self, paths: list[str], judges: Judges, options: _Options) -> None:
+        self.summary = Summary()
+        self._paths = paths
+        self._names = list(dict.fromkeys(walk(paths, stay_inside=True)))
+        self._judges = judges
+        self._options = options
+        self._verdicts = self._one_by_one()
+        if options.report:
+            refuse_overwrite(options.report, self._names)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Verdict:
+        return next(self._verdicts)
+
+    def results(self) -> Iterator[Result]:
+        """In place of iterating: the same verdicts, but a table's come in batches."""
+        page = None
+        if self._options.report:
+            from thingwatch.outputs.report import ReportWriter
+
+            page = ReportWriter(self._options.report)
+        for result in self._judged():
+            self.summary.count(result)
+            if page:
+                page.write(result)
+            yield result
+        if page:
+            page.finish(self.summary)
+
+    def _one_by_one(self) -> Iterator[Verdict]:
+        for result in self.results():
+            yield from result if isinstance(result, RowVerdicts) else (result,)
+
+    def _judged(self) -> Iterator[Result]:
+        yield from self._empty_folders()
+        with Progress("scanning", len(self._names)) as progress:
+            for done, (results, summary) in enumerate(self._outcomes(), 1):
+                yield from results
+                self.summary.add(summary)
+                if done < len(self._names):
+                    progress.update(done)
+
+    def _outcomes(self) -> Iterator[tuple[Iterable[Result], Summary]]:
+        judges, cluster = self._judges, self._options.cluster
+        if self._options.state:
+            from thingwatch.scanning.remembering import judge_with_state
+
+            summary, merge, state = Summary(), self._options.merge, self._options.state
+            yield (
+                judge_with_state(judges.detectors()[0], self._names, merge, state, summary),
+                summary,
+            )
+        elif self._options.merge:
+            yield from spread(judges.judge_merged, [self._names], cluster)
+        elif cluster or not judges.kinds & {InputKind.TABLE, InputKind.FLOW}:
+            yield from spread(judges.judge_whole, self._names, cluster)
+        else:  # a table's rows stream, and already use every core
+            for name in self._names:
+                summary = Summary()
+                yield judges.judge(name, summary), summary
+
+    def _empty_folders(self) -> Iterator[Verdict]:
+        for path in self._paths:
+            if next(walk([path], stay_inside=True), None) is None:
+                yield unreadable(path, "the folder has no files")
+
+
+def scan(
+    *paths: Paths,
+    model: Paths | None = None,
+    home_net: Networks | None = None,
+    merge: bool = False,
+    report: PathLike | None = None,
+    state: PathLike | None = None,
+    cluster: str | None = None,
+) -> Scan:
+    """Judge captures, flow logs, tables and files. A path may be a folder, or `-` for stdin.
+
+    An input that cannot be read gives an `error` verdict, and the scan goes on.
+    """
+    names, models = names_in(*paths), names_in(model or ())
+    if not names:
+        raise UsageError("name at least one file or folder to scan")
+    if cluster and STDIN in names:
+        raise UsageError("a cluster's workers cannot read this machine's stdin")
+    networks = [home_net] if isinstance(home_net, Network) else home_net or ()
+    judges = Judges(models, [str(network) for network in networks])
+    if (merge or state) and (len(models) > 1 or judges.kinds - {InputKind.TRAFFIC}):
+        raise UsageError("--merge and --state take one model at most: a device detector")
+    if state and cluster:
+        raise UsageError("--state learns from one file after another, so it cannot use a cluster")
+    options = _Options(
+        merge, Path(report) if report else None, Path(state) if state else None, cluster
+    )
+    return Scan(names, judges, options)

@@ -1,0 +1,56 @@
+"""What is known of a network's devices and incidents, and saving it."""
+
+from collections import defaultdict
+
+from thingwatch.store import devices, incidents, outbox
+from thingwatch.store.database import Database
+from thingwatch.store.marks import set_mark
+from thingwatch.traffic.devices.inventory import Device
+from thingwatch.traffic.records import HOUR, MINUTE
+
+LEARNING_HOURS = 48
+BASELINE_LAG = 15 * MINUTE  # baselines are large, and a gateway's flash wears out
+
+
+class Memory:
+    def __init__(self, database: Database) -> None:
+        self.inventory = devices.load_inventory(database)
+        self.incidents = incidents.load_incidents(database)
+        self._database = database
+        self._activity: dict[tuple[int, int], list[int]] = defaultdict(lambda: [0, 0, 0])
+        self._saved: dict[int, tuple[int, int]] = {}
+
+    def count(self, device: Device, time: int, flows: int, sent: int, received: int) -> None:
+        counts = self._activity[device.id, time // HOUR]
+        counts[0] += flows
+        counts[1] += sent
+        counts[2] += received
+
+    def refresh(self) -> None:
+        """Take in what the operator has marked since."""
+        self.incidents.expected = incidents.load_expected(self._database)
+
+    def save(self, *marks: object, is_last: bool = False) -> None:
+        """All or nothing, so that an alert, its incident and the place in a log stay in step."""
+        database, inventory = self._database, self.inventory
+        with database.transaction():
+            devices.save_devices(database, inventory.changed.values())
+            self._save_baselines(is_last)
+            devices.add_activity(database, self._activity)
+            incidents.save_incidents(database, self.incidents.changed.values())
+            outbox.post(database, self.incidents.alerts)
+            for mark in marks:
+                set_mark(database, mark)
+        for pending in (inventory.changed, self._activity, self.incidents.changed):
+            pending.clear()
+        self.incidents.alerts.clear()
+
+    def _save_baselines(self, is_last: bool) -> None:
+        known = self.inventory.devices
+        self._saved = {key: stage for key, stage in self._saved.items() if key in known}
+        for device in known.values() if is_last else self.inventory.changed.values():
+            baseline = device.baseline
+            stage = baseline.last // BASELINE_LAG, baseline.tainted[1] // BASELINE_LAG
+            if is_last or self._saved.get(device.id) != stage:
+                devices.save_baseline(self._database, device)
+                self._saved[device.id] = stage

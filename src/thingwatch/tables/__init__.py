@@ -1,0 +1,1 @@
+"""Tables of features: the reader, known data sets, transforms and row verdicts."""

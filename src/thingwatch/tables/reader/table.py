@@ -1,0 +1,153 @@
+"""A table of any form as batches of typed columns. No row goes missing without a count."""
+
+import io
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Protocol
+
+import polars as pl
+
+from thingwatch.core.errors import InputError
+from thingwatch.core.file_types import FileType
+from thingwatch.core.names import (
+    FILE,
+    PROBLEM,
+    ROW,
+    ColumnFinder,
+    column_names,
+    listed,
+)
+from thingwatch.core.source import Source
+from thingwatch.core.summary import Summary
+from thingwatch.core.text import counted
+from thingwatch.tables.reader.cells import NumberReader, as_text
+from thingwatch.tables.reader.packed import ParquetTable, seekable_copy, workbook_as_text
+from thingwatch.tables.reader.text import TextTable
+from thingwatch.tables.reader.volmemlyzer import under_old_names
+
+
+class Stored(Protocol):
+    """One storage form. `sample` is its first rows; `frames` may add a PROBLEM column."""
+
+    columns: list[str]
+    sample: pl.DataFrame
+    numbers: NumberReader
+
+    def frames(self, numbers: Collection[str]) -> Iterator[pl.DataFrame]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Derived:
+    """Text worked out from columns, which are read as text. FILE stands for the path."""
+
+    columns: tuple[str, ...]
+    build: Callable[..., pl.Expr] = lambda column: column
+
+
+class FrameTable:
+    """Frames that are already in memory, or come from another reader."""
+
+    def __init__(self, first: pl.DataFrame, rest: Iterator[pl.DataFrame] | None = None) -> None:
+        self.columns = column_names(first.columns)
+        self.sample = first.rename(dict(zip(first.columns, self.columns, strict=True)))
+        self.numbers = NumberReader()
+        self._rest = rest or ()
+
+    def frames(self, numbers: Collection[str]) -> Iterator[pl.DataFrame]:
+        yield self.sample
+        yield from self._rest
+
+
+class Table:
+    def __init__(self, name: str, stored: Stored, summary: Summary | None = None) -> None:
+        """`summary` counts the rows read, unless the reader beneath has counted them."""
+        self.name = name
+        self.columns = column_names(under_old_names(stored.columns))
+        self.find = ColumnFinder(self.columns)
+        # For each number column so far: cells that were numbers, less cells that were text.
+        self.number_balance: Counter[str] = Counter()
+        self._stored = stored
+        self._stored_name = dict(zip(self.columns, stored.columns, strict=True))
+        self._summary = summary
+        stored.numbers.learn(stored.sample)
+
+    def looks_numeric(self, column: str) -> bool:
+        return self._stored.numbers.is_number_column(self._stored.sample[self._stored_name[column]])
+
+    def first_available(self, choices: Sequence[Derived]) -> Derived | None:
+        for choice in choices:
+            if all(name == FILE or self.find.has(name) for name in choice.columns):
+                return choice
+        return None
+
+    def batches(
+        self, numbers: Sequence[str], texts: Sequence[str], derived: Mapping[str, Derived]
+    ) -> Iterator[pl.DataFrame]:
+        """The asked columns under the asked names, with ROW (from 1) and PROBLEM (or null)."""
+        ingredients = [name for made in derived.values() for name in made.columns if name != FILE]
+        stored = self._located([*numbers, *texts, *ingredients])
+        typed = {stored[name] for name in numbers} - {stored[name] for name in ingredients}
+        reader, done = self._stored.numbers, 0
+        for frame in self._stored.frames(typed):
+            if not frame.height:
+                continue
+            reader.learn(frame)
+            problem = frame.get_column(PROBLEM, default=None)
+            if problem is None:
+                problem = pl.Series(PROBLEM, [None], pl.String).new_from_index(0, frame.height)
+            columns = [as_text(frame[stored[name]]).alias(name) for name in texts]
+            for name in numbers:
+                values, unread = reader.read(frame[stored[name]])
+                columns.append(values.alias(name))
+                self.number_balance[name] += values.count() - len(unread)
+                if len(unread):
+                    problem.scatter(unread, reader.complaint(frame[stored[name]].gather(unread)))
+            rows = pl.int_range(done + 1, done + frame.height + 1, eager=True).alias(ROW)
+            batch = pl.DataFrame([*columns, rows, problem])
+            text = {name: pl.lit(as_text(frame[stored[name]])) for name in ingredients}
+            text[FILE] = pl.lit(self.name.encode(errors="replace").decode())
+            yield batch.with_columns(
+                made.build(*(text[name] for name in made.columns)).alias(alias)
+                for alias, made in derived.items()
+            )
+            done += frame.height
+            if self._summary:
+                self._summary.read += frame.height
+
+    def _located(self, names: Sequence[str]) -> dict[str, str]:
+        found = {name: self.find(name) for name in names}
+        if missing := [name for name, column in found.items() if column is None]:
+            needed = counted(len(missing), "needed column")
+            raise InputError(f"it lacks {needed}: {listed(missing, 20)}")
+        return {name: self._stored_name[column] for name, column in found.items() if column}
+
+
+def is_plain_table(source: Source) -> bool:
+    """Flows saved as CSV are a table too, unlike a log with Zeek's own header."""
+    flows_as_csv = source.file_type is FileType.ZEEK_TEXT and not source.head.startswith(b"#")
+    return source.file_type is FileType.TABLE or flows_as_csv
+
+
+@contextmanager
+def open_table(source: Source, summary: Summary) -> Iterator[Table]:
+    """CSV and its kin, Parquet or xlsx, plain or compressed."""
+    if source.file_type is FileType.WIDE_TEXT:
+        raise InputError("it is UTF-16 text; save it as UTF-8")
+    if not is_plain_table(source):
+        raise InputError(source.damage or f"it is not a table ({source.file_type})")
+    with ExitStack() as cleanup:
+        stored: Stored
+        if source.head.startswith(b"PAR1"):
+            stored = ParquetTable(seekable_copy(source, cleanup))
+        elif source.head.startswith(b"PK\x03\x04"):
+            text = workbook_as_text(seekable_copy(source, cleanup), summary, cleanup)
+            stored = TextTable(text, summary)
+        else:
+            buffered = io.BufferedReader(source)
+            cleanup.callback(buffered.detach)  # the source stays its owner's to close
+            stored = TextTable(buffered, summary)
+        yield Table(source.name, stored, summary)
+    if source.damage:
+        raise InputError(source.damage)

@@ -1,0 +1,72 @@
+"""VolMemLyzer's columns: the 55 of CIC-MalMem-2022, and what later versions call them."""
+
+from collections.abc import Sequence
+
+from thingwatch.core.names import column_key
+
+_PREFIX = "features."
+_VIEWS = "pslist eprocess_pool ethread_pool pspcid_list csrss_handles session deskthrd".split()  # noqa: SIM905
+_HANDLE_TYPES = {
+    "Port": "port", "File": "file", "Event": "event", "Desk": "desktop", "Key": "key",
+    "Thread": "thread", "Dir": "directory", "Semaph": "semaphore", "Timer": "timer",
+    "Sec": "section", "Mutant": "mutant",
+}  # fmt: skip
+_SAME = (
+    *(
+        f"pslist.{name}"
+        for name in ("nproc", "nppid", "avg_threads", "nprocs64bit", "avg_handlers")
+    ),
+    *(
+        f"ldrmodules.not_in_{view}{mean}"
+        for mean in ("", "_avg")
+        for view in ("load", "init", "mem")
+    ),
+    "dlllist.ndlls",
+    "malfind.ninjections",
+    "malfind.commitCharge",
+    "callbacks.ncallbacks",
+)
+_RENAMED = {
+    "dlllist.avg_dllPerProc": "dlllist.avg_dlls_per_proc",
+    "handles.nHandles": "handles.nhandles",
+    "handles.avgHandles_per_proc": "handles.avg_handles_per_proc",
+    **{f"handles.nType{new}": f"handles.n{old}" for new, old in _HANDLE_TYPES.items()},
+    "modules.nModules": "modules.nmodules",
+    "svcscan.nServices": "svcscan.nservices",
+    "svcscan.Type_Kernel_Driver": "svcscan.kernel_drivers",
+    "svcscan.Type_FileSys_Driver": "svcscan.fs_drivers",
+    "svcscan.Type_Own": "svcscan.process_services",
+    "svcscan.Type_Share": "svcscan.shared_process_services",
+    "svcscan.State_Run": "svcscan.nactive",
+    "callbacks.genericKernel": "callbacks.ngeneric",
+    "malfind.avgInjec_per_proc": "malfind.uniqueInjections",
+}
+_OLD_ONLY = (
+    *(f"psxview.not_in_{view}{mean}" for mean in ("", "_false_avg") for view in _VIEWS),
+    "malfind.protection",
+    "svcscan.interactive_process_services",
+    "callbacks.nanonymous",
+)
+_OLD_NAME = {column_key(name): name for name in _SAME}
+_OLD_NAME |= {column_key(new): old for new, old in _RENAMED.items()}
+
+CARRIED_OVER = tuple(_OLD_NAME.values())
+FEATURES = (*CARRIED_OVER, *_OLD_ONLY)
+
+_OLD_KEYS = {column_key(name) for name in FEATURES}
+_NEW_KEYS = set(_OLD_NAME) - _OLD_KEYS
+
+
+def under_old_names(columns: Sequence[str]) -> list[str]:
+    """A later version's columns, named as the old version names the same measure.
+
+    A column that kept its name but changed its meaning carries the prefix, so it matches nothing.
+    """
+    keys = [column_key(name).removeprefix(column_key(_PREFIX)) for name in columns]
+    prefixed = column_key(f"{_PREFIX}pslist.nproc") in map(column_key, columns)
+    if not (prefixed or _NEW_KEYS.intersection(keys)):
+        return list(columns)
+    return [
+        _OLD_NAME.get(key) or (_PREFIX + name.removeprefix(_PREFIX) if key in _OLD_KEYS else name)
+        for name, key in zip(columns, keys, strict=True)
+    ]

@@ -1,0 +1,34 @@
+"""The `preprocessing` of a table model's card."""
+
+from typing import Literal
+
+from pydantic import Field, PositiveFloat
+
+from thingwatch.tables.transforms.columns import Columns, Fitted
+from thingwatch.tables.transforms.ranges import Ranges
+from thingwatch.tables.transforms.steps import Step
+
+
+class Member(Fitted):
+    """One learner of a model, in `name`.onnx and `name`.safetensors. Most models have one."""
+
+    name: str
+    kind: Literal["network", "trees"]
+    weight: PositiveFloat = 1.0
+    steps: list[Step]
+
+
+class TableSpec(Fitted):
+    dataset: str
+    target: str
+    columns: Columns
+    members: list[Member] = Field(min_length=1)
+    # The predicted class has the highest probability times its weight.
+    class_weights: list[PositiveFloat]
+    ranges: Ranges
+    # Each class's medians and commonest categories, which `explain` compares a row with.
+    typical: list[list[float | None]]
+    # Columns left out for having one value. A scan checks them where its input has them.
+    constants: dict[str, float] = Field(default_factory=dict)
+    # For each column that alone tells benign from malicious, the limits of a `clean` row.
+    clean_within: dict[str, tuple[float, float]] = Field(default_factory=dict)

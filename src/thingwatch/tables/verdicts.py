@@ -1,0 +1,149 @@
+"""A table model's probabilities to a verdict on each row."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from thingwatch.core.names import PROBLEM
+from thingwatch.core.verdict import Status
+from thingwatch.tables.model import MALICIOUS, TableModel
+from thingwatch.tables.transforms.columns import Matrix
+from thingwatch.tables.transforms.ranges import far_from_constant
+
+SUBJECT = " subject"
+_STATUSES = (Status.CLEAN, Status.SUSPICIOUS, Status.MALICIOUS, Status.UNKNOWN, Status.ERROR)
+_CLEAN, _SUSPICIOUS, _MALICIOUS, _UNKNOWN, _ERROR = range(len(_STATUSES))
+_STATUS_TEXT = pl.Series([status.value for status in _STATUSES])
+
+
+class Judgement(NamedTuple):
+    """For each row. `worst` is the column that makes a strange row so."""
+
+    status: NDArray[np.uint8]
+    label: NDArray[np.int64]
+    score: NDArray[np.float32]
+    strange: NDArray[np.bool_]
+    worst: NDArray[np.int64]
+
+    @property
+    def flagged(self) -> NDArray[np.bool_]:
+        return np.asarray(self.status != _CLEAN)
+
+
+def _harm(
+    model: TableModel, probabilities: Matrix, predicted: NDArray[np.int64]
+) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+    """The probability of any malicious class, and whether the row is flagged."""
+    is_malicious = model.is_malicious
+    score = probabilities[:, is_malicious].sum(1)
+    return score, (score > 0.5) | is_malicious[predicted]
+
+
+def judgement(model: TableModel, rows: Matrix, probabilities: Matrix) -> Judgement:
+    label, is_malicious = model.predicted(probabilities), model.is_malicious
+    if model.benign:
+        score, flagged = _harm(model, probabilities, label)
+        label = np.where(flagged, model.predicted(probabilities * is_malicious), label)
+        status = flagged.astype(np.uint8) + (flagged & (score > model.thresholds[MALICIOUS]))
+    else:
+        # A model that has seen nothing harmless can say which class fits, not that it is harmful.
+        score = probabilities[np.arange(len(rows)), label]
+        status = np.full(len(rows), _SUSPICIOUS, np.uint8)
+
+    strange, worst = model.strange(rows)
+    _doubt_gaps(model, rows, status != _CLEAN, strange, worst)
+    _doubt_clean(model, rows, status == _CLEAN, strange, worst)
+    return Judgement(status, label, score, strange, worst)
+
+
+def unlike_constants(model: TableModel, batch: pl.DataFrame) -> dict[str, NDArray[np.bool_]]:
+    """For each column that never varied in training, the rows that are far from its value."""
+    return {
+        name: far_from_constant(batch[name].to_numpy(), constant)
+        for name, constant in model.spec.constants.items()
+        if name in batch.columns
+    }
+
+
+def row_verdicts(model: TableModel, batch: pl.DataFrame) -> pl.DataFrame:
+    """The columns of RowVerdicts. `score` is the probability of any malicious class."""
+    rows = model.spec.columns.encode(batch)
+    status, label, score, strange, worst = judgement(model, rows, model.probabilities(rows))
+    broken = batch[PROBLEM].is_not_null().to_numpy()
+    status[strange], status[broken] = _UNKNOWN, _ERROR
+    evidence = batch[PROBLEM].clone()
+    if len(unknown := np.flatnonzero(strange & ~broken)):
+        evidence.scatter(unknown, _why_unknown(model, rows[unknown], worst[unknown]))
+    for name, unlike in unlike_constants(model, batch).items():
+        if len(far := np.flatnonzero(unlike & ~broken)):
+            status[far] = _UNKNOWN
+            always = f", where it was always {model.spec.constants[name]:g}"
+            evidence.scatter(far, _unlike(name) + _shown(batch[name].gather(far)) + always)
+    judged = pl.Series(status < _UNKNOWN)
+    return pl.select(
+        subject=batch[SUBJECT],
+        verdict=_STATUS_TEXT.gather(status),
+        label=pl.when(judged).then(pl.Series(model.classes).gather(label)),
+        score=pl.when(judged).then(pl.Series(score.astype(np.float64).round(4))),
+        evidence=evidence,
+    )
+
+
+def _doubt_gaps(
+    model: TableModel,
+    rows: Matrix,
+    flagged: NDArray[np.bool_],
+    strange: NDArray[np.bool_],
+    worst: NDArray[np.int64],
+) -> None:
+    """Mark as strange each row whose verdict rests on a gap in a column that never had one."""
+    ranges, numbers = model.spec.ranges, len(model.spec.columns.numbers)
+    gaps = np.isnan(rows) & ~np.array(ranges.may_be_missing)
+    gaps[:, numbers:] = False
+    if not model.benign or not gaps.any():
+        return
+    places = np.flatnonzero(gaps.any(1) & ~strange)
+    for end in (ranges.low, ranges.high):
+        filled = np.where(gaps[places], np.array(end, np.float32), rows[places])
+        probabilities = model.probabilities(filled)
+        _, otherwise = _harm(model, probabilities, model.predicted(probabilities))
+        turned = places[otherwise != flagged[places]]
+        strange[turned], worst[turned] = True, gaps[turned].argmax(1)
+
+
+def _doubt_clean(
+    model: TableModel,
+    rows: Matrix,
+    clean: NDArray[np.bool_],
+    strange: NDArray[np.bool_],
+    worst: NDArray[np.int64],
+) -> None:
+    """Mark as strange each clean row beyond the training values of a deciding column."""
+    for name, (low, high) in model.spec.clean_within.items():
+        at = model.spec.columns.numbers.index(name)
+        beyond = clean & ~strange & ((rows[:, at] < low) | (rows[:, at] > high))
+        strange[beyond], worst[beyond] = True, at
+
+
+def _unlike(name: str) -> str:
+    return f"unlike the training data: {name} is "
+
+
+def _shown(values: pl.Series) -> pl.Series:
+    return values.cast(pl.String).str.strip_suffix(".0")
+
+
+def _why_unknown(model: TableModel, rows: Matrix, worst: NDArray[np.int64]) -> pl.Series:
+    columns, ranges = model.spec.columns, model.spec.ranges
+    openings = [_unlike(name) for name in columns.names]
+    endings = [
+        f", where it was {columns.shown(at, low)} to {columns.shown(at, high)}"
+        for at, (low, high) in enumerate(zip(ranges.low, ranges.high, strict=True))
+        if at < len(columns.numbers)
+    ] + [""] * len(columns.texts)
+    gaps = [columns.shown(at, np.nan) for at in range(len(openings))]
+    values = pl.Series(rows[np.arange(len(rows)), worst], nan_to_null=True)
+    shown = _shown(values).fill_null(pl.Series(gaps).gather(worst))
+    return pl.Series(openings).gather(worst) + shown + pl.Series(endings).gather(worst)

@@ -1,0 +1,1 @@
+"""Captures, logs and flow exports, through one engine, to findings and device verdicts."""

@@ -1,0 +1,1 @@
+"""Each analyzer takes batches, keeps bounded state and yields findings."""

@@ -1,0 +1,1 @@
+"""Anomalies against what each device usually does."""

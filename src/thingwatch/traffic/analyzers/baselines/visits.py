@@ -1,0 +1,81 @@
+"""A row of the ledger in Python's types, and the names under which baselines know its parts."""
+
+from functools import lru_cache
+from ipaddress import ip_address, ip_network
+from typing import NamedTuple
+
+from thingwatch.core.addresses import Address, address_text
+from thingwatch.core.jit import Records
+from thingwatch.traffic.analyzers.baselines.ledger import HIGH_PORTS, SERVES, SLOTS_AN_HOUR
+from thingwatch.traffic.analyzers.baselines.observation import Example
+from thingwatch.traffic.records import HOUR, ICMP, ICMP6, TCP, UDP
+
+PEER, USED, SERVED, HABIT = "peer ", "uses ", "serves ", "habit "
+_PROTOCOLS = {TCP: "tcp", UDP: "udp", ICMP: "icmp", ICMP6: "icmp"}
+_PREFIXES = {4: 24, 6: 48}
+
+
+class Visit(NamedTuple):
+    device: tuple[int, int, int, int]  # an endpoint: high, low, MAC and port
+    peer: tuple[int, int, int, int]
+    role: int
+    protocol: int
+    port: int
+    is_outside: bool
+    is_answered: bool
+    busy_slots: int
+    first: int
+    last: int
+    end: int
+    longest: int
+    flows: int
+    sent: int
+    received: int
+    upload: int
+
+    @property
+    def slots(self) -> list[int]:
+        start = self.first // HOUR * SLOTS_AN_HOUR
+        return [start + slot for slot in _bits(self.busy_slots)]
+
+    @property
+    def service(self) -> str:
+        return _service(self.protocol, self.port)
+
+    @property
+    def example(self) -> Example:
+        source, target = (self.peer, self.device)[:: 1 if self.role == SERVES else -1]
+        return Example(
+            address_text(source[:2]), source[3], address_text(target[:2]), target[3], self.protocol
+        )
+
+
+def visits_of(rows: Records) -> list[Visit]:
+    return list(map(Visit, *(rows[name].tolist() for name in Visit._fields)))
+
+
+@lru_cache(1 << SLOTS_AN_HOUR)
+def _bits(mask: int) -> list[int]:
+    return [bit for bit in range(SLOTS_AN_HOUR) if mask >> bit & 1]
+
+
+@lru_cache(4096)
+def _service(protocol: int, port: int) -> str:
+    if protocol not in (TCP, UDP):
+        return _PROTOCOLS.get(protocol, f"ip/{protocol}")
+    return f"{_PROTOCOLS[protocol]}/{'high ports' if port == HIGH_PORTS else port}"
+
+
+@lru_cache(1 << 14)
+def network_key(address: Address) -> str:
+    """Services move between neighbouring addresses."""
+    host = ip_address(address_text(address))
+    return f"{PEER}{ip_network((host, _PREFIXES[host.version]), strict=False)}"
+
+
+@lru_cache(4096)
+def domain_key(name: str) -> str:
+    """Services move between sibling names, so the first label is dropped, down to the domain."""
+    labels = name.split(".")
+    is_like_co_uk = len(labels) == 3 and len(labels[1]) <= 3 and len(labels[2]) == 2
+    return PEER + (name if len(labels) <= 2 or is_like_co_uk else ".".join(labels[1:]))

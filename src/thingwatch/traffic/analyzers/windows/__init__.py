@@ -1,0 +1,1 @@
+"""Scans, floods, guessing and retries, from sums over windows of time."""

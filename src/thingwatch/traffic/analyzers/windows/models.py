@@ -1,0 +1,171 @@
+"""The learned detectors: which windows each scores, and from which measures."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thingwatch.core.errors import ModelError
+from thingwatch.models.folder import ModelFolder
+from thingwatch.traffic.analyzers.windows.features import (
+    FEATURE_VERSION,
+    Mask,
+    Values,
+    WindowFeatures,
+)
+from thingwatch.traffic.analyzers.windows.rules import PORT_SCAN, walks_ports
+from thingwatch.traffic.analyzers.windows.signals import Behaviour, Signals
+from thingwatch.traffic.analyzers.windows.table import NOTABLE_PACKETS
+from thingwatch.traffic.analyzers.windows.views import View
+
+FEWEST_SOURCES = 3
+FEWEST_FAILURES = 20  # any device fails fewer times than this now and then
+RISES, FALLS, EITHER = 1, -1, 0
+
+Predictor = Callable[[NDArray[np.float32]], Values]
+
+
+@dataclass(frozen=True, slots=True)
+class WindowModel:
+    name: str
+    behaviour: Behaviour
+    views: tuple[View, ...]
+    features: Mapping[str, int]  # how the score must move as each grows
+    floor: Callable[[WindowFeatures], Mask]  # windows below it score zero
+
+    def scores(self, windows: WindowFeatures) -> Mask:
+        """Which windows it scores."""
+        return np.isin(windows.view, self.views) & self.floor(windows)
+
+
+def _keeps_failing(windows: WindowFeatures) -> Mask:
+    return np.asarray((windows.outside_share > 0) & (windows.troubled >= FEWEST_FAILURES))
+
+
+def _is_heavy(windows: WindowFeatures) -> Mask:
+    connections = windows.flows * windows.is_tcp
+    is_scan = walks_ports(windows) & (windows.distinct >= PORT_SCAN[View.PAIR_10S].suspicious)
+    return np.asarray((np.maximum(windows.packets, connections) >= NOTABLE_PACKETS) & ~is_scan)
+
+
+def is_shared(windows: WindowFeatures) -> Mask:
+    """Not one sender's stream beside a little noise, which is the pair's to judge."""
+    return np.asarray(np.minimum(windows.distinct, windows.even_flows.round()) >= FEWEST_SOURCES)
+
+
+def _is_crowded(windows: WindowFeatures) -> Mask:
+    return np.asarray(is_shared(windows) & (windows.packets >= NOTABLE_PACKETS))
+
+
+WINDOW_MODELS = (
+    WindowModel(
+        "c2",
+        Behaviour.RETRYING,
+        (View.CHANNEL_1H,),
+        {
+            "troubled": RISES,
+            "busy_slots": RISES,
+            "failed_share": EITHER,
+            "troubled_share": EITHER,
+            "greeted_share": EITHER,
+            "finished_share": FALLS,
+            "bulky_share": FALLS,
+            "flow_rate": EITHER,
+            "ever_finished": FALLS,
+            "ever_connected_share": FALLS,
+        },
+        _keeps_failing,
+    ),
+    WindowModel(
+        "pair-flood",
+        Behaviour.PAIR_FLOOD,
+        (View.PAIR_10S,),
+        {
+            "packets": EITHER,
+            "packet_rate": RISES,
+            "byte_rate": RISES,
+            "packet_size": EITHER,
+            "flows": RISES,
+            "unwanted": EITHER,
+            "unwanted_share": EITHER,
+            "pair_is_connected": EITHER,
+            "outside_share": EITHER,
+            "failed_share": EITHER,
+            "refused_share": EITHER,
+            "is_tcp": EITHER,
+            "is_icmp": EITHER,
+        },
+        _is_heavy,
+    ),
+    WindowModel(
+        "crowd-flood",
+        Behaviour.CROWD_FLOOD,
+        (View.INBOUND_10S, View.INBOUND_5MIN),
+        {
+            "distinct": RISES,
+            "packets": RISES,
+            "packet_rate": RISES,
+            "byte_rate": RISES,
+            "packet_size": EITHER,
+            "packets_each": EITHER,
+            "even_flows": RISES,
+            "is_icmp": EITHER,
+            "unwanted_share": RISES,
+            "echo_share": EITHER,
+            "home_share": FALLS,
+        },
+        _is_crowded,
+    ),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class TrafficModel:
+    """For each head's name: its predictor, the measures that it takes, and its two thresholds."""
+
+    predictors: Mapping[str, Predictor]
+    features: Mapping[str, list[str]]
+    thresholds: Mapping[str, float]
+
+    def apply(self, windows: WindowFeatures) -> Iterator[Signals]:
+        for head in WINDOW_MODELS:
+            if (scored := head.scores(windows)).any():
+                chosen = windows.where(scored)
+                scores = self.score(head, chosen)
+                raised = scores >= self.thresholds[f"{head.name}.suspicious"]
+                strong = scores >= self.thresholds[f"{head.name}.malicious"]
+                yield Signals(head.behaviour, chosen, scores, raised, strong)
+
+    def score(self, head: WindowModel, windows: WindowFeatures) -> Values:
+        return self.predictors[head.name](windows.matrix(self.features[head.name]))
+
+
+class _OnnxPredictor:
+    """Loads ONNX Runtime at the first window to score; most small captures have none."""
+
+    def __init__(self, model: ModelFolder, name: str) -> None:
+        self._model, self._name = model, name
+        self._network: Callable[[NDArray[np.float32]], NDArray[np.float32]] | None = None
+
+    def __call__(self, matrix: NDArray[np.float32]) -> Values:
+        if self._network is None:
+            from thingwatch.models.runtime import Network
+
+            self._network = Network(self._model, self._name, threads=1)
+        return self._network(matrix).reshape(len(matrix), -1)[:, -1].astype(np.float64)
+
+
+def load_traffic_model(model: ModelFolder) -> TrafficModel:
+    card = model.card
+    if card.feature_version > FEATURE_VERSION:
+        raise ModelError(f"{model.path} has newer features: upgrade thingwatch to use it")
+    for head in WINDOW_MODELS:
+        named = card.preprocessing.get(head.name)
+        levels = {f"{head.name}.suspicious", f"{head.name}.malicious"}
+        is_known = isinstance(named, list) and all(str(name) in head.features for name in named)
+        if not (is_known and named and levels <= card.thresholds.keys()):
+            raise ModelError(f"{model.path} is damaged: its card does not describe {head.name}")
+        model.read(f"{head.name}.onnx")
+    predictors = {head.name: _OnnxPredictor(model, f"{head.name}.onnx") for head in WINDOW_MODELS}
+    return TrafficModel(predictors, card.preprocessing, card.thresholds)

@@ -1,0 +1,306 @@
+"""Adds each flow to its windows, in a table of fixed size.
+
+Sums do not care in which order flows come, so unsorted logs need no sorting. A window stays open
+until the input ends or its row is needed; then it is handed out, if it is notable.
+"""
+
+from typing import NamedTuple
+
+from thingwatch.core.addresses import is_group, is_unspecified
+from thingwatch.core.jit import Record, Records, kernel, rare_step, record, step
+from thingwatch.core.slots import (
+    ABSENT,
+    Slots,
+    claim,
+    digest,
+    expect,
+    find,
+    is_full,
+    least_used,
+    release,
+)
+from thingwatch.traffic.analyzers.windows.distinct import Fingerprints, count_distinct
+from thingwatch.traffic.analyzers.windows.views import (
+    FIRST_CHANNEL,
+    FIRST_PAIR,
+    FIRST_SERVICE,
+    SLOTS,
+    SPANS,
+    WINDOW,
+    View,
+)
+from thingwatch.traffic.contact import CONTACT, Count, describe
+from thingwatch.traffic.devices.hosts import HOST_STATE, note_host
+from thingwatch.traffic.records import TCP
+
+VIEWS = len(View)
+NOTABLE_FLOWS, NOTABLE_PACKETS = 6, 300
+CROWD = 256  # distinct hosts, past which newcomers to a flood or a sweep get no rows of their own
+FEW_PACKETS = 16
+LOW_PORTS = 1024
+MOST_CREDIT = 6
+
+Keys = tuple[int, int, int, int, bool]  # a source, a target, a protocol, a port, and if at home
+
+STATE = record(
+    contact=CONTACT,
+    keys=("i8", VIEWS),  # where the contact falls in each view
+    periods=("i8", VIEWS),
+    slots=("i8", VIEWS),
+    hosts=HOST_STATE,
+    blank=WINDOW,
+    origin="i8",
+    has_origin="?",
+    trust_log="?",  # whether a log's local_orig and local_resp count
+    next_flow="i8",
+    next_row="i8",
+    opened="i8",
+    handed="i8",
+    changed="i8",
+)
+
+
+class Windows(NamedTuple):
+    slots: Slots
+    hosts: Slots
+    seen_sources: Fingerprints  # apart, so that a flood's sources push out nothing else
+    seen_targets: Fingerprints
+    home: Records
+    state: Records
+    changed: Records  # slots of notable windows that changed since they were last shown
+    handed: Records  # FRAMED windows for the caller to take
+
+
+@kernel
+def add_flows(windows: Windows, flows: Records) -> bool:
+    """Go on from `state.next_flow`. False means that `handed` must be emptied first."""
+    state = windows.state[0]
+    contact = state.contact
+    while state.next_flow < len(flows):
+        if state.handed + VIEWS > len(windows.handed):
+            return False
+        describe(flows[state.next_flow], windows.home, state.trust_log, contact)
+        state.next_flow += 1
+        if not state.has_origin:
+            state.origin, state.has_origin = contact.start, True
+        keep_source, keep_target = _add_contact(windows, contact)
+        for is_source in (True, False):
+            admit = keep_source if is_source else keep_target
+            note_host(windows.hosts, state.hosts, contact, is_source, admit)
+    return True
+
+
+@kernel
+def show_open(windows: Windows, only_changed: bool) -> bool:
+    """Hand out copies of the notable open windows, from `state.next_row` on. Returns as above."""
+    state, rows = windows.state[0], windows.slots.rows
+    count = state.changed if only_changed else windows.slots.state[0].used
+    while state.next_row < count:
+        if state.handed == len(windows.handed):
+            return False
+        window = rows[windows.changed[state.next_row] if only_changed else state.next_row]
+        state.next_row += 1
+        if only_changed:
+            window.changed = False
+        _hand_out(windows, window)
+    if only_changed:
+        state.changed = 0
+    return True
+
+
+@step
+def _add_contact(windows: Windows, contact: Record) -> tuple[bool, bool]:
+    """Returns whether its source, and its target, deserve rows of their own."""
+    source, target = contact.source, contact.target
+    if is_group(target.high, target.low) or is_unspecified(source.high, source.low):
+        return True, True  # discovery and address set-up are never answered, by design
+    keys = _keys(windows.slots, source, target, contact.protocol, contact.target_is_home)
+    is_slight = contact.is_unwanted and contact.sent_packets <= FEW_PACKETS
+    if is_slight and _is_crowded(windows, keys, View.INBOUND_5MIN.value, contact.start):
+        if _add_to_views(windows, keys, 0, FIRST_SERVICE.value):
+            return False, True
+        first = FIRST_SERVICE.value
+    elif is_slight and _is_crowded(windows, keys, View.SERVICE_1H.value, contact.start):
+        if _add_to_views(windows, keys, FIRST_SERVICE.value, FIRST_PAIR.value):
+            return True, False
+        _add_to_views(windows, keys, 0, FIRST_SERVICE.value)
+        first = FIRST_PAIR.value
+    else:
+        first = 0
+    last = View.CHANNEL_30D.value if contact.target_is_home else VIEWS
+    _add_to_views(windows, keys, first, last if contact.protocol == TCP else FIRST_CHANNEL.value)
+    return True, True
+
+
+@rare_step
+def _add_to_views(windows: Windows, keys: Keys, first: int, stop: int) -> bool:
+    """Returns whether the contact's host was new to the window that `_is_crowded` reads."""
+    state = windows.state[0]
+    for view in range(first, stop):
+        state.periods[view], state.slots[view] = _period(windows, view, state.contact.start)
+        state.keys[view] = _key(windows, keys, view, state.periods[view])
+        expect(windows.slots, state.keys[view])
+    is_newcomer = False
+    for view in range(first, stop):
+        is_new = _add_to(windows, _window_for(windows, view), state.contact)
+        is_newcomer |= is_new and view in (View.INBOUND_5MIN.value, View.SERVICE_1H.value)
+    return is_newcomer
+
+
+@step
+def _keys(slots: Slots, source: Record, target: Record, protocol: int, at_home: bool) -> Keys:
+    return (
+        digest(slots, source.high, source.low, 0),
+        digest(slots, target.high, target.low, 0),
+        protocol + 0,
+        target.port,
+        at_home,
+    )
+
+
+@step
+def _period(windows: Windows, view: int, time: int) -> tuple[int, int]:
+    """Which of the view's windows holds `time`, and which slot of it.
+
+    Windows are laid out from just before the first flow, so no verdict hangs on the time of day.
+    """
+    place = (time - windows.state[0].origin) * (SLOTS / SPANS[view]) + SLOTS // 8
+    slot = int(place + (1 << 40)) - (1 << 40)  # rounds down, also before the origin
+    return slot // SLOTS, slot % SLOTS
+
+
+@step
+def _key(windows: Windows, keys: Keys, view: int, period: int) -> int:
+    source, target, protocol, port, at_home = keys
+    if view < FIRST_SERVICE:
+        source = protocol = port = 0
+    elif view == View.OUTBOUND_1H:
+        target, protocol, port = 0, 0, int(at_home)
+    elif view < FIRST_PAIR:
+        target = 0
+    elif view < FIRST_CHANNEL:
+        port = 0
+    return digest(windows.slots, source, target, period << 28 | view << 24 | protocol << 16 | port)
+
+
+@rare_step
+def _find(windows: Windows, keys: Keys, view: int, time: int) -> int:
+    return find(windows.slots, _key(windows, keys, view, _period(windows, view, time)[0]))
+
+
+@step
+def _is_crowded(windows: Windows, keys: Keys, view: int, time: int) -> bool:
+    slot = _find(windows, keys, view, time)
+    return bool(slot != ABSENT and windows.slots.rows[slot].distinct >= CROWD)
+
+
+@step
+def _window_for(windows: Windows, view: int) -> int:
+    slots, state = windows.slots, windows.state[0]
+    slot = find(slots, state.keys[view])
+    if slot == ABSENT:
+        slot = _open(windows, view)
+    else:
+        # Wider windows earn more, so that they outlast those that they frame.
+        gain = (
+            2 if view in (View.OUTBOUND_1H.value, View.PAIR_1H.value, View.CHANNEL_30D.value) else 1
+        )
+        slots.rows[slot].credit = min(slots.rows[slot].credit + gain, MOST_CREDIT * gain)
+    slots.rows[slot].busy_slots |= 1 << state.slots[view]
+    return slot
+
+
+@step
+def _open(windows: Windows, view: int) -> int:
+    slots, state, contact = windows.slots, windows.state[0], windows.state[0].contact
+    if is_full(slots):
+        slot = least_used(slots)
+        state.blank.changed = slots.rows[slot].changed  # its place in that list is taken over
+        if _is_notable(slots.rows[slot]):
+            _hand_out(windows, slots.rows[slot])
+        release(slots, slot)
+    slot = claim(slots, state.keys[view], state.blank)
+    window = slots.rows[slot]
+    state.opened += 1
+    window.kind, window.period, window.number = view, state.periods[view], state.opened
+    window.protocol, window.start, window.end = contact.protocol, contact.start, contact.end
+    window.source, window.target = contact.source, contact.target
+    return slot
+
+
+@step
+def _add_to(windows: Windows, slot: int, contact: Record) -> bool:
+    """Returns whether the contact brought a value that the window counts, and had not seen."""
+    window, state = windows.slots.rows[slot], windows.state[0]
+    if contact.counts[Count.UNWANTED_PACKETS]:
+        if not window.counts[Count.UNWANTED_PACKETS]:
+            window.unwanted_start, window.protocol = contact.start, contact.protocol
+            window.source, window.target = contact.source, contact.target
+        window.unwanted_start = min(window.unwanted_start, contact.start)
+        window.unwanted_end = max(window.unwanted_end, contact.end)
+    for at in range(len(window.counts)):
+        window.counts[at] += contact.counts[at]
+    window.start, window.end = min(window.start, contact.start), max(window.end, contact.end)
+    if not window.changed and _is_notable(window):
+        window.changed, windows.changed[state.changed] = True, slot
+        state.changed += 1
+    if window.kind < FIRST_SERVICE:
+        if not contact.counts[Count.UNWANTED_PACKETS]:
+            return False
+        seen, high, low = windows.seen_sources, contact.source.high, contact.source.low
+    elif window.kind < FIRST_PAIR:
+        seen, high, low = windows.seen_targets, contact.target.high, contact.target.low
+        if window.kind == View.OUTBOUND_1H:
+            high ^= contact.target.port
+            if not contact.is_probe or (contact.target_is_home and not _probes_port(contact)):
+                return False
+        elif not (contact.is_probe or contact.counts[Count.STRAY] > contact.counts[Count.ECHOES]):
+            return False
+    elif window.kind < FIRST_CHANNEL and _probes_port(contact):
+        seen, high, low = windows.seen_targets, 0, contact.target.port
+    else:
+        return False
+    return count_distinct(seen, window, high, low)
+
+
+@step
+def _probes_port(contact: Record) -> bool:
+    """UDP and stray TCP reach high ports for innocent reasons: replies, traceroute, calls."""
+    if contact.protocol == TCP and contact.is_probe:
+        return True
+    is_echo = contact.counts[Count.ECHOES]
+    return bool(contact.is_unwanted and not is_echo and contact.target.port < LOW_PORTS)
+
+
+@step
+def _is_notable(window: Record) -> bool:
+    """Fewer flows and packets than this can show nothing that we look for."""
+    counts = window.counts
+    is_busy = (
+        counts[Count.FLOWS] >= NOTABLE_FLOWS or counts[Count.UNWANTED_PACKETS] >= NOTABLE_PACKETS
+    )
+    return bool(is_busy and window.kind != View.CHANNEL_30D)
+
+
+@rare_step
+def _hand_out(windows: Windows, window: Record) -> None:
+    if not _is_notable(window):
+        return
+    state, rows = windows.state[0], windows.slots.rows
+    framed = windows.handed[state.handed]
+    state.handed += 1
+    framed.window = framed.whole = window
+    at_home = window.counts[Count.OUTSIDE] < window.counts[Count.FLOWS] / 2
+    there = _keys(windows.slots, window.source, window.target, TCP + 0, at_home)
+    back = _keys(windows.slots, window.target, window.source, TCP + 0, at_home)
+    whole = _find(windows, there, View.CHANNEL_30D.value, window.start)
+    has_whole = whole != ABSENT and window.kind >= FIRST_CHANNEL
+    if has_whole and rows[whole].counts[Count.FLOWS] > window.counts[Count.FLOWS]:
+        framed.whole = rows[whole]
+    host = _find(windows, there, View.OUTBOUND_1H.value, window.start)
+    forward = _find(windows, there, View.PAIR_1H.value, window.start)
+    backward = _find(windows, back, View.PAIR_1H.value, window.start)
+    for at in range(len(window.counts)):
+        framed.host[at] = window.counts[at] if host == ABSENT else rows[host].counts[at]
+        framed.pair[at] = 0 if forward == ABSENT else rows[forward].counts[at]
+        framed.pair[at] += 0 if backward == ABSENT else rows[backward].counts[at]

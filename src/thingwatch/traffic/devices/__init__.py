@@ -1,0 +1,1 @@
+"""Which hosts are devices, and what they and their peers are called."""

@@ -1,0 +1,120 @@
+"""Follows each device across changes of address."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from thingwatch.core.addresses import mac_text
+from thingwatch.traffic.analyzers.baselines.baseline import Baseline
+from thingwatch.traffic.records import MINUTE
+
+MAX_DEVICES = 2048
+MOST_ADDRESSES = 8
+HANDOVER = MINUTE  # for which an old and a new lease may both be in use
+_GROUP_BIT = 1 << 40
+
+
+@dataclass(slots=True)
+class Device:
+    id: int
+    address: str  # the latest, and IPv4 if it has one
+    mac: str | None
+    first_seen: int
+    last_seen: int
+    name: str | None = None
+    named_by_dhcp: bool = False
+    shares_mac: bool = False  # other hosts are behind it, so it does not stand for this one
+    addresses: dict[str, int] = field(default_factory=dict)  # when each was last used
+    baseline: Baseline = field(default_factory=Baseline)
+
+    @property
+    def own_mac(self) -> str | None:
+        return None if self.shares_mac else self.mac
+
+    def take_name(self, by_dhcp: str | None, by_mdns: str | None) -> None:
+        if by_dhcp or (by_mdns and not self.named_by_dhcp):
+            self.name, self.named_by_dhcp = by_dhcp or by_mdns, bool(by_dhcp)
+
+
+class Inventory:
+    """A device is its MAC address where that is its own, and otherwise its IP address."""
+
+    def __init__(self, known: Iterable[Device], last_id: int) -> None:
+        self.devices: dict[int, Device] = {}  # in order of last use
+        self.changed: dict[int, Device] = {}
+        self._last_id = last_id
+        self._by_mac: dict[str, Device] = {}
+        self._by_address: dict[str, Device] = {}
+        for device in sorted(known, key=lambda device: device.last_seen):
+            self.devices[device.id] = device
+            self._by_address |= dict.fromkeys(device.addresses, device)
+            if device.mac:
+                self._by_mac[device.mac] = device
+
+    def holder(self, address: str) -> Device | None:
+        return self._by_address.get(address)
+
+    def identify(self, address: str, mac: int, first: int, last: int, conversed: bool) -> Device:
+        """`mac` is zero if unknown or a router's. An address that `conversed` was not forged."""
+        own = None if mac & _GROUP_BIT else mac_text(mac)
+        owner = self._by_mac.get(own) if own else None
+        if owner and conversed and _is_second_host(owner, address, first):
+            owner.shares_mac = True
+            self.changed[owner.id] = owner
+            self._release(owner, address)
+        if owner and owner.shares_mac:
+            owner = own = None
+        device = owner or self._by_address.get(address)
+        if device is None or (own and device.mac not in (None, own)):
+            self._last_id += 1
+            device = Device(self._last_id, address, own, first, last)
+        if own:
+            device.mac, self._by_mac[own] = own, device
+        if conversed or not device.addresses or address in device.addresses:
+            self._assign(device, address, last)
+        device.first_seen = min(device.first_seen, first)
+        device.last_seen = max(device.last_seen, last)
+        self.devices.pop(device.id, None)
+        self.devices[device.id] = self.changed[device.id] = device
+        if len(self.devices) > MAX_DEVICES:
+            self._drop_one()
+        return device
+
+    def _assign(self, device: Device, address: str, time: int) -> None:
+        device.addresses[address] = max(time, device.addresses.get(address, 0))
+        holder = self._by_address.get(address)
+        if holder is None or holder.addresses.get(address, 0) <= time:
+            self._by_address[address] = device
+        device.address = max(device.addresses, key=lambda a: (_is_lease(a), device.addresses[a]))
+        if len(device.addresses) > MOST_ADDRESSES:
+            others = device.addresses.keys() - {device.address}
+            self._release(device, min(sorted(others), key=device.addresses.__getitem__))
+
+    def _release(self, device: Device, address: str) -> None:
+        device.addresses.pop(address, None)
+        if self._by_address.get(address) is device:
+            del self._by_address[address]
+
+    def _drop_one(self) -> None:
+        """One that has not been learned, if any: made-up devices must not push out real ones."""
+        unlearned = (each for each in self.devices.values() if each.baseline.ready_at is None)
+        device = next(unlearned, None) or next(iter(self.devices.values()))
+        del self.devices[device.id]
+        if device.mac and self._by_mac.get(device.mac) is device:
+            del self._by_mac[device.mac]
+        for address in list(device.addresses):
+            if self._by_address.get(address) is device:
+                del self._by_address[address]
+
+
+def _is_lease(address: str) -> bool:
+    """A host has one of these at a time, but any number of IPv6 and link-local addresses."""
+    return ":" not in address and not address.startswith("169.254.")
+
+
+def _is_second_host(owner: Device, address: str, first: int) -> bool:
+    """Whether the address was in use at the same time as the owner's, and not before or after."""
+    if address == owner.address or not (_is_lease(address) and _is_lease(owner.address)):
+        return False
+    if address in owner.addresses and first <= owner.addresses[address]:
+        return False  # a long flow from before the change, which has only now ended
+    return first < owner.addresses[owner.address] - HANDOVER

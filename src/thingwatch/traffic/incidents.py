@@ -1,0 +1,199 @@
+"""Gathers observations into incidents, one a device and behaviour, and decides when to alert."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+
+from thingwatch.core.verdict import Evidence, Status
+from thingwatch.traffic.analyzers.baselines.observation import DAY, Example, Observation, Role
+from thingwatch.traffic.analyzers.windows.evidence import moment
+from thingwatch.traffic.analyzers.windows.verdicts import MAX_EVIDENCE
+from thingwatch.traffic.devices.inventory import Device
+from thingwatch.traffic.records import MINUTE
+
+CLOSES_AFTER = DAY
+REMINDS_AFTER, REMINDER_GROWTH = 10 * MINUTE, 4
+NEWS_WHEN_FULL = DAY  # between alerts for cases that push others out of the evidence
+MAX_OPEN = 4096
+
+IncidentKey = tuple[int, str, Role]  # a device's id, a label, and the device's part in it
+
+
+class Event(StrEnum):
+    OPENED = "opened"
+    ESCALATED = "escalated"
+    UPDATED = "updated"
+    CLOSED = "closed"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Alert:
+    """An incident as it stood at one moment of traffic time."""
+
+    kind: str = "incident"
+    event: Event
+    time: datetime
+    incident: int
+    revision: int  # with `incident`, tells a repeated delivery from a new alert
+    device: int
+    subject: str
+    mac: str | None
+    name: str | None
+    verdict: Status
+    label: str
+    role: Role
+    score: float
+    first_seen: datetime
+    last_seen: datetime
+    evidence: tuple[Evidence, ...]
+    flow: Example
+
+
+@dataclass(slots=True)
+class Incident:
+    id: int
+    device: int
+    label: str
+    role: Role
+    verdict: Status
+    score: float
+    first_seen: int
+    last_seen: int
+    flow: Example
+    subject: str  # the device as it was known at the time
+    mac: str | None = None
+    name: str | None = None
+    is_open: bool = True
+    cases: dict[str, Evidence] = field(default_factory=dict)
+    addresses: dict[str, str] = field(default_factory=dict)  # the device's, in each case
+    revision: int = 0
+    told_until: int = 0  # `last_seen` at the latest alert
+
+    @property
+    def topic(self) -> IncidentKey:
+        return self.device, self.label, self.role
+
+    @property
+    def evidence(self) -> tuple[Evidence, ...]:
+        return tuple(sorted(self.cases.values(), key=_gravity))
+
+
+class Incidents:
+    """Changes pile up in `changed` and `alerts` until they are saved."""
+
+    def __init__(self, still_open: Iterable[Incident], last_id: int) -> None:
+        self.open = {incident.topic: incident for incident in still_open}
+        self.expected: dict[IncidentKey, Status] = {}
+        self.changed: dict[int, Incident] = {}
+        self.alerts: list[Alert] = []
+        self.is_silent = False  # a scan records incidents, and alerts nobody
+        self._last_id = last_id
+        self._due: dict[IncidentKey, Event] = {}
+        self._closed: dict[IncidentKey, int] = {}  # when the behaviour was last seen
+
+    def is_expected(self, topic: IncidentKey, verdict: Status) -> bool:
+        """What was expected as `suspicious` is still news if it turns `malicious`."""
+        return topic in self.expected and self.expected[topic].rank <= verdict.rank
+
+    def is_past(self, topic: IncidentKey, seen: Observation, now: int) -> bool:
+        """The detector brings old windows up again when it needs their room."""
+        return seen.end <= self._closed.get(topic, -1) <= now
+
+    def note(self, device: Device, address: str, seen: Observation, now: int) -> None:
+        topic = (device.id, seen.label, seen.role)
+        if topic in self.open and seen.start > self.open[topic].last_seen + CLOSES_AFTER:
+            self._close(self.open[topic], now)
+        incident = self.open.get(topic) or self._begin(topic, address, seen, now)
+        incident.subject, incident.mac, incident.name = address, device.own_mac, device.name
+        incident.first_seen = min(incident.first_seen, seen.start)
+        incident.last_seen = max(incident.last_seen, seen.end)
+        incident.score = max(incident.score, seen.score)
+        if seen.verdict.rank < incident.verdict.rank:
+            incident.verdict, incident.flow = seen.verdict, seen.example
+            self._due[topic] = Event.ESCALATED
+        if not incident.revision:
+            self._due[topic] = Event.OPENED
+        was_known, was_full = seen.case in incident.cases, len(incident.cases) == MAX_EVIDENCE
+        _keep_evidence(incident, address, seen)
+        is_news = not was_known and seen.case in incident.cases
+        is_news &= not was_full or incident.last_seen >= incident.told_until + NEWS_WHEN_FULL
+        lasted = incident.told_until - incident.first_seen
+        wait = max(REMINDS_AFTER, (REMINDER_GROWTH - 1) * lasted)
+        if is_news or incident.last_seen >= incident.told_until + wait:
+            self._due.setdefault(topic, Event.UPDATED)
+        self.changed[incident.id] = incident
+
+    def raise_alerts(self, now: int) -> None:
+        """One for each incident with news, however many observations brought it."""
+        for topic, event in self._due.items():
+            self._alert(self.open[topic], event, now)
+        self._due.clear()
+
+    def close_quiet(self, now: int) -> None:
+        for incident in list(self.open.values()):
+            if now > incident.last_seen + CLOSES_AFTER:
+                self._close(incident, now)
+
+    def _begin(self, topic: IncidentKey, address: str, seen: Observation, now: int) -> Incident:
+        if len(self.open) >= MAX_OPEN:
+            self._close(max(self.open.values(), key=lambda i: (i.verdict.rank, -i.last_seen)), now)
+        self._last_id += 1
+        self.open[topic] = Incident(
+            self._last_id, *topic, seen.verdict, 0, seen.start, seen.end, seen.example, address
+        )
+        return self.open[topic]
+
+    def _close(self, incident: Incident, now: int) -> None:
+        if event := self._due.pop(incident.topic, None):
+            self._alert(incident, event, now)
+        incident.is_open = False
+        self._closed.pop(incident.topic, None)
+        self._closed[incident.topic] = min(now, incident.last_seen)
+        if len(self._closed) > MAX_OPEN:
+            del self._closed[next(iter(self._closed))]
+        self.changed[incident.id] = self.open.pop(incident.topic)
+        if incident.revision:
+            self._alert(incident, Event.CLOSED, now)
+
+    def _alert(self, incident: Incident, event: Event, now: int) -> None:
+        if self.is_silent or self.is_expected(incident.topic, incident.verdict):
+            return
+        incident.revision += 1
+        incident.told_until = incident.last_seen
+        self.alerts.append(
+            Alert(
+                event=event,
+                time=moment(now),
+                incident=incident.id,
+                revision=incident.revision,
+                device=incident.device,
+                subject=incident.subject,
+                mac=incident.mac,
+                name=incident.name,
+                verdict=incident.verdict,
+                label=incident.label,
+                role=incident.role,
+                score=round(incident.score, 4),
+                first_seen=moment(incident.first_seen),
+                last_seen=moment(incident.last_seen),
+                evidence=incident.evidence,
+                flow=incident.flow,
+            )
+        )
+
+
+def _gravity(evidence: Evidence) -> tuple[int, int]:
+    return (evidence.verdict or Status.SUSPICIOUS).rank, -(evidence.count or 0)
+
+
+def _keep_evidence(incident: Incident, address: str, seen: Observation) -> None:
+    """Counts start again when the watch does, so the graver account of a case stays."""
+    cases = incident.cases
+    cases[seen.case] = min(seen.evidence, cases.get(seen.case, seen.evidence), key=_gravity)
+    if cases[seen.case] is seen.evidence:
+        incident.addresses[seen.case] = address
+    if len(cases) > MAX_EVIDENCE:
+        least = max(cases, key=lambda case: _gravity(cases[case]))
+        del cases[least]
+        incident.addresses.pop(least, None)

@@ -1,0 +1,126 @@
+"""Walks the records of a pcap or pcapng chunk, and decodes the packets in them."""
+
+from thingwatch.core.jit import Bytes, Record, Records, kernel, record, step
+from thingwatch.core.machine import be16, be32, le16, le32
+from thingwatch.traffic.meter.decode import decode
+from thingwatch.traffic.meter.link import REASONS
+from thingwatch.traffic.records import SECOND
+
+MAX_RECORD_BYTES = 1 << 20
+LAST_SECOND = (1 << 32) - 1  # in the year 2106
+
+# Why a walk stopped.
+NEEDS_MORE, PACKETS_FULL, OTHER_BLOCK, DAMAGED = range(4)
+
+PCAP_FRACTION, PCAP_CAPTURED, PCAP_WIRE = 4, 8, 12
+BLOCK_LENGTH, BLOCK_BODY, BLOCK_TRAILER, SMALLEST_BLOCK = 4, 8, 4, 12
+OLD_PACKET_BLOCK, SIMPLE_PACKET_BLOCK, PACKET_BLOCK = 2, 3, 6
+BLOCK_TIME_HIGH, BLOCK_TIME_LOW, BLOCK_CAPTURED, BLOCK_WIRE, BLOCK_FRAME = 12, 16, 20, 24, 28
+SIMPLE_FRAME = 12
+
+INTERFACE = record(link="i8", ticks="i8", offset="i8")  # ticks a second; offset in seconds
+WALK = record(
+    at="i8",
+    pcap_header="i8",  # bytes before each frame; zero for pcapng
+    big_endian="?",
+    time="i8",
+    decoded="i8",  # of this walk; the counts below are of all walks
+    read="i8",
+    impossible_times="i8",
+    skipped=("i8", len(REASONS) + 1),  # by negated reason
+)
+_FRAME = record(start="i8", captured="i8", wire="i8", interface="i8", seconds="i8", ticks="i8")
+CURSOR = record(walk=WALK, frame=_FRAME)
+
+
+@kernel
+def walk_chunk(chunk: Bytes, cursors: Records, interfaces: Records, packets: Records) -> int:
+    """Decode from `walk.at` on into `packets`, and say why the walk stopped."""
+    walk, frame = cursors[0].walk, cursors[0].frame
+    while walk.decoded < len(packets):
+        if walk.pcap_header:
+            length = _pcap_record(chunk, walk, frame)
+        else:
+            length = _pcapng_block(chunk, walk, frame, interfaces)
+        if length <= 0:
+            return -length
+        packet = packets[walk.decoded]
+        interface = interfaces[frame.interface]
+        end = frame.start + frame.captured
+        wire = min(max(frame.wire, frame.captured), MAX_RECORD_BYTES)
+        payload = decode(chunk[frame.start : end], wire, interface.link, packet)
+        _set_time(walk, frame, interface)
+        walk.at += length
+        walk.read += 1
+        if payload < 0:
+            walk.skipped[-payload] += 1
+            continue
+        packet.time = walk.time
+        packet.payload_start = frame.start + payload
+        packet.payload_end = min(end, frame.start + payload + packet.payload_bytes)
+        walk.decoded += 1
+    return PACKETS_FULL
+
+
+@step
+def _word(chunk: Bytes, walk: Record, offset: int) -> int:
+    return be32(chunk, walk.at + offset) if walk.big_endian else le32(chunk, walk.at + offset)
+
+
+@step
+def _pcap_record(chunk: Bytes, walk: Record, frame: Record) -> int:
+    """Describe the next frame. Returns its record's length, or a negated reason to stop."""
+    frame.start = walk.at + walk.pcap_header
+    if frame.start > len(chunk):
+        return -NEEDS_MORE
+    frame.captured, frame.wire = _word(chunk, walk, PCAP_CAPTURED), _word(chunk, walk, PCAP_WIRE)
+    length: int = walk.pcap_header + frame.captured
+    if length > MAX_RECORD_BYTES or frame.captured == frame.wire == 0:  # zeros: a crashed writer
+        return -DAMAGED
+    frame.seconds, frame.ticks = _word(chunk, walk, 0), _word(chunk, walk, PCAP_FRACTION)
+    return length if walk.at + length <= len(chunk) else -NEEDS_MORE
+
+
+@step
+def _pcapng_block(chunk: Bytes, walk: Record, frame: Record, interfaces: Records) -> int:
+    """As `_pcap_record`."""
+    if walk.at + SMALLEST_BLOCK > len(chunk):
+        return -NEEDS_MORE
+    kind, length = _word(chunk, walk, 0), _word(chunk, walk, BLOCK_LENGTH)
+    if kind not in (PACKET_BLOCK, SIMPLE_PACKET_BLOCK, OLD_PACKET_BLOCK):
+        return -OTHER_BLOCK
+    header = SIMPLE_FRAME if kind == SIMPLE_PACKET_BLOCK else BLOCK_FRAME
+    room = length - header - BLOCK_TRAILER
+    if room < 0 or length % 4 or length > MAX_RECORD_BYTES:
+        return -DAMAGED
+    if walk.at + length > len(chunk):
+        return -NEEDS_MORE
+    frame.start = walk.at + header
+    if kind == SIMPLE_PACKET_BLOCK:  # it has no time, so the last packet's stands
+        frame.interface, frame.wire = 0, _word(chunk, walk, BLOCK_BODY)
+        frame.captured = min(frame.wire, room)
+        return length if len(interfaces) else -DAMAGED
+    frame.interface = _word(chunk, walk, BLOCK_BODY)
+    if kind == OLD_PACKET_BLOCK:
+        at = walk.at + BLOCK_BODY
+        frame.interface = be16(chunk, at) if walk.big_endian else le16(chunk, at)
+    frame.captured, frame.wire = _word(chunk, walk, BLOCK_CAPTURED), _word(chunk, walk, BLOCK_WIRE)
+    if frame.captured > room or frame.interface >= len(interfaces):
+        return -DAMAGED
+    high = _word(chunk, walk, BLOCK_TIME_HIGH) & 0x7FFFFFFF
+    ticks = high << 32 | _word(chunk, walk, BLOCK_TIME_LOW)
+    frame.seconds = ticks // interfaces[frame.interface].ticks
+    frame.ticks = ticks - frame.seconds * interfaces[frame.interface].ticks
+    return length
+
+
+@step
+def _set_time(walk: Record, frame: Record, interface: Record) -> None:
+    seconds = frame.seconds + interface.offset
+    if not 0 <= seconds <= LAST_SECOND:
+        walk.impossible_times += 1
+        seconds &= LAST_SECOND  # keeps the spacing of packets
+    if interface.ticks == SECOND:
+        walk.time = seconds * SECOND + frame.ticks
+    else:
+        walk.time = seconds * SECOND + int(frame.ticks * float(SECOND) / interface.ticks)

@@ -1,0 +1,148 @@
+"""Finds the IP header in a frame. Link types are numbered as in the pcap registry."""
+
+from thingwatch.core.jit import Bytes, Record, rare_step, step
+from thingwatch.core.machine import be16, be32, le16, u8
+
+# Why a packet gives no flow. Decoders return these in place of an offset.
+NOT_IP, CUT_SHORT, MALFORMED, UNKNOWN_LINK = -1, -2, -3, -4
+REASONS = {
+    NOT_IP: "not IP",
+    CUT_SHORT: "headers cut short",
+    MALFORMED: "malformed IP header",
+    UNKNOWN_LINK: "unsupported link type",
+}
+
+LINK_NULL, LINK_ETHERNET, LINK_PPP, LINK_PPP_HDLC, LINK_PPPOE = 0, 1, 9, 50, 51
+LINK_LOOP, LINK_COOKED, LINK_COOKED2, LINK_NFLOG = 108, 113, 276, 239
+LINKS_RAW = (12, 14, 101, 228, 229)
+
+ETHER_IPV4, ETHER_IPV6, ETHER_PPPOE, ETHER_VNTAG = 0x0800, 0x86DD, 0x8864, 0x8926
+ETHER_VLANS = (0x8100, 0x88A8, 0x9100)
+ETHER_MPLS = (0x8847, 0x8848)
+ETHER_LONGEST_LENGTH = 1500  # a smaller "type" is the length of an 802.3 frame
+ETHERNET_SOURCE, ETHERNET_TYPE, ETHERNET_HEADER = 6, 12, 14
+MAC_BYTES, TYPE_BYTES = 6, 2
+VLAN_TAG, VNTAG, SNAP_HEADER = 4, 6, 8
+SNAP_START = 0xAAAA0300
+MPLS_LABEL, MPLS_BOTTOM = 4, 0x100
+PPPOE_HEADER = 6
+PPP_FRAMING, PPP_IPV4, PPP_IPV6 = 0xFF03, 0x21, 0x57
+LOOPBACK_HEADER = 4
+COOKED_ADDRESS_LENGTH, COOKED_ADDRESS, COOKED_TYPE, COOKED_HEADER = 4, 6, 14, 16
+COOKED2_TYPE, COOKED2_ADDRESS_LENGTH, COOKED2_ADDRESS, COOKED2_HEADER = 0, 11, 12, 20
+NFLOG_HEADER, NFLOG_ITEM_HEADER, NFLOG_ITEM_TYPE, NFLOG_PAYLOAD = 4, 4, 2, 9
+
+
+@step
+def find_ip(frame: Bytes, link: int, packet: Record) -> int:
+    """The offset of the IP header, or a reason. Sets the MAC addresses that the frame has."""
+    packet.source.mac = packet.target.mac = 0
+    if link != LINK_ETHERNET:
+        return _other_link(frame, link, packet)
+    if len(frame) < ETHERNET_HEADER:
+        return CUT_SHORT
+    packet.target.mac = _mac(frame, 0)
+    packet.source.mac = _mac(frame, ETHERNET_SOURCE)
+    ether_type = be16(frame, ETHERNET_TYPE)
+    if ether_type == ETHER_IPV4:
+        return ETHERNET_HEADER
+    return _after_tags(frame, ETHERNET_HEADER, ether_type)
+
+
+@step
+def _mac(frame: Bytes, at: int) -> int:
+    return be16(frame, at) << 32 | be32(frame, at + 2)
+
+
+@rare_step
+def _other_link(frame: Bytes, link: int, packet: Record) -> int:
+    if link in LINKS_RAW:
+        return 0
+    if link in (LINK_NULL, LINK_LOOP):
+        return _if_ip(frame, LOOPBACK_HEADER)
+    if link in (LINK_PPP, LINK_PPP_HDLC):
+        return _ppp(frame, 0)
+    if link == LINK_PPPOE:
+        return _ppp(frame, PPPOE_HEADER)
+    if link == LINK_NFLOG:
+        return _nflog(frame)
+    if link == LINK_COOKED:
+        if len(frame) < COOKED_HEADER:
+            return CUT_SHORT
+        if be16(frame, COOKED_ADDRESS_LENGTH) == MAC_BYTES:
+            packet.source.mac = _mac(frame, COOKED_ADDRESS)
+        return _after_tags(frame, COOKED_HEADER, be16(frame, COOKED_TYPE))
+    if link == LINK_COOKED2:
+        if len(frame) < COOKED2_HEADER:
+            return CUT_SHORT
+        if u8(frame, COOKED2_ADDRESS_LENGTH) == MAC_BYTES:
+            packet.source.mac = _mac(frame, COOKED2_ADDRESS)
+        return _after_tags(frame, COOKED2_HEADER, be16(frame, COOKED2_TYPE))
+    return UNKNOWN_LINK
+
+
+@step
+def _after_tags(frame: Bytes, at: int, ether_type: int) -> int:
+    while ether_type not in (ETHER_IPV4, ETHER_IPV6):
+        if ether_type in ETHER_VLANS:
+            at += VLAN_TAG
+        elif ether_type == ETHER_VNTAG:
+            at += VNTAG
+        elif ether_type in ETHER_MPLS:
+            return _mpls(frame, at)
+        elif ether_type == ETHER_PPPOE:
+            return _ppp(frame, at + PPPOE_HEADER)
+        elif ether_type <= ETHER_LONGEST_LENGTH and _is_snap(frame, at):
+            at += SNAP_HEADER
+        else:
+            return NOT_IP
+        if at > len(frame):
+            return CUT_SHORT
+        ether_type = be16(frame, at - TYPE_BYTES)  # each tag ends with the next type
+    return at
+
+
+@step
+def _is_snap(frame: Bytes, at: int) -> bool:
+    return at + SNAP_HEADER <= len(frame) and be32(frame, at) == SNAP_START
+
+
+@rare_step
+def _mpls(frame: Bytes, at: int) -> int:
+    while at + MPLS_LABEL <= len(frame):
+        at += MPLS_LABEL
+        if be32(frame, at - MPLS_LABEL) & MPLS_BOTTOM:
+            return _if_ip(frame, at)
+    return CUT_SHORT
+
+
+@rare_step
+def _ppp(frame: Bytes, at: int) -> int:
+    if at + TYPE_BYTES <= len(frame) and be16(frame, at) == PPP_FRAMING:
+        at += TYPE_BYTES
+    if at + TYPE_BYTES > len(frame):
+        return CUT_SHORT
+    if u8(frame, at) in (PPP_IPV4, PPP_IPV6):  # the protocol field, compressed to one byte
+        return at + 1
+    return at + TYPE_BYTES if be16(frame, at) in (PPP_IPV4, PPP_IPV6) else NOT_IP
+
+
+@rare_step
+def _nflog(frame: Bytes) -> int:
+    at = NFLOG_HEADER
+    while at + NFLOG_ITEM_HEADER <= len(frame):
+        # Items are in the capturing host's byte order, which shows in their small type numbers.
+        little = u8(frame, at + NFLOG_ITEM_TYPE) != 0
+        length = le16(frame, at) if little else be16(frame, at)
+        if u8(frame, at + NFLOG_ITEM_TYPE + (0 if little else 1)) == NFLOG_PAYLOAD:
+            return _if_ip(frame, at + NFLOG_ITEM_HEADER)
+        at += max(NFLOG_ITEM_HEADER, (length + 3) & ~3)
+    return NOT_IP
+
+
+@step
+def _if_ip(frame: Bytes, at: int) -> int:
+    """For headers that do not say what follows them."""
+    if at >= len(frame):
+        return CUT_SHORT
+    return at if u8(frame, at) >> 4 in (4, 6) else NOT_IP

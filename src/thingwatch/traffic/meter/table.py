@@ -1,0 +1,204 @@
+"""The flow table: packets go in, and flows come out when they end."""
+
+from typing import NamedTuple
+
+from thingwatch.core.jit import Record, Records, kernel, rare_step, record, step
+from thingwatch.core.slots import ABSENT, Slots, claim, digest, find, is_full, least_used, release
+from thingwatch.traffic.meter import tcp
+from thingwatch.traffic.meter.decode import UNPAIRED, paired_type
+from thingwatch.traffic.meter.entry import DATA, ENTRY, FLIPPED, add_letter, add_letter_once
+from thingwatch.traffic.meter.fragments import Fragments, add_fragment, overdue
+from thingwatch.traffic.meter.interim import (
+    Looks,
+    narrow_to_news,
+    next_look,
+    wants_look,
+    watch_for_look,
+)
+from thingwatch.traffic.meter.roles import ENDING_DELAY, comes_from_responder, idle_limit
+from thingwatch.traffic.meter.timers import CLOCK, next_ended, schedule, tick, unschedule
+from thingwatch.traffic.records import ICMP, ICMP6, OTH, S0, SECOND, SF, SHR, TCP, UDP, WHOLE
+
+# In a full table, flows outlast this many sweeps: a flood's lone packets go first.
+REPEATED_CREDIT, ANSWERED_CREDIT = 1, 32
+MOST_FLOWS_A_PACKET = 4  # one replaced and one evicted, each with a look
+
+STATE = record(clock=CLOCK, next_packet="i8", ended="i8", evicted="i8", blank=ENTRY)
+
+
+class Table(NamedTuple):
+    slots: Slots
+    wheel: Records
+    fragments: Fragments
+    looks: Looks
+    state: Records
+    ended: Records  # flows for the caller to take; `state.ended` counts them
+
+
+@kernel
+def meter_packets(table: Table, packets: Records) -> bool:
+    """Go on from `state.next_packet`. False means that `ended` must be emptied first."""
+    state, clock, joined = table.state[0], table.state[0].clock, table.fragments.slots.rows
+    waiting = table.fragments.state[0]
+    while state.ended + MOST_FLOWS_A_PACKET <= len(table.ended):
+        has_packet = state.next_packet < len(packets)
+        if has_packet:
+            tick(clock, packets[state.next_packet].time)
+        is_due = clock.now // SECOND > clock.second or table.looks.state[0].pressing
+        if is_due and not _pass_time(table):
+            return False
+        slot = overdue(table.fragments, clock.now) if waiting.first < waiting.next else ABSENT
+        if slot != ABSENT:
+            packet = joined[slot].packet
+        elif has_packet:
+            packet = packets[state.next_packet]
+            state.next_packet += 1
+            if packet.part != WHOLE:
+                slot = add_fragment(table.fragments, packet, clock.now)
+                if slot == ABSENT:
+                    continue
+                packet = joined[slot].packet
+        else:
+            return True
+        _count(table, _entry_for(table, packet), packet)
+    return False
+
+
+@rare_step
+def _pass_time(table: Table) -> bool:
+    """Hand out the looks and the flows that are due, as far as there is room."""
+    state, entries = table.state[0], table.slots.rows
+    while state.ended + 2 * MOST_FLOWS_A_PACKET <= len(table.ended):
+        slot = next_look(table.looks, entries, state.clock.now)
+        if slot != ABSENT:
+            _look(table, entries[slot])
+            continue
+        slot = next_ended(state.clock, table.wheel, entries)
+        if slot == ABSENT:
+            return True
+        _end(table, slot)
+    table.looks.state[0].pressing = True
+    return False
+
+
+@step
+def _entry_for(table: Table, packet: Record) -> int:
+    slots, source, target = table.slots, packet.source, packet.target
+    there = digest(slots, source.high, source.low, source.port)
+    back = digest(slots, target.high, target.low, target.port)
+    protocol = packet.protocol
+    if protocol in (ICMP, ICMP6) and paired_type(protocol, source.port) == UNPAIRED:
+        key = digest(slots, there, back, -protocol)  # nothing answers it
+    else:
+        key = digest(slots, min(there, back), max(there, back), protocol)
+    slot = find(slots, key)
+    if slot != ABSENT:
+        entry = slots.rows[slot]
+        is_over = entry.deadline < table.state[0].clock.now
+        if not is_over and not (protocol == TCP and tcp.starts_another(entry, packet)):
+            return slot
+        _end(table, slot)
+    return _begin(table, key, packet)
+
+
+@rare_step
+def _begin(table: Table, key: int, packet: Record) -> int:
+    state = table.state[0]
+    if is_full(table.slots):
+        state.evicted += 1
+        _end(table, least_used(table.slots))
+    slot = claim(table.slots, key, state.blank)
+    entry = table.slots.rows[slot]
+    flow = entry.flow
+    flow.start = entry.last_packet = entry.looked_until = packet.time
+    flow.protocol, flow.smallest_packet = packet.protocol, packet.ip_bytes
+    if comes_from_responder(packet):
+        flow.orig.at, flow.resp.at = packet.target, packet.source
+        add_letter(entry, FLIPPED, True)
+    else:
+        flow.orig.at, flow.resp.at = packet.source, packet.target
+    return slot
+
+
+@step
+def _count(table: Table, slot: int, packet: Record) -> None:
+    entry, now = table.slots.rows[slot], table.state[0].clock.now
+    flow, source = entry.flow, packet.source
+    orig = flow.orig.at
+    from_orig = source.low == orig.low and source.port == orig.port and source.high == orig.high
+    sender, receiver = (flow.orig, flow.resp) if from_orig else (flow.resp, flow.orig)
+    sender.packets += 1
+    sender.ip_bytes += packet.ip_bytes
+    sender.at.mac = sender.at.mac or source.mac
+    _add_statistics(entry, packet)
+    if flow.protocol != TCP or not tcp.both_closed(entry):
+        flow.duration = max(flow.duration, packet.time - flow.start)
+    was_ending = entry.ending
+    if flow.protocol == TCP:
+        tcp.follow(entry, packet, from_orig)
+        entry.ending = tcp.is_ending(entry)
+    else:
+        sender.payload_bytes += packet.payload_bytes
+        if flow.protocol == UDP:
+            add_letter_once(entry, DATA, from_orig)
+    if not entry.ending:
+        entry.deadline = now + idle_limit(entry)
+    elif not was_ending or sender.packets == 1:
+        entry.deadline = now + ENDING_DELAY
+    is_first = sender.packets + receiver.packets == 1
+    if is_first or entry.deadline < (entry.due - 1) * SECOND:
+        _reschedule(table, slot, is_first)
+    entry.credit = 0 if is_first else (ANSWERED_CREDIT if receiver.packets else REPEATED_CREDIT)
+    if len(table.looks.queue) and wants_look(table.looks, entry):
+        watch_for_look(table.looks, entry, slot, now)
+
+
+@rare_step
+def _reschedule(table: Table, slot: int, is_new: bool) -> None:
+    if not is_new:
+        unschedule(table.wheel, table.slots.rows, slot)
+    schedule(table.wheel, table.slots.rows, slot)
+
+
+@step
+def _add_statistics(entry: Record, packet: Record) -> None:
+    flow, size = entry.flow, packet.ip_bytes
+    flow.smallest_packet = min(flow.smallest_packet, size)
+    flow.largest_packet = max(flow.largest_packet, size)
+    flow.size_squares += size * size
+    gap = max(0, packet.time - entry.last_packet) * (1 / SECOND)
+    entry.last_packet = max(entry.last_packet, packet.time)
+    flow.gap_total += gap
+    flow.gap_squares += gap * gap
+    if gap > flow.longest_gap:
+        flow.longest_gap = gap
+
+
+@rare_step
+def _end(table: Table, slot: int) -> None:
+    entry = table.slots.rows[slot]
+    if entry.look_due:
+        _look(table, entry)
+    _hand_out(table, entry)
+    unschedule(table.wheel, table.slots.rows, slot)
+    release(table.slots, slot)
+
+
+@step
+def _look(table: Table, entry: Record) -> None:
+    narrow_to_news(_hand_out(table, entry), entry)
+
+
+@rare_step
+def _hand_out(table: Table, entry: Record) -> Record:
+    state = table.state[0]
+    table.ended[state.ended] = entry.flow
+    flow = table.ended[state.ended]
+    state.ended += 1
+    if flow.protocol == TCP:
+        flow.state = tcp.conn_state(entry)
+    elif flow.protocol == UDP:
+        flow.state = SHR if not flow.orig.packets else (SF if flow.resp.packets else S0)
+    else:
+        flow.state = OTH
+    return flow

@@ -1,0 +1,1 @@
+"""Parsers that report what protocols say, and judge nothing."""

@@ -1,0 +1,1 @@
+"""Captures, logs and flow exports as batches."""

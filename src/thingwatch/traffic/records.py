@@ -1,0 +1,60 @@
+"""The packet and the flow, as kernels see them. Times are microseconds since 1970."""
+
+from thingwatch.core.jit import record
+
+SECOND = 1_000_000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+
+ICMP, TCP, UDP, ICMP6 = 1, 6, 17, 58
+FIN, SYN, RST, ACK = 0x01, 0x02, 0x04, 0x10
+
+# Zeek's conn_state; a flow stores the position.
+CONN_STATES = (
+    "OTH", "S0", "S1", "S2", "S3", "SF", "SH", "SHR", "REJ", "RSTO", "RSTR", "RSTOS0", "RSTRH"
+)  # fmt: skip
+OTH, S0, S1, S2, S3, SF, SH, SHR, REJ, RSTO, RSTR, RSTOS0, RSTRH = range(len(CONN_STATES))
+HISTORY_LETTERS = 24
+
+ENDPOINT = record(high="i8", low="i8", mac="i8", port="i8")
+
+WHOLE, FRAGMENT, LAST_FRAGMENT = range(3)
+PACKET = record(
+    time="i8",
+    source=ENDPOINT,
+    target=ENDPOINT,
+    sequence="i4",
+    acknowledged="i4",
+    ip_bytes="i4",
+    header_bytes="i4",  # of IP, with its extension headers
+    payload_bytes="i4",
+    payload_start="i4",  # where the captured part of the payload lies in its chunk
+    payload_end="i4",
+    fragment_id="i4",
+    fragment_offset="i4",
+    part="u1",
+    protocol="u1",
+    flags="u1",
+    zero_window="?",
+)
+
+SIDE = record(at=ENDPOINT, packets="i8", ip_bytes="i8", payload_bytes="i8")
+FLOW = record(
+    start="i8",
+    duration="i8",
+    orig=SIDE,
+    resp=SIDE,
+    missed_bytes="i8",
+    history=("u1", HISTORY_LETTERS),
+    protocol="u1",
+    state="u1",
+    local_orig="?",  # as a log states it; the meter leaves these false
+    local_resp="?",
+    provisional="?",  # an early look at a flow that is still open
+    smallest_packet="i4",
+    largest_packet="i4",
+    size_squares="f8",
+    gap_total="f8",  # seconds between packets
+    gap_squares="f8",
+    longest_gap="f8",
+)

@@ -1,1 +1,0 @@
-"""Recipes, networks, the training loop and export."""
