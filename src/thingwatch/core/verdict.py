@@ -36,6 +36,13 @@ class Status(StrEnum):
         return self in (Status.MALICIOUS, Status.ATTACKED, Status.SUSPICIOUS)
 
 
+class Role(StrEnum):
+    """A device's part in a finding."""
+
+    SOURCE = "source"
+    TARGET = "target"
+
+
 @dataclass(frozen=True, slots=True)
 class Evidence:
     """One reason for a verdict. Fields other than `summary` are set where they apply."""
@@ -48,6 +55,9 @@ class Evidence:
     count: int | None = None
     start: datetime | None = None
     end: datetime | None = None
+    rule: str | None = None
+    role: Role | None = None
+    peer_name: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -68,6 +78,10 @@ class DeviceVerdict(Verdict):
     first_seen: datetime
     last_seen: datetime
     flows: int
+    addresses: tuple[str, ...] = ()
+    name: str | None = None
+    vendor: str | None = None
+    type: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

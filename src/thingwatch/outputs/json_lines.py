@@ -35,7 +35,7 @@ def json_line(values: dict[str, Any]) -> bytes:
 
 def _plain_value(value: Any) -> Any:
     if isinstance(value, tuple):
-        return [plain(evidence) for evidence in value]
+        return [plain(item) if isinstance(item, Evidence) else item for item in value]
     return value.isoformat(timespec="microseconds") if isinstance(value, datetime) else value
 
 
