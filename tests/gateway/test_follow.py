@@ -30,7 +30,7 @@ class Follower:
     def reach(self, flows):
         while self.flows < flows:
             piece = self._pieces.get(timeout=90)
-            self.flows += sum(map(len, piece.batches))
+            self.flows += len(piece.flows)
             self.bookmark = piece.bookmark
         assert self.flows == flows
         return self

@@ -45,7 +45,7 @@ from thingwatch.traffic.readers.live.interface import Interface
 stop, meter, interface = threading.Event(), Meter(), Interface("link", None)
 signal.signal(signal.SIGTERM, lambda *_: stop.set())
 print("listening", file=sys.stderr, flush=True)
-flows = [f for piece in interface.pieces(Summary(), stop) for f in meter.feed(piece.packets)]
+flows = [f for piece in interface.packets(Summary(), stop) for f in meter.feed(piece.packets)]
 pl.concat(flow_frame(f) for f in [*flows, *meter.finish()] if len(f)).write_parquet(sys.argv[1])
 """
 LATE_READER = """
@@ -57,7 +57,7 @@ stop, summary, link = threading.Event(), Summary(), interface.Interface("link", 
 print("listening", file=sys.stderr, flush=True)
 input()
 stop.set()
-seen = sum(len(piece.packets) for piece in link.pieces(summary, stop))
+seen = sum(len(piece.packets) for piece in link.packets(summary, stop))
 print(seen, summary.skipped[interface.DROPPED], summary.read)
 """
 

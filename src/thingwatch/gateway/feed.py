@@ -4,18 +4,27 @@ import os
 import queue
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from typing import BinaryIO, cast
 
+from thingwatch.core.ahead import ahead
 from thingwatch.core.errors import InputError, UsageError, cause_of
 from thingwatch.core.source import STDIN, Source
 from thingwatch.core.summary import Summary
 from thingwatch.gateway.settings import WatchSettings
+from thingwatch.traffic.batch import Batch
+from thingwatch.traffic.bookmark import Bookmark
 from thingwatch.traffic.readers.live.interface import Interface
-from thingwatch.traffic.readers.live.pieces import Bookmark, Piece, pieces_of
 from thingwatch.traffic.readers.live.pipe import StoppablePipe
+from thingwatch.traffic.readers.metering import Idle, Reading, metered
+from thingwatch.traffic.readers.sources import readings_of
+from thingwatch.traffic.records import SECOND
 
 DEPTH = 2
+# In seconds of this machine's clock.
+CATCH_UP_EVERY = 0.5
+LATENESS = 1.5  # for which a silent link may only be slow to deliver
 
 
 class Feed:
@@ -32,11 +41,10 @@ class Feed:
         self.name = os.fspath(names[0])
         self.summary = Summary()
         self.stop = threading.Event()
-        self.is_over = False
         self.failure: Exception | None = None
         self._settings = settings
         self._interface: Interface | None = None
-        self._pieces: queue.Queue[Piece | None] = queue.Queue(DEPTH)
+        self._readings: queue.Queue[Reading | None] = queue.Queue(DEPTH)
 
     @property
     def dropped(self) -> int:
@@ -45,38 +53,48 @@ class Feed:
     def start(self, bookmark: Bookmark | None) -> None:
         if self._settings.interface:
             self._interface = Interface(self.name, self._settings.filter)
-            pieces: Iterator[Piece] = self._interface.pieces(self.summary, self.stop)
+            readings: Iterator[Reading] = self._interface.packets(self.summary, self.stop)
         elif self._settings.follow:
             from thingwatch.traffic.readers.live.follow import follow
 
-            pieces = follow(self._settings.follow, bookmark, self.summary, self.stop)
+            readings = follow(self._settings.follow, bookmark, self.summary, self.stop)
         else:
-            pieces = self._stream()
-        threading.Thread(target=self._read, args=(pieces,), daemon=True).start()
+            readings = self._stream()
+        threading.Thread(target=self._read, args=(readings,), daemon=True).start()
 
-    def next(self, seconds: float) -> Piece | None:
-        try:
-            piece = self._pieces.get(timeout=seconds)
-        except queue.Empty:
-            return None
-        self.is_over = piece is None
-        return piece
+    def batches(self) -> Iterator[Batch]:
+        """At least one comes every half second, so that time passes on a silent link."""
+        return ahead(metered(self._paced(), self.name, self.summary, interim=True))
 
-    def _read(self, pieces: Iterator[Piece]) -> None:
+    def _paced(self) -> Iterator[Reading]:
+        caught_up, silence = time.monotonic(), 0.0
+        while True:
+            try:
+                if (reading := self._readings.get(timeout=CATCH_UP_EVERY)) is None:
+                    return
+                yield reading
+                silence = 0
+            except queue.Empty:
+                silence += CATCH_UP_EVERY
+            if silence or time.monotonic() >= caught_up + CATCH_UP_EVERY:
+                yield Idle(round(CATCH_UP_EVERY * SECOND) if silence > LATENESS else 0)
+                caught_up = time.monotonic()
+
+    def _read(self, readings: Iterator[Reading]) -> None:
         try:
-            for piece in pieces:
-                self._pieces.put(piece)
+            for reading in readings:
+                self._readings.put(reading)
         except Exception as error:
             self.failure = error
-        self._pieces.put(None)
+        self._readings.put(None)
 
-    def _stream(self) -> Iterator[Piece]:
+    def _stream(self) -> Iterator[Reading]:
         is_stdin = self.name == STDIN
         path = sys.stdin.fileno() if is_stdin else self.name
         with open(path, "rb", buffering=0, closefd=not is_stdin, opener=_open_at_once) as file:
             pipe = cast(BinaryIO, StoppablePipe(file.fileno(), self.stop))
             try:
-                yield from pieces_of(Source(self.name, pipe), self.summary)
+                yield from readings_of(Source(self.name, pipe), self.summary)
             except InputError as error:
                 if not self.stop.is_set():  # or else it was stopped before any traffic came
                     raise InputError(f"{self.name}: {cause_of(error)}") from error

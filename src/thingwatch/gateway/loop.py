@@ -8,19 +8,17 @@ from thingwatch.core.text import counted
 from thingwatch.core.verdict import DeviceVerdict
 from thingwatch.gateway.feed import Feed
 from thingwatch.gateway.settings import WatchSettings
-from thingwatch.scanning.intake import Intake
 from thingwatch.scanning.monitor import Monitor
 from thingwatch.scanning.traffic import TrafficJudge
 from thingwatch.store.database import Database
 from thingwatch.store.marks import Pulse
 from thingwatch.store.memory import Memory
 from thingwatch.store.retention import Retention, drop_old, make_room
-from thingwatch.traffic.readers.live.pieces import Bookmark, Flows
-from thingwatch.traffic.records import HOUR, SECOND
+from thingwatch.traffic.bookmark import Bookmark
+from thingwatch.traffic.records import HOUR
 
 # In seconds of this machine's clock.
 SCORE_EVERY, SAVE_EVERY, TIDY_EVERY = 0.5, 5, 600
-LATENESS = 1.5  # for which a silent link may only be slow to deliver
 MEGABYTES_IN_MEMORY = 16
 
 log = logging.getLogger("thingwatch")
@@ -46,7 +44,7 @@ class Loop:
         has_baselines = settings.baselines and database.folder
         learning = max(1, round(settings.learning_hours * HOUR)) if has_baselines else 0
         self._monitor = Monitor(judge.detector(live=True), self._memory, learning)
-        self._intake = Intake(self._monitor)
+        self._read = 0
         megabytes = settings.state_megabytes if database.folder else MEGABYTES_IN_MEMORY
         self._retention = Retention(settings.retention_days, megabytes)
         self._bookmark: Bookmark | None = None  # not yet saved
@@ -54,24 +52,17 @@ class Loop:
         self._drops_told = 0
 
     def run(self) -> list[DeviceVerdict]:
-        feed, scored_at, silence = self._feed, time.monotonic(), 0.0
+        feed, scored_at = self._feed, time.monotonic()
         self._save()
-        while not feed.is_over:
-            piece, idle = feed.next(SCORE_EVERY), 0.0
-            if piece is not None:
-                self._intake.add(piece)
-                silence = 0
-                if isinstance(piece, Flows):
-                    self._bookmark = piece.bookmark
-            elif not feed.is_over:
-                silence += SCORE_EVERY
-                idle = SCORE_EVERY if silence > LATENESS else 0
-            if piece is None or time.monotonic() >= scored_at + SCORE_EVERY:
-                self._intake.catch_up(round(idle * SECOND))
+        for batch in feed.batches():
+            self._monitor.add(batch.flows, batch.now or self._monitor.now)
+            self._read += batch.read
+            self._bookmark = batch.bookmark or self._bookmark
+            if not len(batch.flows) or time.monotonic() >= scored_at + SCORE_EVERY:
                 self._score()
                 scored_at = time.monotonic()
         self._memory.refresh()
-        verdicts = self._intake.verdicts(feed.name, feed.summary) if self._intake.read else []
+        verdicts = self._monitor.verdicts(feed.name, feed.summary) if self._read else []
         self._save(is_last=True)
         return verdicts
 
@@ -91,7 +82,7 @@ class Loop:
             written=time.time(),
             is_running=not is_last,
             traffic_time=self._monitor.now,
-            read=self._intake.read,
+            read=self._read,
             dropped=feed.dropped,
             receivers=self._receivers,
         )

@@ -18,8 +18,8 @@ from thingwatch.scanning.judges import Judges
 from thingwatch.store.database import Database
 from thingwatch.store.marks import get_mark
 from thingwatch.store.outbox import OutboxCursor
+from thingwatch.traffic.bookmark import Bookmark
 from thingwatch.traffic.incidents import Alert
-from thingwatch.traffic.readers.live.pieces import Bookmark
 
 CALLER = "stdout"
 

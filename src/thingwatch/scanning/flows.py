@@ -16,9 +16,9 @@ from thingwatch.core.source import STDIN, PathLike, open_source, walk
 from thingwatch.core.summary import Summary
 from thingwatch.core.verdict import Status
 from thingwatch.outputs.flow_logs import writer_for
-from thingwatch.scanning.merge import Merged
 from thingwatch.scanning.spread import spread
 from thingwatch.traffic.readers.flow_frames import flow_frame
+from thingwatch.traffic.readers.networks import MergedInputs
 from thingwatch.traffic.readers.sources import read_flows
 
 
@@ -44,8 +44,8 @@ def _of_one(name: str, summary: Summary) -> Iterator[Records]:
 
 
 def _of_many(names: list[str], summary: Summary) -> Iterator[Records]:
-    merged = Merged(names, summary)
-    yield from merged
+    merged = MergedInputs(names, summary)
+    yield from (batch.flows for batch in merged.batches() if len(batch.flows))
     causes = [f"{error.source}: {error.evidence[0].summary}" for error in merged.errors]
     if not merged.read:
         raise InputError(causes[0])

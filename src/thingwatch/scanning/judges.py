@@ -85,13 +85,13 @@ class Judges:
         return list(self.judge(name, summary)), summary
 
     def judge_merged(self, names: Sequence[str]) -> tuple[list[Result], Summary]:
-        from thingwatch.scanning.merge import Merged
         from thingwatch.scanning.traffic import final_verdicts
+        from thingwatch.traffic.readers.networks import MergedInputs
 
         summary, detector = Summary(), self.detectors()[0].detector()
-        merged = Merged(names, summary, self._folder)
-        for flows in merged:
-            detector.add(flows)
+        merged = MergedInputs(names, summary, self._folder)
+        for batch in merged.batches():
+            detector.add(batch.flows)
         verdicts = final_verdicts(detector, merged.name, summary) if merged.read else []
         return [*merged.errors, *verdicts], summary
 

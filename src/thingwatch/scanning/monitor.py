@@ -3,15 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-import numpy as np
-
 from thingwatch.core.addresses import (
-    HALVES,
     PRIVATE,
     Address,
     address_text,
     in_networks,
-    packed_address,
 )
 from thingwatch.core.jit import Records
 from thingwatch.core.summary import Summary
@@ -36,7 +32,6 @@ from thingwatch.traffic.analyzers.windows.verdicts import MAX_EVIDENCE, Charge, 
 from thingwatch.traffic.devices.inventory import MAX_DEVICES, Device
 from thingwatch.traffic.incidents import CLOSES_AFTER, IncidentKey
 from thingwatch.traffic.pace import Pace
-from thingwatch.traffic.protocols.book import NameBook
 from thingwatch.traffic.records import HOUR
 
 EARLY_ROSTER_CALLS = 16
@@ -46,7 +41,6 @@ class Monitor:
     """`learning` is how long a device is learned, in microseconds; zero turns baselines off."""
 
     def __init__(self, detector: Detector, memory: Memory, learning: int) -> None:
-        self.names = NameBook()
         self.now = self.latest = 0
         self._counted_until = 0
         self._detector = detector
@@ -178,7 +172,7 @@ class Monitor:
 
     def _learn_from(self, rows: Records) -> None:
         memory = self._memory
-        names = self.names.of_peers(rows["peer"]["high"], rows["peer"]["low"])
+        names = [None] * len(rows)
         for column in ("flows", "sent", "received"):
             rows[column][rows["end"] <= self._counted_until] = 0
         visits = [
@@ -214,16 +208,10 @@ class Monitor:
         return {key: self._identify(key[:2], key[2], *span) for key, span in spans.items()}
 
     def _name_devices(self, devices: list[tuple[Device, Address]]) -> None:
-        macs = [int((device.own_mac or "0").replace(":", ""), 16) for device, _ in devices]
-        highs, lows = np.array([at for _, at in devices], np.int64).reshape(-1, 2).T
-        by_dhcp = self.names.by_dhcp(np.array(macs, np.int64))
-        for (device, _), *names in zip(
-            devices, by_dhcp, self.names.by_mdns(highs, lows), strict=True
-        ):
-            device.take_name(*names)
+        pass
 
     def _name_of(self, peer: str | None) -> str | None:
-        return self.names.of_peer(HALVES.unpack(packed_address(peer))) if peer else None
+        return None
 
     def _completed(self, verdict: DeviceVerdict) -> DeviceVerdict:
         departed = tuple(self._departed.get(verdict.subject, {}).values())

@@ -5,20 +5,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from thingwatch.core.ahead import ahead
-from thingwatch.core.errors import InputError, cause_of
-from thingwatch.core.source import Source, open_source
+from thingwatch.core.source import Source
 from thingwatch.core.summary import Summary
-from thingwatch.core.verdict import Result, unreadable
-from thingwatch.scanning.intake import Intake
-from thingwatch.scanning.merge import merged_name, start_of
+from thingwatch.core.verdict import Result
 from thingwatch.scanning.monitor import Monitor
 from thingwatch.scanning.traffic import TrafficJudge
 from thingwatch.store.database import Database, StateInUseError
 from thingwatch.store.marks import Scanned, get_mark
 from thingwatch.store.memory import LEARNING_HOURS, Memory
 from thingwatch.store.retention import Retention, drop_old, make_room
-from thingwatch.traffic.readers.live.pieces import pieces_of
+from thingwatch.traffic.readers.networks import MergedInputs, start_of
 from thingwatch.traffic.records import HOUR
 
 
@@ -60,20 +56,17 @@ def _opened(folder: Path) -> tuple[Database, bool]:
 def _judged(
     monitor: Monitor, names: Sequence[str], scanned: Scanned, summary: Summary
 ) -> Iterator[Result]:
-    intake, read, digests = Intake(monitor), [], []
-    for name in names:
-        try:
-            with open_source(name) as source:
-                digest = _digest(source)
-                monitor.count_after(scanned.until.get(digest, 0))
-                for piece in ahead(pieces_of(source, summary)):
-                    intake.add(piece)
-            read.append(name)
-            digests.append(digest)
-        except (InputError, OSError) as error:
-            yield unreadable(name, cause_of(error))
-    if read:
-        yield from intake.verdicts(merged_name(read), summary)
+    inputs, digests = MergedInputs(names, summary), []
+
+    def note(source: Source) -> None:
+        digests.append(_digest(source))
+        monitor.count_after(scanned.until.get(digests[-1], 0))
+
+    for batch in inputs.batches(True, note):
+        monitor.add(batch.flows, batch.now)
+    yield from inputs.errors
+    if inputs.read:
+        yield from monitor.verdicts(inputs.name, summary)
     for digest in digests:
         scanned.note(digest, monitor.latest)
 

@@ -38,6 +38,11 @@ PACKET = record(
     zero_window="?",
 )
 
+# Zeek's service; a flow stores the position.
+SERVICES = (
+    "", "dns", "http", "ssl", "ssh", "ftp", "telnet", "dhcp", "ntp", "mqtt", "irc", "smtp", "quic",
+    "ssdp", "smb", "rtsp", "stun", "bittorrent", "other",
+)  # fmt: skip
 SIDE = record(at=ENDPOINT, packets="i8", ip_bytes="i8", payload_bytes="i8")
 FLOW = record(
     start="i8",
@@ -51,6 +56,12 @@ FLOW = record(
     local_orig="?",  # as a log states it; the meter leaves these false
     local_resp="?",
     provisional="?",  # an early look at a flow that is still open
+    service="u1",
+    vlan="u2",
+    sequence_is_target="?",  # its SYN's sequence number is the target's address, as Mirai's is
+    has_unfinished_request="?",  # an HTTP request's headers or body never came to an end
+    lacks_outcome="?",  # the source has no TCP flags, so `state` says only who sent
+    fragments="i4",  # packets that were IP fragments
     smallest_packet="i4",
     largest_packet="i4",
     size_squares="f8",

@@ -1,4 +1,4 @@
-"""Any capture or flow log, as batches of flow records."""
+"""Any capture or flow log, as batches."""
 
 from collections.abc import Iterable, Iterator
 
@@ -8,12 +8,13 @@ from thingwatch.core.file_types import FileType, why_not_traffic
 from thingwatch.core.jit import Records
 from thingwatch.core.source import Source
 from thingwatch.core.summary import Summary
-from thingwatch.core.text import counted
+from thingwatch.traffic.batch import Batch
 from thingwatch.traffic.meter.link import NOT_IP, REASONS
-from thingwatch.traffic.meter.meter import MAX_OPEN_FLOWS, Meter
-from thingwatch.traffic.readers.capture import CHUNK_BYTES, CaptureReader, PacketBatch
+from thingwatch.traffic.meter.meter import MAX_OPEN_FLOWS
+from thingwatch.traffic.readers.capture import CHUNK_BYTES, CaptureReader
 from thingwatch.traffic.readers.logs.columns import BROKEN
-from thingwatch.traffic.readers.logs.reader import LogParser, read_log
+from thingwatch.traffic.readers.logs.reader import LogParser, log_batch, read_log
+from thingwatch.traffic.readers.metering import Reading, metered
 
 SMALLEST_RECORD = 20  # bytes that a packet or a log line takes at the least
 _UNREADABLE = (BROKEN, *(text for reason, text in REASONS.items() if reason != NOT_IP))
@@ -46,41 +47,23 @@ def unreadable_share(summary: Summary) -> float:
     )
 
 
-def read_flows(source: Source, summary: Summary) -> Iterator[Records]:
-    """Flows in the order that they end. `summary` is complete when they run out."""
+def readings_of(source: Source, summary: Summary) -> Iterable[Reading]:
+    """Packets of a capture, or batches of a log. `summary` is complete when they run out."""
     if source.file_type != FileType.CAPTURE:
-        yield from log_flows(source, summary)
-        return
-    meter = Meter(min(MAX_OPEN_FLOWS, most_flows(source)))
-    yield from capture_flows(source, meter, summary)
-    yield from last_flows(meter, source.name, summary)
+        _require_traffic(source)
+        return (log_batch(flows) for flows, _ in ahead(read_log(source, summary)))
+    packets = CaptureReader(source, summary)
+    return ahead(packets) if source.size is None or source.size > CHUNK_BYTES else packets
 
 
-def log_flows(source: Source, summary: Summary) -> Iterator[Records]:
-    _require_traffic(source)
-    for flows, _ in ahead(read_log(source, summary)):
-        yield flows
+def read_batches(source: Source, summary: Summary, interim: bool = False) -> Iterator[Batch]:
+    capacity = min(MAX_OPEN_FLOWS, most_flows(source))
+    return metered(readings_of(source, summary), source.name, summary, capacity, interim)
 
 
-def capture_flows(source: Source, meter: Meter, summary: Summary) -> Iterator[Records]:
-    """The flows that end within a capture. The rest stay open in `meter`."""
-    batches: Iterable[PacketBatch] = CaptureReader(source, summary)
-    if source.size is None or source.size > CHUNK_BYTES:
-        batches = ahead(batches)
-    for batch in batches:
-        yield from meter.feed(batch.packets)
-
-
-def last_flows(meter: Meter, name: str, summary: Summary) -> Iterator[Records]:
-    yield from (flows for flows in meter.finish() if len(flows))
-    if meter.evicted:
-        summary.notes.append(
-            f"{name}: over {MAX_OPEN_FLOWS:,} flows were open at once, so "
-            f"{counted(meter.evicted, 'flow')} were evicted: logged early, with no packet lost"
-        )
-    if meter.incomplete_datagrams:
-        datagrams = counted(meter.incomplete_datagrams, "datagram")
-        summary.notes.append(f"{name}: {datagrams} lacked fragments; the rest of each is counted")
+def read_flows(source: Source, summary: Summary) -> Iterator[Records]:
+    """Flows in the order that they end."""
+    return (batch.flows for batch in read_batches(source, summary) if len(batch.flows))
 
 
 def _require_traffic(source: Source) -> None:

@@ -10,13 +10,17 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from thingwatch.core.errors import InputError
 from thingwatch.core.file_types import FileType, file_type_of
 from thingwatch.core.source import HEAD_BYTES
 from thingwatch.core.summary import Summary
-from thingwatch.traffic.readers.live.pieces import Bookmark, Flows
+from thingwatch.traffic.batch import Batch
+from thingwatch.traffic.bookmark import Bookmark
 from thingwatch.traffic.readers.logs.lines import BLOCK_BYTES, MAX_LINE_BYTES
-from thingwatch.traffic.readers.logs.reader import LogParser
+from thingwatch.traffic.readers.logs.reader import LogParser, log_batch
+from thingwatch.traffic.records import FLOW
 
 PATIENCE = 0.2  # seconds between looks at a log that is not growing
 CHECKED_BYTES = 512
@@ -38,7 +42,7 @@ class _LogFile:
     def holds(self, mark: Bookmark) -> bool:
         return mark.inode == self.mark.inode and mark.check == self._check(mark.offset)
 
-    def read(self) -> Flows | None:
+    def read(self) -> Batch | None:
         """The next whole lines, if there are any."""
         block = self._bytes(self.mark.offset, BLOCK_BYTES)
         end = block.rfind(b"\n") + 1
@@ -55,7 +59,8 @@ class _LogFile:
         self._has_flows |= bool(batches)
         if not (self._has_flows or self._has_warned):
             self._warn_if_useless(self._parser)
-        return Flows(batches, self.mark)
+        flows = np.concatenate([np.zeros(0, FLOW), *batches])
+        return log_batch(flows)._replace(bookmark=self.mark)
 
     def close(self) -> None:
         self._file.close()
@@ -104,7 +109,7 @@ class _LogFile:
 
 def follow(
     path: Path, bookmark: Bookmark | None, summary: Summary, stop: threading.Event
-) -> Iterator[Flows]:
+) -> Iterator[Batch]:
     name = os.path.abspath(path)
     if bookmark and bookmark.path == name:
         file = _resumed(path, bookmark, summary)

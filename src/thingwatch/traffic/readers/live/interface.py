@@ -12,8 +12,8 @@ from thingwatch.core.errors import InputError, UsageError
 from thingwatch.core.source import Source, widen
 from thingwatch.core.summary import Summary
 from thingwatch.traffic.meter.link import REASONS, UNKNOWN_LINK
+from thingwatch.traffic.readers.capture import CaptureReader, PacketBatch
 from thingwatch.traffic.readers.live import libpcap as pcap
-from thingwatch.traffic.readers.live.pieces import Piece, pieces_of
 
 SNAP_BYTES = 1600  # sizes come from headers, and only DNS and DHCP payloads are read
 KERNEL_BUFFER = 32 << 20
@@ -42,13 +42,13 @@ class Interface:
                 self._filter(expression)
             on_failure.pop_all()
 
-    def pieces(self, summary: Summary, stop: threading.Event) -> Iterator[Piece]:
+    def packets(self, summary: Summary, stop: threading.Event) -> Iterator[PacketBatch]:
         readable, writable = os.pipe()
         widen(writable)
         threading.Thread(target=self._copy, args=(writable, stop), daemon=True).start()
         # A link that carried no IP packet is quiet, not unreadable.
         with Source(self.name, open(readable, "rb", buffering=0)) as source, suppress(InputError):
-            yield from pieces_of(source, summary)
+            yield from CaptureReader(source, summary)
         summary.read += self.dropped
         summary.skip(DROPPED, self.dropped)
         if self._failure:

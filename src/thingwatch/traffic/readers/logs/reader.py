@@ -13,6 +13,7 @@ from thingwatch.core.jit import Records
 from thingwatch.core.source import Source
 from thingwatch.core.summary import Summary
 from thingwatch.core.text import counted
+from thingwatch.traffic.batch import Batch
 from thingwatch.traffic.meter.meter import BATCH_FLOWS
 from thingwatch.traffic.readers.logs import rows
 from thingwatch.traffic.readers.logs.columns import BROKEN, COLUMNS, Layout
@@ -23,7 +24,9 @@ from thingwatch.traffic.records import FLOW
 _JSON_LIST = re.compile(rb"\s*\[")
 MALFORMED = "a line is cut short or malformed"
 
-Batch = tuple[Records, list[str] | None]  # flows, and their labels if asked for and in the log
+LabelledFlows = tuple[
+    Records, list[str] | None
+]  # flows, and their labels if asked for and in the log
 
 
 class Dialect(Protocol):
@@ -55,7 +58,7 @@ class LogParser:
         self._flows = self._broken = self._guessed = 0
         self._fault: str | None = None
 
-    def parse(self, blocks: Iterable[bytes]) -> Iterator[Batch]:
+    def parse(self, blocks: Iterable[bytes]) -> Iterator[LabelledFlows]:
         for block in blocks:
             for lines, layout in self._dialect.lines(block):
                 yield from self._parse_lines(
@@ -81,7 +84,7 @@ class LogParser:
         if broken:
             summary.notes.append(f"{name}: {counted(broken, BROKEN)} left out (first: {fault})")
 
-    def _parse_lines(self, lines: bytes, layout: Layout) -> Iterator[Batch]:
+    def _parse_lines(self, lines: bytes, layout: Layout) -> Iterator[LabelledFlows]:
         parsers = np.zeros(1, rows.PARSER)
         parser, text = parsers[0], np.frombuffer(lines, np.uint8)
         parser["separator"], parser["width"] = ord(layout.separator), layout.width
@@ -115,7 +118,14 @@ def _labels(lines: bytes, starts: Records, layout: Layout) -> list[str]:
     return labels
 
 
-def read_log(source: Source, summary: Summary, with_labels: bool = False) -> Iterator[Batch]:
+def log_batch(flows: Records) -> Batch:
+    now = int((flows["start"] + flows["duration"]).max(initial=0))
+    return Batch(now=now, flows=flows, read=len(flows))
+
+
+def read_log(
+    source: Source, summary: Summary, with_labels: bool = False
+) -> Iterator[LabelledFlows]:
     parser = LogParser(source.file_type, source.head, with_labels)
     yield from parser.parse(line_blocks(source))
     parser.report(source.name, summary)
