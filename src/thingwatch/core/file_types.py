@@ -10,6 +10,7 @@ class FileType(StrEnum):
     ZEEK_TEXT = "Zeek log"
     ZEEK_JSON = "Zeek JSON log"
     EVE = "Suricata EVE log"
+    ARGUS = "Argus flows"
     TABLE = "table"
     EXECUTABLE = "executable"
     IMAGE = "image"
@@ -18,7 +19,13 @@ class FileType(StrEnum):
 
     @property
     def is_traffic(self) -> bool:
-        return self in (FileType.CAPTURE, FileType.ZEEK_TEXT, FileType.ZEEK_JSON, FileType.EVE)
+        logs = (FileType.ZEEK_TEXT, FileType.ZEEK_JSON, FileType.EVE)
+        return self == FileType.CAPTURE or self in logs or self.is_export
+
+    @property
+    def is_export(self) -> bool:
+        """Flows that another tool printed. To a table model they are a table."""
+        return self in _EXPORT_COLUMNS
 
 
 _MAGIC = {
@@ -43,6 +50,7 @@ _FLOW_COLUMNS = (
 _JSON = re.compile(rb'(?m)\A(\xef\xbb\xbf)?\s*+[\[{]|^\{ ?"')  # a log's first line may be cut
 _EVE = re.compile(rb'"event_type"\s*:')
 _SEPARATOR = re.compile(rb"[,;\t|]")
+_EXPORT_COLUMNS = {FileType.ARGUS: {b"starttime", b"proto", b"srcaddr", b"dstaddr"}}
 
 
 def file_type_of(head: bytes) -> FileType:
@@ -63,7 +71,16 @@ def file_type_of(head: bytes) -> FileType:
             return FileType.ZEEK_JSON
     if _ZEEK_HEADER.search(head) or all(column.search(head) for column in _FLOW_COLUMNS):
         return FileType.ZEEK_TEXT
+    names = set(re.findall(rb"\w+", first_line(head).lower()))
+    for file_type, columns in _EXPORT_COLUMNS.items():
+        if columns <= names:
+            return file_type
     return FileType.TABLE if _SEPARATOR.search(head) else FileType.OTHER
+
+
+def first_line(head: bytes) -> bytes:
+    """The first that is not blank."""
+    return re.split(rb"[\r\n]", head.removeprefix(b"\xef\xbb\xbf").lstrip(), maxsplit=1)[0]
 
 
 def why_not_traffic(file_type: FileType) -> str:

@@ -163,6 +163,9 @@ def _family(request: TrainRequest, names: Sequence[str]) -> Family:
     has_files = is_corpus(request.data, file_types)
     traffic = sum(count for file_type, count in file_types.items() if file_type.is_traffic)
     tables = file_types[FileType.TABLE] + file_types[FileType.WIDE_TEXT]
+    if not request.labels:  # printed flows carry their labels in a column, as any table does
+        printed = sum(count for file_type, count in file_types.items() if file_type.is_export)
+        traffic, tables = traffic - printed, tables + printed
     programs = file_types[FileType.EXECUTABLE] + file_types[FileType.IMAGE]
     if not set(names) <= set(recipes_for("tables")):
         for_files = set(names) <= set(recipes_for("files")) and request.data[0].is_dir()

@@ -32,7 +32,9 @@ class RowJudge:
     def accepts(self, source: Source) -> bool:
         if self._for_flows:
             return source.file_type.is_traffic or source.head.startswith(b"PAR1")
-        return source.file_type in (FileType.TABLE, FileType.WIDE_TEXT)
+        return (
+            source.file_type in (FileType.TABLE, FileType.WIDE_TEXT) or source.file_type.is_export
+        )
 
     def judge(self, source: Source, summary: Summary) -> Iterator[RowVerdicts]:
         if not self.model.benign:
@@ -52,7 +54,7 @@ class RowJudge:
         """The model's columns, with each row's SUBJECT: its own name, or else its number."""
         columns, any_row = self.model.spec.columns, False
         with ExitStack() as opened:
-            if source.file_type.is_traffic:
+            if self._for_flows and source.file_type.is_traffic:
                 from thingwatch.scanning.flow_tables import flow_table
 
                 table = flow_table(source, summary)

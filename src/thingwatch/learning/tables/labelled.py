@@ -205,7 +205,8 @@ def _opened(
             raise InputError("labelled data is read more than once: name a file, not a pipe")
         # The reader of logs knows IoT-23's label columns only; any other makes it a table.
         own_label = target and target.lower() not in ("label", *FLOWS.targets)
-        if source.file_type.is_traffic and not (own_label and is_plain_table(source)):
+        is_table = not labels if source.file_type.is_export else own_label
+        if source.file_type.is_traffic and not (is_table and is_plain_table(source)):
             from thingwatch.scanning.flow_tables import labelled_flow_table
 
             yield labelled_flow_table(path, root, labels, summary)

@@ -26,6 +26,11 @@ _IS_SERVER[0, _UDP_SERVERS] = _IS_SERVER[1, _TCP_SERVERS] = True
 
 
 @step
+def is_server_port(is_tcp: bool, port: int) -> bool:
+    return bool(_IS_SERVER[1 if is_tcp else 0, port])
+
+
+@step
 def comes_from_responder(packet: Record) -> bool:
     """For the first packet of a flow, whose real first packet may have been missed."""
     is_tcp = packet.protocol == TCP

@@ -119,7 +119,8 @@ def labelled_flows(
     folder = inner[0] if inner else path.resolve().parent.name
     rules = [rule for rule in rules if rule.label and rule.covers(path)]
     with open_source(path) as source:
-        if source.file_type.is_traffic and source.file_type != FileType.CAPTURE:
+        file_type = source.file_type
+        if file_type.is_traffic and not (file_type == FileType.CAPTURE or file_type.is_export):
             batches = read_log(source, summary, with_labels=True)
         else:
             batches = ((flows, None) for flows in read_flows(source, summary))

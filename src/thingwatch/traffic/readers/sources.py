@@ -31,6 +31,10 @@ def first_time(source: Source) -> int:
     """Of its first packet or flow, which it reads."""
     if source.file_type == FileType.CAPTURE:
         return int(next(iter(CaptureReader(source, Summary()))).packets["time"][0])
+    if source.file_type.is_export:
+        from thingwatch.traffic.readers.exports import reader
+
+        return reader.first_time(source)
     _require_traffic(source)
     parser = LogParser(source.file_type, source.head)
     head = source.head[: source.head.rfind(b"\n") + 1]
@@ -49,6 +53,10 @@ def unreadable_share(summary: Summary) -> float:
 
 def readings_of(source: Source, summary: Summary) -> Iterable[Reading]:
     """Packets of a capture, or batches of a log. `summary` is complete when they run out."""
+    if source.file_type.is_export:
+        from thingwatch.traffic.readers.exports import reader
+
+        return ahead(reader.read_export(source, summary))
     if source.file_type != FileType.CAPTURE:
         _require_traffic(source)
         return (log_batch(flows) for flows, _ in ahead(read_log(source, summary)))

@@ -80,7 +80,7 @@ class _LogFile:
             first, *rest = head[: self.mark.offset or None].splitlines(keepends=True)
             header = next((line for line in rest if line.startswith(b"#fields")), first)
             self.mark = replace(self.mark, header=header.decode(errors="replace"))
-        elif file_type == FileType.CAPTURE or not file_type.is_traffic:
+        elif file_type == FileType.CAPTURE or file_type.is_export or not file_type.is_traffic:
             raise InputError(
                 f"{self.mark.path} is not a plain Zeek conn.log or Suricata EVE log; "
                 "a capture or a compressed log can be piped into `thingwatch watch -`"

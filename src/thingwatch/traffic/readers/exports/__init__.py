@@ -1,0 +1,1 @@
+"""Flow exports: NetFlow and IPFIX, and the text that Argus and nfdump print."""

@@ -1,0 +1,162 @@
+"""A flow record as exporters give it, and Zeek's view of the connection that it describes."""
+
+import numpy as np
+
+from thingwatch.core.addresses import PRIVATE, in_networks, is_group, is_ipv4
+from thingwatch.core.jit import Record, Records, kernel, rare_step, record, step
+from thingwatch.traffic import records
+from thingwatch.traffic.meter.decode import ICMP6_PAIRS, ICMP_PAIRS
+from thingwatch.traffic.meter.roles import is_server_port
+from thingwatch.traffic.records import ACK, ENDPOINT, FIN, FLOW, ICMP, ICMP6, RST, SYN, TCP, UDP
+
+PSH = 0x08
+DIRECTION = record(at=ENDPOINT, packets="i8", ip_bytes="i8", first="i8", flags="i8")
+EXPORTED = record(
+    start="i8",
+    end="i8",
+    source=DIRECTION,  # `first` is when it first sent, and `flags` all the TCP flags that it sent
+    target=DIRECTION,  # silent in a one-way record
+    sampling="i8",  # counts are already scaled up by it
+    protocol="u1",
+    vlan="u2",
+    source_began="?",  # the exporter says that `source` is the originator
+    arrived="i8",  # by a live collector's clock
+    longest_piece="i8",
+    is_shown="?",  # it has been handed on as an interim flow, and has not grown since
+)
+
+MAX_COUNT = 10**15
+IPV4_HEADER, IPV6_HEADER, TCP_HEADER, UDP_HEADER = 20, 40, 20, 8
+TIMESTAMPS, SYN_OPTIONS, MOST_OPTIONS = 12, 8, 24  # bytes of TCP options
+FIRST_USER_PORT = 1024
+_ICMP_REQUESTS = tuple(request for request, _ in ICMP_PAIRS + ICMP6_PAIRS)
+_PAIRED_TYPE = np.full(256, -1)
+for _request, _reply in ICMP_PAIRS + ICMP6_PAIRS:
+    _PAIRED_TYPE[_request], _PAIRED_TYPE[_reply] = _reply, _request
+
+
+def set_icmp_ports(exported: Records, type_and_code: Records) -> None:
+    """As Zeek does: the type, and then the type that pairs with it or else the code."""
+    is_icmp = (exported["protocol"] == ICMP) | (exported["protocol"] == ICMP6)
+    kind, code = np.divmod(type_and_code[is_icmp] & 0xFFFF, 256)
+    exported["source"]["at"]["port"][is_icmp] = kind
+    exported["target"]["at"]["port"][is_icmp] = np.where(
+        _PAIRED_TYPE[kind] < 0, code, _PAIRED_TYPE[kind]
+    )
+
+
+def as_flows(exported: Records) -> Records:
+    flows = np.zeros(len(exported), FLOW)
+    _restate(exported, flows)
+    return flows
+
+
+@kernel
+def _restate(exported: Records, flows: Records) -> None:
+    for at in range(len(exported)):
+        each, flow = exported[at], flows[at]
+        is_forward = _source_is_originator(each)
+        orig, resp = (each.source, each.target) if is_forward else (each.target, each.source)
+        flow.start, flow.duration = each.start, each.end - each.start
+        flow.protocol, flow.vlan = each.protocol, each.vlan
+        has_flags = each.protocol == TCP and orig.flags | resp.flags != 0
+        _fill_side(orig, each.protocol, has_flags, flow.orig)
+        _fill_side(resp, each.protocol, has_flags, flow.resp)
+        flow.lacks_outcome = each.sampling > 1 or (each.protocol == TCP and not has_flags)
+        if has_flags:
+            flow.state = _tcp_state(orig, resp)
+        elif each.protocol == TCP and flow.orig.payload_bytes and not resp.packets:
+            flow.state = records.S1  # it would send no data unless it had been answered
+        elif each.protocol in (TCP, UDP):
+            answered = records.SF if orig.packets else records.SHR
+            flow.state = answered if resp.packets else records.S0
+
+
+@rare_step
+def _source_is_originator(each: Record) -> bool:
+    """Flags are summed over a record, so both ends of a connection show SYN and ACK."""
+    source, target = each.source, each.target
+    if each.protocol == TCP and _only_asked(source) != _only_asked(target):
+        return _only_asked(source)
+    is_two_way = source.packets > 0 and target.packets > 0
+    if each.protocol in (ICMP, ICMP6):
+        is_request = source.at.port in _ICMP_REQUESTS
+        return bool(is_request if is_two_way else source.packets > 0)
+    if each.source_began:
+        return True
+    if is_group(source.at.high, source.at.low) or is_group(target.at.high, target.at.low):
+        return bool(source.packets > 0)
+    # Whoever spoke first in the middle of a connection did so by chance.
+    is_from_start = each.protocol != TCP or source.flags & target.flags & SYN != 0
+    is_timed = is_two_way and is_from_start and source.first != target.first
+    if is_timed and each.protocol == TCP:
+        return bool(source.first < target.first)
+    is_tcp = each.protocol == TCP
+    if is_server_port(is_tcp, source.at.port) != is_server_port(is_tcp, target.at.port):
+        return is_server_port(is_tcp, target.at.port)
+    if is_timed:
+        return bool(source.first < target.first)
+    if not is_two_way:
+        sender = source if source.packets else target
+        only_accepted = is_tcp and sender.flags == SYN | ACK and sender.packets == each.sampling
+        return bool((source.packets > 0) != only_accepted)
+    if (source.at.port < FIRST_USER_PORT) != (target.at.port < FIRST_USER_PORT):
+        return bool(target.at.port < FIRST_USER_PORT)
+    if _is_private(source.at) != _is_private(target.at):
+        return _is_private(source.at)
+    return bool(source.at.port >= target.at.port)
+
+
+@step
+def _only_asked(direction: Record) -> bool:
+    return bool(direction.flags & (SYN | ACK) == SYN)
+
+
+@rare_step
+def _is_private(at: Record) -> bool:
+    return bool(in_networks(PRIVATE, at.high, at.low))
+
+
+@rare_step
+def _fill_side(direction: Record, protocol: int, has_flags: bool, side: Record) -> None:
+    """No exporter counts payload, so it is what the likely headers leave."""
+    packets, size = direction.packets, direction.ip_bytes
+    side.at, side.packets, side.ip_bytes = direction.at, packets, size
+    ip_header = IPV4_HEADER if is_ipv4(side.at.high, side.at.low) else IPV6_HEADER
+    if protocol != TCP:
+        side.payload_bytes = max(0, size - (ip_header + UDP_HEADER) * packets)
+        return
+    options = size - (ip_header + TCP_HEADER) * packets  # and data
+    opening = SYN_OPTIONS if direction.flags & SYN or not has_flags else 0
+    stamped = options - TIMESTAMPS * packets - opening
+    if direction.flags & PSH:
+        side.payload_bytes = max(1, stamped if stamped > 0 else options - 2 * opening)
+    elif options > MOST_OPTIONS * (packets if has_flags or packets <= 3 else packets // 2 + 1):
+        side.payload_bytes = max(0, stamped)
+
+
+@rare_step
+def _tcp_state(orig: Record, resp: Record) -> int:
+    """Zeek's table, without the order of the flags. Only a SYN gives a state that says "opened"."""
+    if not orig.flags & SYN:
+        if orig.packets == 0 and resp.flags & (RST | FIN):
+            return records.RSTRH if resp.flags & RST else records.SHR
+        only_refused = resp.flags | ACK == RST | ACK and not orig.flags & ACK
+        return records.RSTRH if only_refused else records.OTH
+    if resp.packets == 0:
+        if orig.flags & ACK:  # the handshake went on, so the other direction was not exported
+            return records.S2 if orig.flags & FIN else records.S1
+        if orig.flags & (RST | FIN):
+            return records.RSTOS0 if orig.flags & RST else records.SH
+        return records.S0
+    if resp.flags & RST and not (resp.flags & (SYN | PSH) or orig.flags & PSH):
+        return records.REJ
+    if orig.flags & resp.flags & FIN:
+        return records.SF
+    if orig.flags & RST:
+        return records.RSTO
+    if orig.flags & FIN:  # a reset in answer to a close is no failure
+        return records.S2
+    if resp.flags & (RST | FIN):
+        return records.RSTR if resp.flags & RST else records.S3
+    return records.S1

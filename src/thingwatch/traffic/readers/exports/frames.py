@@ -1,0 +1,149 @@
+"""Columns of text to exported records, for the formats that tools print."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from thingwatch.core.jit import Bytes, Records, kernel
+from thingwatch.traffic import events
+from thingwatch.traffic.meter.framing import LAST_SECOND
+from thingwatch.traffic.readers.exports.exported import EXPORTED, MAX_COUNT, PSH, set_icmp_ports
+from thingwatch.traffic.readers.logs import cells
+from thingwatch.traffic.readers.logs.columns import BROKEN
+from thingwatch.traffic.records import ACK, ENDPOINT, FIN, RST, SECOND, SYN, TCP
+
+NOT_A_FLOW = "not a flow record"
+MAX_PORT = 65535
+_FLAG_LETTERS = {"F": FIN, "S": SYN, "R": RST, "P": PSH, "A": ACK}
+_PROTOCOLS = {
+    "icmp": 1, "igmp": 2, "tcp": 6, "udp": 17, "rtp": 17, "rtcp": 17, "udt": 17, "ipv6": 41,
+    "gre": 47, "esp": 50, "ah": 51, "icmp6": 58, "icmpv6": 58, "ipv6-icmp": 58, "sctp": 132,
+}  # fmt: skip
+
+
+class Parsed(NamedTuple):
+    """What one block of text held."""
+
+    exported: Records
+    left_out: Counter[str]
+    arp: Records = np.zeros(0, events.ARP)
+
+
+def header_names(line: bytes) -> tuple[list[str], str]:
+    """In lower case, and their separator."""
+    text = line.decode("utf-8-sig", errors="replace")
+    separator = max(",\t;|", key=text.count)
+    return [name.strip(' "\r\n').lower() for name in text.split(separator)], separator
+
+
+def read_cells(
+    block: bytes, names: list[str], separator: str, wanted: Iterable[str]
+) -> pl.DataFrame:
+    """The wanted columns as text, null where a cell is empty or the header lacks it."""
+    lines = pl.Series("cells", [block.decode(errors="replace")]).str.split("\n").explode()
+    lines = lines.filter(lines.str.contains(r'[^\s,;|"]'))
+    row = lines.str.splitn(separator, len(names) + 1).struct.unnest()
+    is_whole = pl.nth(len(names) - 1).is_not_null()
+
+    def cell(name: str) -> pl.Expr:
+        if name not in names:
+            return pl.repeat(None, pl.len(), dtype=pl.String)
+        text = pl.nth(names.index(name)).str.strip_chars(' "\r')
+        return pl.when(is_whole & (text != "")).then(text)
+
+    return row.select(**{name: cell(name) for name in wanted})
+
+
+def number(text: pl.Expr) -> pl.Expr:
+    return text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+
+
+def count(text: pl.Expr) -> pl.Expr:
+    return text.cast(pl.Float64, strict=False).cast(pl.Int64, strict=False)
+
+
+def microseconds(text: pl.Expr) -> pl.Expr:
+    """From seconds since 1970, or a date with the year first. No zone means UTC."""
+    iso = text.str.replace(r"^(\d{4})[/.-](\d\d)[/.-](\d\d)[ T.-]", "$1-$2-$3 ")
+    dated = pl.coalesce(
+        iso.str.to_datetime(form, time_unit="us", strict=False, cache=False).dt.epoch("us")
+        for form in ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f%#z")
+    )
+    return pl.coalesce(dated, seconds_to_microseconds(text))
+
+
+def seconds_to_microseconds(text: pl.Expr) -> pl.Expr:
+    return (number(text) * SECOND).round().cast(pl.Int64, strict=False)
+
+
+def protocol_number(text: pl.Expr) -> pl.Expr:
+    named = text.str.to_lowercase().replace_strict(_PROTOCOLS, default=None, return_dtype=pl.Int64)
+    other = pl.when(text.str.contains("^[A-Za-z]")).then(cells.OTHER_PROTOCOL)
+    return pl.coalesce(named, count(text), other)
+
+
+def flag_bits(letters: pl.Expr) -> pl.Expr:
+    return pl.sum_horizontal(
+        letters.str.contains(letter, literal=True).cast(pl.Int64) * bit
+        for letter, bit in _FLAG_LETTERS.items()
+    )
+
+
+def endpoints(addresses: pl.Series, macs: pl.Series) -> tuple[Records, Records]:
+    """And which of them have an address."""
+    found, is_address = np.zeros(len(addresses), ENDPOINT), np.zeros(len(addresses), np.bool_)
+    _read_endpoints(*_packed(addresses), *_packed(macs), found, is_address)
+    return found, is_address
+
+
+def to_exported(rows: pl.DataFrame, left_out: Counter[str]) -> Records:
+    """`rows` has the fields of a record, as `start` or `source_port`. Unsound rows are counted."""
+    limits = {"protocol": 255, "start": LAST_SECOND * SECOND, "end": LAST_SECOND * SECOND}
+    for side in ("source", "target"):
+        limits |= {
+            f"{side}_port": MAX_PORT,
+            f"{side}_packets": MAX_COUNT,
+            f"{side}_bytes": MAX_COUNT,
+        }
+    sound = rows.filter(pl.col(name).is_between(0, most) for name, most in limits.items())
+    exported, is_sound = np.zeros(len(sound), EXPORTED), np.ones(len(sound), np.bool_)
+    for name in ("start", "end", "protocol", "vlan", "sampling", "source_began"):
+        exported[name] = sound[name].fill_null(strategy="zero").to_numpy()
+    exported["end"] = np.maximum(exported["start"], exported["end"])
+    exported["sampling"] = exported["sampling"].clip(1)
+    for side in ("source", "target"):
+        direction = exported[side]
+        direction["at"], is_address = endpoints(sound[side], sound[f"{side}_mac"])
+        is_sound &= is_address
+        direction["at"]["port"], direction["first"] = sound[f"{side}_port"], exported["start"]
+        direction["packets"], direction["ip_bytes"] = (
+            sound[f"{side}_packets"],
+            sound[f"{side}_bytes"],
+        )
+        flags = sound[f"{side}_flags"].fill_null(0).to_numpy()
+        direction["flags"] = flags * ((exported["protocol"] == TCP) & (direction["packets"] > 0))
+    set_icmp_ports(exported, sound["icmp"].fill_null(0).to_numpy())
+    is_empty = is_sound & (exported["source"]["packets"] + exported["target"]["packets"] == 0)
+    left_out += Counter({BROKEN: len(rows) - int(is_sound.sum()), NOT_A_FLOW: int(is_empty.sum())})
+    return exported.compress(is_sound & ~is_empty)
+
+
+def _packed(texts: pl.Series) -> tuple[Bytes, Records]:
+    """End to end, and where each ends."""
+    texts = texts.fill_null("")
+    joined = np.frombuffer(texts.str.join("").item().encode(), np.uint8)
+    return joined, texts.str.len_bytes().to_numpy().cumsum(dtype=np.int64)
+
+
+@kernel
+def _read_endpoints(
+    text: Bytes, ends: Records, macs: Bytes, mac_ends: Records, found: Records, is_address: Records
+) -> None:
+    start = mac_start = 0
+    for at in range(len(found)):
+        is_address[at] = cells.address(text[start : ends[at]], found[at])
+        found[at].mac = max(0, cells.mac(macs[mac_start : mac_ends[at]]))
+        start, mac_start = ends[at], mac_ends[at]

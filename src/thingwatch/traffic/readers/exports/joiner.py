@@ -1,0 +1,138 @@
+"""Joins the two directions of a connection, and the pieces into which time-outs cut it."""
+
+import secrets
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thingwatch.core.jit import Record, Records, kernel, rare_step, step
+from thingwatch.core.machine import folded_product
+from thingwatch.traffic.batch import Batch
+from thingwatch.traffic.meter.meter import BATCH_FLOWS
+from thingwatch.traffic.meter.roles import ENDING_DELAY, OTHER_IDLE, TCP_IDLE
+from thingwatch.traffic.readers.exports.exported import EXPORTED, MAX_COUNT, as_flows
+from thingwatch.traffic.records import ACK, FIN, RST, SECOND, SYN, TCP, UDP
+
+MAX_HELD = 200_000  # records; past it, the half that ended first is handed on
+DNS_PORT, DNS_IDLE = 53, 10 * SECOND
+
+
+class Joiner:
+    """Holds records until their other halves and pieces have had time to come."""
+
+    def __init__(self, most_held: int = MAX_HELD) -> None:
+        self._most_held = most_held
+        self._held: list[Records] = [np.zeros(0, EXPORTED)]
+        self._count = self._read = self._now = 0
+        self._secret = secrets.randbits(62) | 1 << 62 | 1
+
+    def add(self, exported: Records) -> Iterator[Batch]:
+        self._held.append(exported)
+        self._count += len(exported)
+        self._read += len(exported)
+        if self._count > self._most_held:
+            joined = self._joined()
+            yield from self._hand_on(
+                joined, np.arange(len(joined)) + self._most_held // 2 < len(joined)
+            )
+
+    def finish(self) -> Iterator[Batch]:
+        joined = self._joined()
+        return self._hand_on(joined, np.ones(len(joined), np.bool_))
+
+    def _joined(self) -> Records:
+        """All that is held, in the order that it ended."""
+        held = np.concatenate(self._held, dtype=EXPORTED)
+        keys, is_kept = np.empty(len(held), np.int64), np.zeros(len(held), np.bool_)
+        _key_each(held, self._secret, keys)
+        _join(held, keys, np.lexsort((held["start"], keys)), is_kept)
+        kept = np.flatnonzero(is_kept)
+        return held.take(kept[np.argsort(held["end"][kept], kind="stable")])
+
+    def _hand_on(self, joined: Records, is_due: NDArray[np.bool_]) -> Iterator[Batch]:
+        self._held = [joined.compress(~is_due)]
+        self._count, due = len(self._held[0]), joined.compress(is_due)
+        for start in range(0, len(due), BATCH_FLOWS):
+            yield self._batch(due[start : start + BATCH_FLOWS])
+
+    def _batch(self, exported: Records) -> Batch:
+        self._now = max(self._now, int(exported["end"].max()))
+        read, self._read = self._read, 0
+        sampling = int(exported["sampling"].max())
+        return Batch(now=self._now, flows=as_flows(exported), sampling=sampling, read=read)
+
+
+@kernel
+def _key_each(held: Records, secret: int, keys: Records) -> None:
+    """The same for both directions. A router tags them differently, so the VLAN is left out."""
+    for at in range(len(held)):
+        ends = _key_of(held[at].source.at, secret) + _key_of(held[at].target.at, secret)
+        keys[at] = folded_product(ends ^ held[at].protocol, secret)
+
+
+@step
+def _key_of(at: Record, secret: int) -> int:
+    mixed = folded_product(secret ^ at.high, secret)
+    return folded_product(folded_product(mixed ^ at.low, secret) ^ at.port, secret)
+
+
+@kernel
+def _join(held: Records, keys: Records, order: Records, is_kept: Records) -> None:
+    """`order` sorts by key and then by start. Each record is added to the first of its flow."""
+    first = -1
+    for at in order:
+        piece = held[at]
+        piece.longest_piece = piece.longest_piece or piece.end - piece.start
+        if not (first >= 0 and keys[at] == keys[first] and _absorb(held[first], piece)):
+            first, is_kept[at] = at, True
+
+
+@step
+def _absorb(flow: Record, piece: Record) -> bool:
+    ours, theirs = flow.source.at, piece.source.at
+    is_forward = ours.low == theirs.low and ours.high == theirs.high and ours.port == theirs.port
+    forward, back = (piece.source, piece.target) if is_forward else (piece.target, piece.source)
+    gap = piece.start - flow.end
+    if gap > idle_limit(flow):
+        return False
+    if gap > 0 and (_opens_again(flow.source, forward) or _opens_again(flow.target, back)):
+        is_retry = gap <= ENDING_DELAY or flow.source.flags & flow.target.flags & ACK != 0
+        if is_closed(flow) or not is_retry:  # some exporters repeat all flags in each piece
+            return False
+    _add(flow.source, forward)
+    _add(flow.target, back)
+    flow.end, flow.arrived = max(flow.end, piece.end), max(flow.arrived, piece.arrived)
+    flow.longest_piece = max(flow.longest_piece, piece.longest_piece)
+    flow.sampling, flow.vlan = max(flow.sampling, piece.sampling), flow.vlan or piece.vlan
+    flow.is_shown = False
+    return True
+
+
+@step
+def idle_limit(flow: Record) -> int:
+    if flow.protocol == TCP:
+        return TCP_IDLE
+    is_dns = flow.protocol == UDP and DNS_PORT in (flow.source.at.port, flow.target.at.port)
+    return DNS_IDLE if is_dns else OTHER_IDLE
+
+
+@step
+def is_closed(flow: Record) -> bool:
+    source, target = flow.source.flags, flow.target.flags
+    return bool((source | target) & RST or source & target & FIN)
+
+
+@step
+def _opens_again(earlier: Record, later: Record) -> bool:
+    return bool(later.flags & SYN and earlier.packets)
+
+
+@rare_step
+def _add(total: Record, more: Record) -> None:
+    if more.packets:
+        total.first = total.first if total.packets else more.first
+        total.packets = min(MAX_COUNT, total.packets + more.packets)
+        total.ip_bytes = min(MAX_COUNT, total.ip_bytes + more.ip_bytes)
+        total.flags |= more.flags
+        total.at.mac = more.at.mac or total.at.mac

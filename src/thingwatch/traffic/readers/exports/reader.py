@@ -1,0 +1,49 @@
+"""Reads a file of exported flows into batches."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from thingwatch.core.errors import InputError
+from thingwatch.core.file_types import first_line
+from thingwatch.core.source import Source
+from thingwatch.core.summary import Summary
+from thingwatch.core.text import counted
+from thingwatch.traffic.batch import Batch, Coverage
+from thingwatch.traffic.readers.exports.argus import Argus
+from thingwatch.traffic.readers.exports.joiner import Joiner
+from thingwatch.traffic.readers.logs.columns import BROKEN
+from thingwatch.traffic.readers.logs.lines import line_blocks
+
+
+def first_time(source: Source) -> int:
+    parsed = Argus(first_line(source.head)).parse(source.head[: source.head.rfind(b"\n") + 1])
+    return int(min(parsed.exported["end"], default=0))
+
+
+def read_export(source: Source, summary: Summary) -> Iterator[Batch]:
+    dialect, joiner = Argus(first_line(source.head)), Joiner()
+    left_out: Counter[str] = Counter()
+    flows = 0
+    for block in line_blocks(source):
+        parsed = dialect.parse(block)
+        flows += len(parsed.exported)
+        left_out += parsed.left_out
+        if len(parsed.arp):
+            yield Batch(now=0, arp=parsed.arp, coverage=Coverage.ARP)
+        yield from joiner.add(parsed.exported)
+    yield from joiner.finish()
+    summary.read += flows + left_out.total()
+    summary.skipped += left_out
+    notes = dialect.notes
+    if not flows:
+        is_broken = left_out[BROKEN] > 0
+        raise InputError(
+            f"no line could be read: {dialect.advice}" if is_broken else "it has no flows"
+        )
+    if left_out[BROKEN]:
+        notes.append(f"{counted(left_out[BROKEN], BROKEN)} left out")
+    if source.damage:
+        summary.skip("cut short")
+        summary.unread_share = max(summary.unread_share, source.unread_share())
+        notes.append(f"{source.damage}; the rest was not read")
+    summary.notes += (f"{source.name}: {note}" for note in notes)
