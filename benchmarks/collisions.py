@@ -41,7 +41,7 @@ def seconds(sources, meter, count=PACKETS):
     packets["source"]["port"] = packets["target"]["port"] = PORT
     packets["protocol"], packets["ip_bytes"] = UDP, 28
     start = time.perf_counter()
-    list(meter.feed(packets))
+    list(meter.feed(packets, np.zeros(0, np.uint8)))
     return (time.perf_counter() - start) * PACKETS / count
 
 

@@ -45,8 +45,8 @@ from thingwatch.traffic.readers.live.interface import Interface
 stop, meter, interface = threading.Event(), Meter(), Interface("link", None)
 signal.signal(signal.SIGTERM, lambda *_: stop.set())
 print("listening", file=sys.stderr, flush=True)
-flows = [f for piece in interface.packets(Summary(), stop) for f in meter.feed(piece.packets)]
-pl.concat(flow_frame(f) for f in [*flows, *meter.finish()] if len(f)).write_parquet(sys.argv[1])
+flows = [f for piece in interface.packets(Summary(), stop) for f in meter.feed(*piece[:2])]
+pl.concat(flow_frame(f.flows) for f in [*flows, *meter.finish()]).write_parquet(sys.argv[1])
 """
 LATE_READER = """
 import sys, threading

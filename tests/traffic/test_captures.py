@@ -171,7 +171,7 @@ def test_a_long_gzip_cut_in_half_gives_its_first_part():
         (pcap([]), "no packets"),
         (pcap(FRAMES)[:10], "cut short before its first packet"),
         (pcap(FRAMES, link=127), r"link type 127 \(802.11\)"),
-        (pcap([(0, ethernet(bytes(28), 0x0806))]), "1 not IP"),
+        (pcap([(0, ethernet(bytes(28), 0x88CC))]), "1 not IP"),
         (pcap([(0, ethernet(b"\x40" + bytes(40)))]), "1 malformed"),
         (b"just some words\n", "not a capture"),
         ("ts,id.orig_h\n".encode("utf-16"), "UTF-16"),

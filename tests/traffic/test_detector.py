@@ -290,7 +290,7 @@ def test_a_provisional_finding_comes_while_the_flows_are_open(scene):
     live, meter = detector(live=True), Meter(looks=True)
     opening = [packet for packet in made(scene) if packet[0] < 3]
     for batch in CaptureReader(source_of(capture(opening)), Summary()):
-        for flows in [*meter.feed(batch.packets), *meter.idle(1_000_000)]:
+        for _, flows, *_ in [*meter.feed(batch.packets, batch.chunk), *meter.idle(1_000_000)]:
             assert flows["provisional"].all()
             live.add(flows)
     assert [found.case.behaviour.label for found in live.poll()] == [ATTACKS[scene]]

@@ -202,8 +202,8 @@ def test_flows_still_end_after_the_clock_is_set_back():
 def metered(packets, **options):
     meter = Meter(**options)
     batches = CaptureReader(source_of(capture(packets)), Summary())
-    flows = [flows for batch in batches for flows in meter.feed(batch.packets)]
-    return np.concatenate([*flows, *meter.finish()]), meter
+    full = [each for batch in batches for each in meter.feed(batch.packets, batch.chunk)]
+    return np.concatenate([batch.flows for batch in [*full, *meter.finish()]]), meter
 
 
 def test_a_flood_evicts_its_own_flows_first():

@@ -18,12 +18,12 @@ HISTORY_LETTERS = 24
 
 ENDPOINT = record(high="i8", low="i8", mac="i8", port="i8")
 
-WHOLE, FRAGMENT, LAST_FRAGMENT = range(3)
+WHOLE, FRAGMENT, LAST_FRAGMENT, ARP_FRAME = range(4)  # the last has MACs and a payload, no more
 PACKET = record(
     time="i8",
     source=ENDPOINT,
     target=ENDPOINT,
-    sequence="i4",
+    sequence="i4",  # for ICMP, the second word of its header
     acknowledged="i4",
     ip_bytes="i4",
     header_bytes="i4",  # of IP, with its extension headers
@@ -32,6 +32,8 @@ PACKET = record(
     payload_end="i4",
     fragment_id="i4",
     fragment_offset="i4",
+    fragments="u2",  # that it was joined from
+    vlan="u2",
     part="u1",
     protocol="u1",
     flags="u1",

@@ -4,7 +4,16 @@ from thingwatch.core.addresses import IPV4_MAPPED
 from thingwatch.core.jit import Bytes, Record, rare_step, step
 from thingwatch.core.machine import be16, be32, be64, u8
 from thingwatch.traffic.meter.link import CUT_SHORT, MALFORMED, find_ip
-from thingwatch.traffic.records import FRAGMENT, ICMP, ICMP6, LAST_FRAGMENT, TCP, UDP, WHOLE
+from thingwatch.traffic.records import (
+    ARP_FRAME,
+    FRAGMENT,
+    ICMP,
+    ICMP6,
+    LAST_FRAGMENT,
+    TCP,
+    UDP,
+    WHOLE,
+)
 
 IPV4_LENGTH, IPV4_ID, IPV4_FRAGMENT, IPV4_PROTOCOL = 2, 4, 6, 9
 IPV4_SOURCE, IPV4_TARGET, IPV4_HEADER = 12, 16, 20
@@ -17,7 +26,8 @@ IPV6_FRAGMENT, IPV6_FRAGMENT_ID, IPV6_MORE, IPV6_OFFSET = 2, 4, 1, 0xFFF8
 TARGET_PORT, PORT_BYTES = 2, 4
 TCP_SEQUENCE, TCP_ACKNOWLEDGED, TCP_OFFSET, TCP_FLAGS, TCP_WINDOW = 4, 8, 12, 13, 14
 TCP_NEEDED, TCP_HEADER, UDP_HEADER = 16, 20, 8
-ICMP_CODE, ICMP_HEADER = 1, 8
+ICMP_CODE, ICMP_REST, ICMP_HEADER = 1, 4, 8
+ARP_BYTES = 28
 
 # Requests and their replies, which share a flow.
 ICMP_PAIRS = ((8, 0), (10, 9), (13, 14), (15, 16), (17, 18))
@@ -31,6 +41,9 @@ def decode(frame: Bytes, wire_bytes: int, link: int, packet: Record) -> int:
     at = find_ip(frame, link, packet)
     if at < 0:
         return at
+    packet.fragments = 0
+    if packet.part == ARP_FRAME:
+        return _arp(frame, at, packet)
     if at + IPV4_HEADER > len(frame):
         return CUT_SHORT
     version = u8(frame, at) >> 4
@@ -41,6 +54,14 @@ def decode(frame: Bytes, wire_bytes: int, link: int, packet: Record) -> int:
     else:
         return MALFORMED
     return at if at < 0 else _transport(frame, at, packet)
+
+
+@step
+def _arp(frame: Bytes, at: int, packet: Record) -> int:
+    packet.source.high = packet.source.low = packet.source.port = packet.protocol = 0
+    packet.target.high = packet.target.low = packet.target.port = packet.ip_bytes = 0
+    packet.payload_bytes = ARP_BYTES
+    return at if at + ARP_BYTES <= len(frame) else CUT_SHORT
 
 
 @step
@@ -118,6 +139,8 @@ def _transport(frame: Bytes, at: int, packet: Record) -> int:
         packet.source.port = u8(frame, at)
         packet.target.port = u8(frame, at + ICMP_CODE) if paired == UNPAIRED else paired
         header = ICMP_HEADER
+        if at + ICMP_HEADER <= len(frame):
+            packet.sequence = be32(frame, at + ICMP_REST)
     else:
         return len(frame)
     packet.payload_bytes = max(0, size - header)

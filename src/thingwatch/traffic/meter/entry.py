@@ -28,6 +28,7 @@ ENTRY = record(
     credit="u1",
     history_length="u1",
     ending="?",  # its deadline no longer moves
+    has_conversation="?",  # the parsers were given a packet of it
     flow=FLOW,
     orig=TCP_END,
     resp=TCP_END,

@@ -44,8 +44,10 @@ def add_fragment(fragments: Fragments, packet: Record, now: int) -> int:
         waiting.slot, waiting.deadline = slot, now + PATIENCE
         state.next += 1
     datagram = slots.rows[slot]
+    count = datagram.packet.fragments + 1
     if is_new or packet.fragment_offset == 0:  # the first one has the ports
         datagram.packet = packet
+    datagram.packet.fragments = count
     size = packet.ip_bytes - packet.header_bytes
     if is_new or packet.fragment_offset != datagram.last_offset:  # mirror ports repeat packets
         datagram.received += size
@@ -85,6 +87,6 @@ def _finish(slots: Slots, slot: int, size: int) -> int:
     more = size - (packet.ip_bytes - packet.header_bytes)
     packet.ip_bytes += more
     packet.payload_bytes = max(0, packet.payload_bytes + more)
-    packet.part = WHOLE
+    packet.part, packet.payload_end = WHOLE, packet.payload_start  # its chunk may be gone
     release(slots, slot)
     return slot

@@ -7,6 +7,7 @@ from thingwatch.traffic.meter.link import REASONS
 from thingwatch.traffic.records import SECOND
 
 MAX_RECORD_BYTES = 1 << 20
+NEEDED_PAYLOAD = 512
 LAST_SECOND = (1 << 32) - 1  # in the year 2106
 
 # Why a walk stopped.
@@ -27,6 +28,10 @@ WALK = record(
     decoded="i8",  # of this walk; the counts below are of all walks
     read="i8",
     impossible_times="i8",
+    with_payload="i8",
+    payloads_cut="i8",  # by the snap length, to less than the parsers need
+    has_macs="?",
+    has_times="?",
     skipped=("i8", len(REASONS) + 1),  # by negated reason
 )
 _FRAME = record(start="i8", captured="i8", wire="i8", interface="i8", seconds="i8", ticks="i8")
@@ -59,6 +64,10 @@ def walk_chunk(chunk: Bytes, cursors: Records, interfaces: Records, packets: Rec
         packet.payload_start = frame.start + payload
         packet.payload_end = min(end, frame.start + payload + packet.payload_bytes)
         walk.decoded += 1
+        walk.has_macs |= packet.source.mac != 0
+        walk.has_times |= walk.time != 0
+        walk.with_payload += packet.payload_bytes > 0
+        walk.payloads_cut += end - packet.payload_start < min(packet.payload_bytes, NEEDED_PAYLOAD)
     return PACKETS_FULL
 
 

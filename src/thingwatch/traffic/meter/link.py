@@ -2,6 +2,7 @@
 
 from thingwatch.core.jit import Bytes, Record, rare_step, step
 from thingwatch.core.machine import be16, be32, le16, u8
+from thingwatch.traffic.records import ARP_FRAME, WHOLE
 
 # Why a packet gives no flow. Decoders return these in place of an offset.
 NOT_IP, CUT_SHORT, MALFORMED, UNKNOWN_LINK = -1, -2, -3, -4
@@ -17,12 +18,14 @@ LINK_LOOP, LINK_COOKED, LINK_COOKED2, LINK_NFLOG = 108, 113, 276, 239
 LINKS_RAW = (12, 14, 101, 228, 229)
 
 ETHER_IPV4, ETHER_IPV6, ETHER_PPPOE, ETHER_VNTAG = 0x0800, 0x86DD, 0x8864, 0x8926
+ETHER_ARP = 0x0806
 ETHER_VLANS = (0x8100, 0x88A8, 0x9100)
 ETHER_MPLS = (0x8847, 0x8848)
 ETHER_LONGEST_LENGTH = 1500  # a smaller "type" is the length of an 802.3 frame
 ETHERNET_SOURCE, ETHERNET_TYPE, ETHERNET_HEADER = 6, 12, 14
 MAC_BYTES, TYPE_BYTES = 6, 2
 VLAN_TAG, VNTAG, SNAP_HEADER = 4, 6, 8
+VLAN_ID = 0xFFF
 SNAP_START = 0xAAAA0300
 MPLS_LABEL, MPLS_BOTTOM = 4, 0x100
 PPPOE_HEADER = 6
@@ -35,22 +38,23 @@ NFLOG_HEADER, NFLOG_ITEM_HEADER, NFLOG_ITEM_TYPE, NFLOG_PAYLOAD = 4, 4, 2, 9
 
 @step
 def find_ip(frame: Bytes, link: int, packet: Record) -> int:
-    """The offset of the IP header, or a reason. Sets the MAC addresses that the frame has."""
-    packet.source.mac = packet.target.mac = 0
+    """The offset of the IP header or ARP message, or a reason. Sets the MACs and the VLAN."""
+    packet.source.mac = packet.target.mac = packet.vlan = 0
+    packet.part = WHOLE
     if link != LINK_ETHERNET:
         return _other_link(frame, link, packet)
     if len(frame) < ETHERNET_HEADER:
         return CUT_SHORT
-    packet.target.mac = _mac(frame, 0)
-    packet.source.mac = _mac(frame, ETHERNET_SOURCE)
+    packet.target.mac = mac_at(frame, 0)
+    packet.source.mac = mac_at(frame, ETHERNET_SOURCE)
     ether_type = be16(frame, ETHERNET_TYPE)
     if ether_type == ETHER_IPV4:
         return ETHERNET_HEADER
-    return _after_tags(frame, ETHERNET_HEADER, ether_type)
+    return _after_tags(frame, ETHERNET_HEADER, ether_type, packet)
 
 
 @step
-def _mac(frame: Bytes, at: int) -> int:
+def mac_at(frame: Bytes, at: int) -> int:
     return be16(frame, at) << 32 | be32(frame, at + 2)
 
 
@@ -70,21 +74,26 @@ def _other_link(frame: Bytes, link: int, packet: Record) -> int:
         if len(frame) < COOKED_HEADER:
             return CUT_SHORT
         if be16(frame, COOKED_ADDRESS_LENGTH) == MAC_BYTES:
-            packet.source.mac = _mac(frame, COOKED_ADDRESS)
-        return _after_tags(frame, COOKED_HEADER, be16(frame, COOKED_TYPE))
+            packet.source.mac = mac_at(frame, COOKED_ADDRESS)
+        return _after_tags(frame, COOKED_HEADER, be16(frame, COOKED_TYPE), packet)
     if link == LINK_COOKED2:
         if len(frame) < COOKED2_HEADER:
             return CUT_SHORT
         if u8(frame, COOKED2_ADDRESS_LENGTH) == MAC_BYTES:
-            packet.source.mac = _mac(frame, COOKED2_ADDRESS)
-        return _after_tags(frame, COOKED2_HEADER, be16(frame, COOKED2_TYPE))
+            packet.source.mac = mac_at(frame, COOKED2_ADDRESS)
+        return _after_tags(frame, COOKED2_HEADER, be16(frame, COOKED2_TYPE), packet)
     return UNKNOWN_LINK
 
 
-@step
-def _after_tags(frame: Bytes, at: int, ether_type: int) -> int:
+@rare_step
+def _after_tags(frame: Bytes, at: int, ether_type: int, packet: Record) -> int:
     while ether_type not in (ETHER_IPV4, ETHER_IPV6):
+        if ether_type == ETHER_ARP:
+            packet.part = ARP_FRAME
+            return at
         if ether_type in ETHER_VLANS:
+            if at + VLAN_TAG <= len(frame):
+                packet.vlan = be16(frame, at) & VLAN_ID  # the innermost counts
             at += VLAN_TAG
         elif ether_type == ETHER_VNTAG:
             at += VNTAG

@@ -4,23 +4,26 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from thingwatch.core.jit import Records
+from thingwatch.core.jit import Bytes, Records
 from thingwatch.core.slots import new_slots
+from thingwatch.traffic.batch import Batch
 from thingwatch.traffic.meter.entry import ENTRY
 from thingwatch.traffic.meter.fragments import PATIENCE, new_fragments
 from thingwatch.traffic.meter.interim import new_looks
 from thingwatch.traffic.meter.roles import INTERACTIVE_IDLE
+from thingwatch.traffic.meter.segments import SEGMENT
 from thingwatch.traffic.meter.table import STATE, Table, meter_packets
 from thingwatch.traffic.meter.timers import new_wheel
+from thingwatch.traffic.protocols.parser import ProtocolParser
 from thingwatch.traffic.records import FLOW, PACKET, SECOND
 
 MAX_OPEN_FLOWS = 1 << 17
 BATCH_FLOWS = 1 << 14
-_NO_PACKETS = np.zeros(0, PACKET)
+_NO_PACKETS, _NO_BYTES = np.zeros(0, PACKET), np.zeros(0, np.uint8)
 
 
 class Meter:
-    """Turns packets into flows. How the packets are cut into batches changes nothing.
+    """Turns packets into flows and events. How the packets are cut into batches changes nothing.
 
     With `looks`, early looks at open flows come out too, marked `provisional`.
     """
@@ -35,7 +38,10 @@ class Meter:
             looks=new_looks(capacity if looks else 0),
             state=self._state,
             ended=np.empty(BATCH_FLOWS, FLOW),
+            segments=np.empty(0, SEGMENT),
+            is_done=np.zeros(capacity, np.bool_),
         )
+        self.parser = ProtocolParser(self._table.is_done)
 
     @property
     def now(self) -> int:
@@ -51,29 +57,39 @@ class Meter:
     def incomplete_datagrams(self) -> int:
         return int(self._table.fragments.state["incomplete"][0])
 
-    def feed(self, packets: Records) -> Iterator[Records]:
-        """Yield full batches of ended flows; `take` gives the rest."""
-        self._state["next_packet"] = 0
-        while not meter_packets(self._table, packets):
-            yield self.take()
+    def feed(self, packets: Records, chunk: Bytes) -> Iterator[Batch]:
+        """Yield the batches that fill up; `take` gives the rest. `chunk` holds the payloads."""
+        if len(self._table.segments) < len(packets) + BATCH_FLOWS:
+            segments = np.empty(len(packets) + BATCH_FLOWS, SEGMENT)
+            self._table = self._table._replace(segments=segments)
+        self._state["next_packet"], is_finished = 0, False
+        while not is_finished:
+            self._state["segments"] = 0
+            is_finished = meter_packets(self._table, packets)
+            segments = self._table.segments[: self._state["segments"][0]]
+            for _ in self.parser.parse(segments, packets, chunk, self._table.ended):
+                yield self.parser.take(self.now)
+            if not is_finished or self.parser.is_half_full:
+                yield self.take()
 
-    def take(self) -> Records:
-        """The flows that have ended and were not yet handed out."""
+    def take(self) -> Batch:
+        """The flows that have ended and the events, as far as they were not yet handed out."""
         flows = self._table.ended[: self._state["ended"][0]]
         self._state["ended"] = 0
         if len(flows) < BATCH_FLOWS // 2:
-            return flows.copy()
-        self._table = self._table._replace(ended=np.empty(BATCH_FLOWS, FLOW))
-        return flows
+            flows = flows.view(np.uint8).copy().view(FLOW)  # bytes copy fastest
+        else:
+            self._table = self._table._replace(ended=np.empty(BATCH_FLOWS, FLOW))
+        return self.parser.take(self.now)._replace(flows=flows)
 
-    def idle(self, microseconds: int) -> Iterator[Records]:
-        """Let time pass with no packets, and yield every flow that has ended."""
+    def idle(self, microseconds: int) -> Iterator[Batch]:
+        """Let time pass with no packets, and yield every event and every flow that has ended."""
         self._clock["now"] += microseconds
-        yield from self.feed(_NO_PACKETS)
+        yield from self.feed(_NO_PACKETS, _NO_BYTES)
         yield self.take()
 
-    def finish(self) -> Iterator[Records]:
-        """End every flow that is still open."""
-        self._clock["now"] += PATIENCE + 1  # fragments first: they may belong to open flows
-        yield from self.feed(_NO_PACKETS)
-        yield from self.idle(INTERACTIVE_IDLE + 2 * SECOND)
+    def finish(self) -> Iterator[Batch]:
+        """End every flow that is still open. The batches keep the time of the last packet."""
+        now = self.now
+        for wait in (PATIENCE + 1, INTERACTIVE_IDLE + 2 * SECOND):  # fragments may join open flows
+            yield from (batch._replace(now=now) for batch in self.idle(wait))

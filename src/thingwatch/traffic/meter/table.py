@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
+from thingwatch.core.addresses import is_ipv4
 from thingwatch.core.jit import Record, Records, kernel, rare_step, record, step
 from thingwatch.core.slots import ABSENT, Slots, claim, digest, find, is_full, least_used, release
 from thingwatch.traffic.meter import tcp
@@ -16,14 +19,29 @@ from thingwatch.traffic.meter.interim import (
     watch_for_look,
 )
 from thingwatch.traffic.meter.roles import ENDING_DELAY, comes_from_responder, idle_limit
+from thingwatch.traffic.meter.segments import add_segment
 from thingwatch.traffic.meter.timers import CLOCK, next_ended, schedule, tick, unschedule
-from thingwatch.traffic.records import ICMP, ICMP6, OTH, S0, SECOND, SF, SHR, TCP, UDP, WHOLE
+from thingwatch.traffic.records import (
+    ACK,
+    ARP_FRAME,
+    ICMP,
+    ICMP6,
+    OTH,
+    S0,
+    SECOND,
+    SF,
+    SHR,
+    SYN,
+    TCP,
+    UDP,
+    WHOLE,
+)
 
 # In a full table, flows outlast this many sweeps: a flood's lone packets go first.
 REPEATED_CREDIT, ANSWERED_CREDIT = 1, 32
 MOST_FLOWS_A_PACKET = 4  # one replaced and one evicted, each with a look
 
-STATE = record(clock=CLOCK, next_packet="i8", ended="i8", evicted="i8", blank=ENTRY)
+STATE = record(clock=CLOCK, next_packet="i8", ended="i8", segments="i8", evicted="i8", blank=ENTRY)
 
 
 class Table(NamedTuple):
@@ -33,6 +51,8 @@ class Table(NamedTuple):
     looks: Looks
     state: Records
     ended: Records  # flows for the caller to take; `state.ended` counts them
+    segments: Records  # for the parsers; `state.segments` counts them
+    is_done: Records  # for each slot: the parsers want no more of its flow
 
 
 @kernel
@@ -53,6 +73,10 @@ def meter_packets(table: Table, packets: Records) -> bool:
         elif has_packet:
             packet = packets[state.next_packet]
             state.next_packet += 1
+            if _is_read_alone(packet):
+                add_segment(table.segments, state, state.next_packet - 1, ABSENT)
+            if packet.part == ARP_FRAME:
+                continue
             if packet.part != WHOLE:
                 slot = add_fragment(table.fragments, packet, clock.now)
                 if slot == ABSENT:
@@ -64,6 +88,14 @@ def meter_packets(table: Table, packets: Records) -> bool:
     return False
 
 
+@step
+def _is_read_alone(packet: Record) -> bool:
+    """ARP, ICMP, and the first fragment of a datagram, whose flow is found only at its last."""
+    if packet.part == WHOLE:
+        return bool(packet.protocol == ICMP or packet.protocol == ICMP6)
+    return bool(packet.payload_end > packet.payload_start)
+
+
 @rare_step
 def _pass_time(table: Table) -> bool:
     """Hand out the looks and the flows that are due, as far as there is room."""
@@ -71,7 +103,7 @@ def _pass_time(table: Table) -> bool:
     while state.ended + 2 * MOST_FLOWS_A_PACKET <= len(table.ended):
         slot = next_look(table.looks, entries, state.clock.now)
         if slot != ABSENT:
-            _look(table, entries[slot])
+            _look(table, slot)
             continue
         slot = next_ended(state.clock, table.wheel, entries)
         if slot == ABSENT:
@@ -111,7 +143,9 @@ def _begin(table: Table, key: int, packet: Record) -> int:
     entry = table.slots.rows[slot]
     flow = entry.flow
     flow.start = entry.last_packet = entry.looked_until = packet.time
-    flow.protocol, flow.smallest_packet = packet.protocol, packet.ip_bytes
+    flow.protocol, flow.smallest_packet, flow.vlan = packet.protocol, packet.ip_bytes, packet.vlan
+    if packet.flags & (SYN | ACK) == SYN and is_ipv4(packet.target.high, packet.target.low):
+        flow.sequence_is_target = packet.sequence == np.int32(packet.target.low)
     if comes_from_responder(packet):
         flow.orig.at, flow.resp.at = packet.target, packet.source
         add_letter(entry, FLIPPED, True)
@@ -130,7 +164,10 @@ def _count(table: Table, slot: int, packet: Record) -> None:
     sender.packets += 1
     sender.ip_bytes += packet.ip_bytes
     sender.at.mac = sender.at.mac or source.mac
+    flow.fragments += packet.fragments
     _add_statistics(entry, packet)
+    if packet.payload_end > packet.payload_start and flow.protocol in (TCP, UDP):
+        _pass_to_parsers(table, slot, from_orig, receiver.packets > 0)
     if flow.protocol != TCP or not tcp.both_closed(entry):
         flow.duration = max(flow.duration, packet.time - flow.start)
     was_ending = entry.ending
@@ -151,6 +188,16 @@ def _count(table: Table, slot: int, packet: Record) -> None:
     entry.credit = 0 if is_first else (ANSWERED_CREDIT if receiver.packets else REPEATED_CREDIT)
     if len(table.looks.queue) and wants_look(table.looks, entry):
         watch_for_look(table.looks, entry, slot, now)
+
+
+@step
+def _pass_to_parsers(table: Table, slot: int, from_orig: bool, is_established: bool) -> None:
+    entry, state = table.slots.rows[slot], table.state[0]
+    if not (entry.has_conversation and table.is_done[slot]):
+        segment = add_segment(table.segments, state, state.next_packet - 1, slot)
+        segment.is_first, segment.from_orig = not entry.has_conversation, from_orig
+        segment.is_established = is_established
+        entry.has_conversation, table.is_done[slot] = True, False
 
 
 @rare_step
@@ -178,20 +225,22 @@ def _add_statistics(entry: Record, packet: Record) -> None:
 def _end(table: Table, slot: int) -> None:
     entry = table.slots.rows[slot]
     if entry.look_due:
-        _look(table, entry)
-    _hand_out(table, entry)
+        _look(table, slot)
+    _hand_out(table, slot)
     unschedule(table.wheel, table.slots.rows, slot)
     release(table.slots, slot)
 
 
 @step
-def _look(table: Table, entry: Record) -> None:
-    narrow_to_news(_hand_out(table, entry), entry)
+def _look(table: Table, slot: int) -> None:
+    narrow_to_news(_hand_out(table, slot), table.slots.rows[slot])
 
 
 @rare_step
-def _hand_out(table: Table, entry: Record) -> Record:
-    state = table.state[0]
+def _hand_out(table: Table, slot: int) -> Record:
+    state, entry = table.state[0], table.slots.rows[slot]
+    if entry.has_conversation:
+        add_segment(table.segments, state, state.ended, slot).is_record = True
     table.ended[state.ended] = entry.flow
     flow = table.ended[state.ended]
     state.ended += 1

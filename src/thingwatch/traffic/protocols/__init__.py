@@ -1,1 +1,1 @@
-"""Parsers that report what protocols say, and judge nothing."""
+"""Parsers that turn the first bytes of flows into events. They judge nothing."""

@@ -11,6 +11,7 @@ from thingwatch.core.jit import Bytes, Records
 from thingwatch.core.source import Source
 from thingwatch.core.summary import Summary
 from thingwatch.core.text import counted
+from thingwatch.traffic.batch import Coverage
 from thingwatch.traffic.meter import framing
 from thingwatch.traffic.meter.link import REASONS, UNKNOWN_LINK
 from thingwatch.traffic.records import PACKET, SECOND
@@ -18,6 +19,7 @@ from thingwatch.traffic.records import PACKET, SECOND
 CHUNK_BYTES = 2 * framing.MAX_RECORD_BYTES
 BATCH_PACKETS = 1 << 14
 MAX_INTERFACES = 4096
+MOST_CUT_SHARE = 0.02  # of payloads; with more cut off, silence about a protocol means nothing
 
 PCAP_FILE_HEADER, PCAP_LINK = 24, 20
 # Magic number: (bytes in a record's header, ticks a second). The last is the "modified" pcap.
@@ -34,7 +36,9 @@ RADIO_LINKS = {
 
 class PacketBatch(NamedTuple):
     packets: Records
-    chunk: Bytes  # holds their payloads until the next batch is asked for
+    chunk: Bytes  # holds their payloads, and is never written again
+    coverage: Coverage = Coverage.FLOWS_ONLY  # of the capture so far
+    is_untimed: bool = False
 
 
 class _DamagedError(Exception):
@@ -92,16 +96,26 @@ class CaptureReader:
             self._walk["decoded"] = 0
             stop = framing.walk_chunk(chunk, self._cursor, self._interfaces, packets)
             if decoded := self._walk["decoded"][0]:
-                yield PacketBatch(packets[:decoded], chunk)
+                is_untimed = not self._walk["has_times"][0]
+                yield PacketBatch(packets[:decoded], chunk, self._coverage(), is_untimed)
         return stop
 
+    def _coverage(self) -> Coverage:
+        walk = self._walk[0]
+        is_whole = walk["payloads_cut"] <= walk["with_payload"] * MOST_CUT_SHARE
+        coverage = ~Coverage.ARP if is_whole else Coverage.FLOWS_ONLY
+        return coverage | Coverage.ARP if walk["has_macs"] else coverage
+
     def _refill(self) -> bool:
-        rest = self._filled - self._at
-        self._buffer[:rest] = self._buffer[self._at : self._filled]
-        self._passed += self._at
-        self._walk["at"] = 0
-        count = self._source.readinto(self._buffer[rest:].data)
-        self._filled = rest + count
+        """Read on behind the bytes that were handed out, or into a new buffer."""
+        if self._filled == len(self._buffer):
+            rest = self._buffer[self._at :]
+            self._buffer = np.empty(CHUNK_BYTES, np.uint8)
+            self._buffer[: len(rest)] = rest
+            self._passed += self._at
+            self._walk["at"], self._filled = 0, len(rest)
+        count = self._source.readinto(self._buffer[self._filled :].data)
+        self._filled += count
         return count > 0
 
     def _peek(self, count: int) -> bytes:

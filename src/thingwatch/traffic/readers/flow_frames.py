@@ -5,11 +5,21 @@ import polars as pl
 
 from thingwatch.core.addresses import address_text, is_ipv4, is_private
 from thingwatch.core.jit import Records
-from thingwatch.traffic.records import CONN_STATES, HISTORY_LETTERS, ICMP, ICMP6, SECOND, TCP, UDP
+from thingwatch.traffic.records import (
+    CONN_STATES,
+    HISTORY_LETTERS,
+    ICMP,
+    ICMP6,
+    SECOND,
+    SERVICES,
+    TCP,
+    UDP,
+)
 
 STATISTICS = ("size_min", "size_max", "size_mean", "size_std", "gap_mean", "gap_std", "gap_max")
 _PROTOCOLS = {TCP: "tcp", UDP: "udp", ICMP: "icmp", ICMP6: "icmp"}
 _PROTOCOL_NAMES = pl.Series([_PROTOCOLS.get(number, "unknown_transport") for number in range(256)])
+_SERVICE_NAMES = pl.Series([name or None for name in SERVICES])
 _DECIMAL = pl.Series([str(byte) for byte in range(256)])
 _HEX = pl.Series([f"{byte:02x}" for byte in range(256)])
 
@@ -27,7 +37,7 @@ def flow_frame(flows: Records, first_number: int = 0) -> pl.DataFrame:
         "id.resp_h": _addresses(resp["at"]),
         "id.resp_p": resp["at"]["port"].astype(np.int32),
         "proto": _PROTOCOL_NAMES.gather(flows["protocol"]),
-        "service": pl.repeat(None, len(flows), dtype=pl.String, eager=True),
+        "service": _SERVICE_NAMES.gather(flows["service"]),
         "duration": _where(lasted, flows["duration"] / SECOND),
         "orig_bytes": _where(lasted, orig["payload_bytes"]),
         "resp_bytes": _where(lasted, resp["payload_bytes"]),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from thingwatch.core.summary import Summary
 from thingwatch.core.text import counted
-from thingwatch.traffic.batch import Batch
+from thingwatch.traffic.batch import Batch, Coverage
 from thingwatch.traffic.meter.meter import MAX_OPEN_FLOWS, Meter
 from thingwatch.traffic.readers.capture import PacketBatch
 
@@ -27,31 +27,41 @@ def metered(
     interim: bool = False,
 ) -> Iterator[Batch]:
     """One meter spans all the packets. Each `Idle` gives a batch, if only an empty one."""
-    meter, now, read = None, 0, 0
+    meter, now = None, 0
+    seen = _Seen()
     for reading in readings:
         if isinstance(reading, Batch):
             now = reading.now or now
             yield reading
         elif isinstance(reading, PacketBatch):
             meter = meter or Meter(capacity, interim)
-            read += len(reading.packets)
-            for flows in meter.feed(reading.packets):
-                yield Batch(now=meter.now, flows=flows, read=read)
-                read = 0
+            seen.add(reading)
+            yield from map(seen.describe, meter.feed(reading.packets, reading.chunk))
         elif meter:
-            for flows in meter.idle(reading.microseconds):
-                yield Batch(now=meter.now, flows=flows, read=read)
-                read = 0
+            yield from map(seen.describe, meter.idle(reading.microseconds))
         else:
             now += reading.microseconds if now else 0
             yield Batch(now=now)
     if meter:
-        now = meter.now
-        for flows in meter.idle(0):
-            yield Batch(now=now, flows=flows, read=read)
-            read = 0
-        yield from (Batch(now=now, flows=flows) for flows in meter.finish() if len(flows))
+        yield from map(seen.describe, meter.idle(0))
+        yield from (seen.describe(batch) for batch in meter.finish() if len(batch.flows))
         summary.notes += (f"{name}: {note}" for note in _notes(meter))
+
+
+class _Seen:
+    """What is known of the packets that went into the meter since its last batch."""
+
+    def __init__(self) -> None:
+        self._read, self._coverage, self._is_untimed = 0, Coverage.FLOWS_ONLY, False
+
+    def add(self, reading: PacketBatch) -> None:
+        self._coverage = reading.coverage & self._coverage if self._read else reading.coverage
+        self._is_untimed = reading.is_untimed
+        self._read += len(reading.packets)
+
+    def describe(self, batch: Batch) -> Batch:
+        read, self._read = self._read, 0
+        return batch._replace(read=read, coverage=self._coverage, is_untimed=self._is_untimed)
 
 
 def _notes(meter: Meter) -> Iterator[str]:

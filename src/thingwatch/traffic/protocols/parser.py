@@ -1,0 +1,58 @@
+"""The parsers, as Python sees them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from thingwatch.core.jit import Bytes, Records
+from thingwatch.traffic.batch import Batch
+from thingwatch.traffic.protocols.dispatch import parse_segments
+from thingwatch.traffic.protocols.state import BATCH_ROWS, BATCH_TEXT, CONVERSATION, PARSER, TABLES
+
+
+class ProtocolParser:
+    """Keeps a conversation for each slot of the meter's table, and collects their events."""
+
+    def __init__(self, is_done: Records) -> None:
+        self._is_done = is_done
+        self._conversations = np.zeros(len(is_done), CONVERSATION)
+        self._state = np.zeros(1, PARSER)
+
+    @property
+    def is_half_full(self) -> bool:
+        state = self._state
+        return bool(2 * state["rows"][0] > BATCH_ROWS or 2 * state["text_used"][0] > BATCH_TEXT)
+
+    @property
+    def over_budget(self) -> int:
+        """Packets of a flood whose payloads gave no row."""
+        return int(self._state["over_budget"][0])
+
+    @property
+    def overwritten(self) -> int:
+        """Unfinished messages that newer ones left no room for."""
+        return int(self._state["overwritten"][0])
+
+    def parse(
+        self, segments: Records, packets: Records, chunk: Bytes, flows: Records
+    ) -> Iterator[None]:
+        """Read the segments, and fill in the flows' services. It yields when `take` is needed."""
+        self._state["next_segment"] = 0
+        while len(segments) and not parse_segments(
+            self._state, self._conversations, self._is_done, segments, packets, chunk, flows
+        ):
+            yield
+
+    def take(self, now: int) -> Batch:
+        """A copy of the events so far, which are then forgotten."""
+        state = self._state
+        tables: dict[str, Any] = {}
+        for name, row in TABLES.items():
+            if used := state[name]["used"][0]:
+                written = state[name]["rows"][0, :used].view(np.uint8)  # bytes copy fastest
+                tables[name] = written.copy().view(row)
+                written[:] = state[name]["used"] = 0
+        text = state["text"][0, : state["text_used"][0]].copy()
+        state["rows"] = state["text_used"] = 0
+        return Batch(now=now, text=text, **tables)

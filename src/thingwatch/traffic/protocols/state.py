@@ -1,0 +1,175 @@
+"""What the parsers write to and remember. It is one record, so a kernel passes one pointer."""
+
+from thingwatch.core.jit import Bytes, Record, rare_step, record, step
+from thingwatch.core.machine import folded_product, u8
+from thingwatch.traffic import events
+from thingwatch.traffic.records import PACKET, SECOND
+
+# A batch is full at these counts. The margins hold the most that one packet can add.
+BATCH_ROWS, ROW_MARGIN = 1 << 14, 1 << 11
+BATCH_TEXT, TEXT_MARGIN = 1 << 22, 1 << 18
+TABLES = {
+    "dns": events.DNS,
+    "dns_answers": events.DNS_ANSWER,
+    "dhcp": events.DHCP,
+    "arp": events.ARP,
+    "announcements": events.ANNOUNCEMENT,
+    "http": events.HTTP,
+    "tls": events.TLS,
+    "logins": events.LOGIN,
+    "payloads": events.PAYLOAD,
+    "echoes": events.ECHO,
+}
+
+RING_BYTES, MOST_HELD = 1 << 23, 1 << 13
+HELD = record(position="i8", length="i8")  # bytes in the ring, which newer ones overwrite
+
+REQUEST_SETS, REQUEST_WAYS, REPLY_WITHIN, UNASKED = 1 << 13, 4, 60 * SECOND, -1
+_REQUEST = record(key="i8", time="i8", value="i8")
+_MIXER = 0x2545F4914F6CDD1D
+
+TARGETS, ROWS_A_SECOND = 1 << 12, 256
+_TARGET = record(second="i8", rows="i8")
+
+SPEAKER = record(
+    held=HELD,  # the start of a message whose rest is to come
+    first_sequence="i4",
+    next_sequence="i4",
+    segments="i4",
+    stage="u1",  # each parser has its own stages
+)
+CONVERSATION = record(
+    orig=SPEAKER,
+    resp=SPEAKER,
+    host=HELD,  # of the HTTP request that waits for its response
+    uri=HELD,
+    began="i8",  # when the held request did
+    expected="i8",  # bytes of an HTTP body still to come; the size of SSH's first reply
+    messages="i4",
+    status_code="u2",
+    service="u1",
+    client_is_orig="?",
+    has_unfinished_request="?",
+    is_done="?",  # nothing more is read
+)
+PARSER = record(
+    next_segment="i8",
+    rows="i8",  # in all tables
+    text_used="i8",
+    ring_position="i8",
+    overwritten="i8",  # held messages that were lost
+    over_budget="i8",
+    packet=PACKET,  # stands in for one when a flow ends
+    blank=CONVERSATION,
+    lone=CONVERSATION,  # for a packet that has no flow yet
+    targets=(_TARGET, TARGETS),
+    requests=(_REQUEST, REQUEST_SETS * REQUEST_WAYS),
+    **{
+        name: record(used="i8", rows=(row, BATCH_ROWS + ROW_MARGIN)) for name, row in TABLES.items()
+    },
+    text=("u1", BATCH_TEXT + TEXT_MARGIN),
+    ring=("u1", RING_BYTES),
+)
+
+
+@step
+def add_row(parser: Record, table: Record, packet: Record) -> Record:
+    """A zeroed row, with the packet's time and VLAN."""
+    row = table.rows[table.used]
+    table.used += 1
+    parser.rows += 1
+    row.time, row.vlan = packet.time, packet.vlan
+    return row
+
+
+@step
+def set_ends(row: Record, packet: Record, from_client: bool) -> None:
+    row.protocol = packet.protocol
+    row.orig = packet.source if from_client else packet.target
+    row.resp = packet.target if from_client else packet.source
+
+
+@rare_step
+def copy_bytes(target: Bytes, data: Bytes) -> None:
+    for at in range(len(data)):
+        target[at] = data[at]
+
+
+@rare_step
+def add_text(parser: Record, span: Record, data: Bytes) -> None:
+    """Append to a TEXT field, which must be empty or the last that was written."""
+    copy_bytes(parser.text[parser.text_used :], data)
+    span.start = parser.text_used - span.length
+    span.length += len(data)
+    parser.text_used += len(data)
+
+
+@step
+def in_text(span: Record) -> slice:
+    return slice(span.start, span.start + span.length)
+
+
+@rare_step
+def in_ring(parser: Record, held: Record) -> slice:
+    """Where held bytes are. Kernels that count no references cannot return the array itself."""
+    if held.length and parser.ring_position + 2 * MOST_HELD - held.position > RING_BYTES:
+        parser.overwritten += 1
+        held.length = 0
+    start = held.position % RING_BYTES
+    return slice(start, start + held.length)
+
+
+@rare_step
+def hold(parser: Record, held: Record, data: Bytes) -> slice:
+    """Keep `data` after what is already held, up to MOST_HELD bytes, and say where they all are."""
+    earlier = parser.ring[in_ring(parser, held)]
+    start = parser.ring_position % RING_BYTES
+    if start + MOST_HELD > RING_BYTES:
+        parser.ring_position += RING_BYTES - start
+        start = 0
+    held.position, held.length = parser.ring_position, min(MOST_HELD, len(earlier) + len(data))
+    parser.ring_position += held.length
+    joined = parser.ring[start : start + held.length]
+    copy_bytes(joined, earlier)
+    copy_bytes(joined[len(earlier) :], data[: MOST_HELD - len(earlier)])
+    return slice(start, start + held.length)
+
+
+@step
+def mix(key: int, value: int) -> int:
+    return folded_product(key ^ value, _MIXER)
+
+
+@rare_step
+def checksum(data: Bytes) -> int:
+    total = len(data)
+    for at in range(len(data)):
+        total = total * _MIXER + u8(data, at)
+    return total
+
+
+@rare_step
+def exchange(parser: Record, client: Record, server: Record, key: int, time: int, put: int) -> int:
+    """Remember a request under the value `put`; or, given UNASKED, find a reply's request's."""
+    for part in (client.high, client.low, client.port, server.high, server.low, server.port):
+        key = mix(key, part)
+    first = (key & (REQUEST_SETS - 1)) * REQUEST_WAYS
+    chosen = parser.requests[first]
+    for way in range(first, first + REQUEST_WAYS):
+        request = parser.requests[way]
+        if chosen.key != key and (request.key == key or request.time < chosen.time):
+            chosen = request
+    if put != UNASKED:
+        chosen.key, chosen.time, chosen.value = key, time, put
+    return int(chosen.value) if chosen.key == key and time - chosen.time < REPLY_WITHIN else UNASKED
+
+
+@rare_step
+def within_budget(parser: Record, packet: Record) -> bool:
+    """Whether a packet that anyone could forge may give a row. A flood's would all be alike."""
+    target = parser.targets[mix(packet.target.high, packet.target.low) & (TARGETS - 1)]
+    if target.second != packet.time // SECOND:
+        target.second, target.rows = packet.time // SECOND, 0
+    target.rows += 1
+    parser.over_budget += target.rows > ROWS_A_SECOND
+    return bool(target.rows <= ROWS_A_SECOND)
