@@ -22,9 +22,9 @@ from thingwatch.learning.examples import TensorExamples
 from thingwatch.learning.networks import ciciot, wide_residual
 from thingwatch.learning.networks.dropout import Dropout
 from thingwatch.learning.settings import Schedule
-from thingwatch.learning.tables.labelled import Tables
-from thingwatch.learning.tables.parts import Plan, parts_of
-from thingwatch.learning.tables.survey import Choices, survey
+from thingwatch.learning.tables.labelled import TableSet
+from thingwatch.learning.tables.parts import SplitPlan, split_of
+from thingwatch.learning.tables.profile import DataChoices, profile_of
 
 TRAINING_ROWS, CHECKED_ROWS = 12_800, 4096
 EPOCHS, SEEDS = 2, 3
@@ -75,8 +75,8 @@ def our_epochs(network: nn.Module, rows: TensorExamples, batch: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    found = survey(Tables.at([parser.parse_args().data / UNSW]), Choices())
-    with parts_of(found, Plan(test_share=0.2, validation_share=0.2, seed=0)) as parts:
+    found = profile_of(TableSet.at([parser.parse_args().data / UNSW]), DataChoices())
+    with split_of(found, SplitPlan(test_share=0.2, validation_share=0.2, seed=0)) as parts:
         values, labels = torch.tensor(parts.training.values), torch.tensor(parts.training.labels)
     values = (values - values.mean(0)) / values.std(0)
     order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))

@@ -22,7 +22,8 @@ def prepare(folder):
     """The rows, and one model of each kind in our form and in its peer's."""
     from unittest import mock
 
-    from benchmarks.tables.generate import FILE_ROWS, ciciot_rows, write_parts
+    from benchmarks.tables.generate import FILE_ROWS, write_parts
+    from tests.tables.ciciot import ciciot_rows
     from thingwatch.learning.tables import learners
     from thingwatch.learning.verbs import train
 

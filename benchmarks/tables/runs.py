@@ -16,12 +16,12 @@ from thingwatch.core.atomic import atomic_file
 from thingwatch.learning.request import TrainRequest
 from thingwatch.learning.tables.fit import fit_model
 from thingwatch.learning.tables.importance import permutation_importance
-from thingwatch.learning.tables.labelled import Tables
-from thingwatch.learning.tables.parts import Plan, parts_of
+from thingwatch.learning.tables.labelled import TableSet
+from thingwatch.learning.tables.parts import SplitPlan, split_of
+from thingwatch.learning.tables.profile import DataChoices, DataProfile, profile_of
 from thingwatch.learning.tables.robustness import accuracy_under_attack
 from thingwatch.learning.tables.scoring import scored
 from thingwatch.learning.tables.setup import recipe_for
-from thingwatch.learning.tables.survey import Choices, Survey, survey
 
 RESULTS = Path(__file__).parents[1] / "results" / "tables"
 FOLDS = 5
@@ -103,17 +103,17 @@ def runs() -> Iterator[Run]:
 
 
 @cache
-def surveyed(data: Path, task: Task, leak: bool) -> Survey:
+def surveyed(data: Path, task: Task, leak: bool) -> DataProfile:
     keep = [task.leak] if leak and task.leak else []
-    return survey(Tables.at([data / task.file]), Choices(target=task.target, keep=keep))
+    return profile_of(TableSet.at([data / task.file]), DataChoices(target=task.target, keep=keep))
 
 
 def measure(run: Run, data: Path) -> dict[str, object]:
     found = surveyed(data, TASKS[run.task], run.leak)
     recipe = recipe_for(TrainRequest(data=(), recipe=run.recipe, epochs=run.epochs))
     share = recipe.settings.validation_share
-    plan = Plan(test_share=0, validation_share=share, seed=0, folds=FOLDS, fold=run.fold)
-    with parts_of(found, plan) as parts:
+    plan = SplitPlan(test_share=0, validation_share=share, seed=0, folds=FOLDS, fold=run.fold)
+    with split_of(found, plan) as parts:
         trained = fit_model(recipe, found, parts, seed=0)
         (test,) = parts.test()
     metrics = scored(trained.model, [test]).scores.metrics()

@@ -22,10 +22,10 @@ from thingwatch.learning.recipes import recipes_for
 from thingwatch.learning.request import TrainRequest
 from thingwatch.learning.tables import learners
 from thingwatch.learning.tables.fit import fit_model
-from thingwatch.learning.tables.labelled import Tables
-from thingwatch.learning.tables.parts import parts_of
+from thingwatch.learning.tables.labelled import TableSet
+from thingwatch.learning.tables.parts import split_of
+from thingwatch.learning.tables.profile import DataChoices, DataProfile, profile_of
 from thingwatch.learning.tables.setup import plan_for, recipe_for
-from thingwatch.learning.tables.survey import Choices, Survey, survey
 from thingwatch.models.card import InputKind, ModelCard
 from thingwatch.models.folder import ModelFolder
 from thingwatch.tables.model import load_table_model
@@ -44,14 +44,14 @@ def seconds(work: Callable[[], object]) -> float:
     return min(times)
 
 
-def rates(name: str, found: Survey, folder: Path) -> tuple[float, float]:
+def rates(name: str, found: DataProfile, folder: Path) -> tuple[float, float]:
     """A network's speed does not depend on its weights, so it trains on next to nothing."""
     sample = 0.25 if name in ("auto", "boosted-trees") else 0.02
     settings = {"sample": sample, "refit": False, "validation_share": 0.02}
     request = TrainRequest(data=(), output=folder, recipe=name, epochs=1, settings=settings)
     recipe = recipe_for(request)
     with (
-        parts_of(found, plan_for(request, recipe.settings)) as parts,
+        split_of(found, plan_for(request, recipe.settings)) as parts,
         mock.patch.object(learners, "forest_of", wraps=learners.forest_of) as converted,
     ):
         trained = fit_model(recipe, found, parts, seed=0)
@@ -97,7 +97,9 @@ def rates(name: str, found: Survey, folder: Path) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    found = survey(Tables.at([parser.parse_args().data / UNSW]), Choices(target="category"))
+    found = profile_of(
+        TableSet.at([parser.parse_args().data / UNSW]), DataChoices(target="category")
+    )
     print("| Recipe | Exported | LightGBM or PyTorch | Times as fast |\n|---|--:|--:|--:|")
     for name in recipes_for("tables"):
         with tempfile.TemporaryDirectory() as folder:

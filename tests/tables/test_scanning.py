@@ -245,5 +245,7 @@ def test_the_commands_from_training_to_a_scan_in_the_base_install(run, table, tm
 def test_a_value_between_the_usual_range_and_an_outlier_is_strange():
     rows = np.append(np.arange(999) % 10 + 385, 94).astype(np.float32)[:, None]
     ranges = Ranges.fit(rows, np.zeros(1000, int), numbers=1)
-    distances, _ = ranges.strangeness(np.array([[390], [400], [100], [250], [600]], np.float32))
+    distances, _ = ranges.outlier_distances(
+        np.array([[390], [400], [100], [250], [600]], np.float32)
+    )
     assert distances[0] == 0 < distances[1] < distances[2] < distances[3] == distances[4] == np.inf

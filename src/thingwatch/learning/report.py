@@ -34,12 +34,12 @@ _PER_CLASS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Table:
+class ReportTable:
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
 
     @classmethod
-    def of(cls, facts: Mapping[str, object], header: Sequence[str] = ()) -> "Table":
+    def of(cls, facts: Mapping[str, object], header: Sequence[str] = ()) -> "ReportTable":
         return cls(header, list(facts.items()))
 
 
@@ -48,7 +48,7 @@ class Section:
     """A heading, then paragraphs, tables and pictures in order. All text is escaped."""
 
     title: str
-    parts: Sequence[str | Table | Picture]
+    parts: Sequence[str | ReportTable | Picture]
 
 
 def score_sections(scores: Scores, title: str = "Test scores") -> list[Section]:
@@ -64,7 +64,9 @@ def score_sections(scores: Scores, title: str = "Test scores") -> list[Section]:
     for mean in ("macro", "weighted"):
         rows.append([f"({mean} mean)", *(found.get(f"{mean}_{key}", "") for key in _PER_CLASS)])
     return [
-        Section(title, [Table.of(overall), Table(["Class", *_PER_CLASS.values()], rows)]),
+        Section(
+            title, [ReportTable.of(overall), ReportTable(["Class", *_PER_CLASS.values()], rows)]
+        ),
         Section(
             f"{title}: plots",
             [plots.confusion(scores), plots.curves(scores), plots.calibration(scores)],

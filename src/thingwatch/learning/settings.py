@@ -25,7 +25,7 @@ def _split_at_commas(given: Any) -> Any:
 Names = Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)]
 
 
-class Settings(BaseModel):
+class RecipeSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     def overridden(self, changes: Mapping[str, Any]) -> Self:
@@ -43,7 +43,7 @@ class Settings(BaseModel):
             raise UsageError(f"setting {name}={first['input']!r}: {first['msg']}") from error
 
 
-class Schedule(Settings):
+class Schedule(RecipeSettings):
     """How the training loop runs. A patience of 0 turns its rule off."""
 
     epochs: PositiveInt = 50

@@ -130,10 +130,10 @@ def audit(data: Paths, **options: Unpack[DataOptions]) -> "Audit":
     """The leaks, duplicates, constant columns and class balance that `train` would find."""
     from thingwatch.learning.tables.audit import audit_of
     from thingwatch.learning.tables.settings import DataSettings
-    from thingwatch.learning.tables.setup import survey_for
+    from thingwatch.learning.tables.setup import profile_for
 
     request = TrainRequest.of(data, options, DataOptions)
-    return audit_of(survey_for(request, DataSettings().overridden(request.settings)))
+    return audit_of(profile_for(request, DataSettings().overridden(request.settings)))
 
 
 def explain(

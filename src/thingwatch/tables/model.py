@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from thingwatch.core.errors import ModelError
 from thingwatch.models.folder import ModelFolder
-from thingwatch.tables.spec import Member, TableSpec
+from thingwatch.tables.spec import BlendMember, TableSpec
 from thingwatch.tables.transforms.columns import FEATURE_VERSION, Matrix
 from thingwatch.tables.transforms.steps import transform
 
@@ -48,9 +48,9 @@ class TableModel:
         weighted = probabilities * np.array(self.spec.class_weights, np.float32)
         return np.asarray(weighted.argmax(1))
 
-    def strange(self, rows: Matrix) -> tuple[NDArray[np.bool_], NDArray[np.int64]]:
+    def outliers(self, rows: Matrix) -> tuple[NDArray[np.bool_], NDArray[np.int64]]:
         """Which rows are far outside the training data, and each one's worst column."""
-        distances, worst = self.spec.ranges.strangeness(rows)
+        distances, worst = self.spec.ranges.outlier_distances(rows)
         return (distances > self.thresholds[UNKNOWN]) | np.isnan(rows).all(1), worst
 
 
@@ -89,12 +89,12 @@ def _rehearse(model: TableModel) -> None:
         raise ValueError("a feature is also a constant")
     if not {MALICIOUS, UNKNOWN} <= set(model.thresholds):
         raise ValueError("a threshold is missing")
-    model.strange(rows)
+    model.outliers(rows)
     if not np.allclose(model.probabilities(rows).sum(1), 1, atol=1e-3):
         raise ValueError("its probabilities do not add up")
 
 
-def _scorer(folder: ModelFolder, member: Member) -> Scorer:
+def _scorer(folder: ModelFolder, member: BlendMember) -> Scorer:
     # Each runtime takes a while to import, and most models need only one.
     if member.kind == "trees":
         from thingwatch.models.trees.forest import Forest

@@ -4,12 +4,12 @@ from typing import Literal
 
 from pydantic import Field, PositiveFloat
 
-from thingwatch.tables.transforms.columns import Columns, Fitted
+from thingwatch.tables.transforms.columns import Columns, FittedState
 from thingwatch.tables.transforms.ranges import Ranges
 from thingwatch.tables.transforms.steps import Step
 
 
-class Member(Fitted):
+class BlendMember(FittedState):
     """One learner of a model, in `name`.onnx and `name`.safetensors. Most models have one."""
 
     name: str
@@ -18,11 +18,11 @@ class Member(Fitted):
     steps: list[Step]
 
 
-class TableSpec(Fitted):
+class TableSpec(FittedState):
     dataset: str
     target: str
     columns: Columns
-    members: list[Member] = Field(min_length=1)
+    members: list[BlendMember] = Field(min_length=1)
     # The predicted class has the highest probability times its weight.
     class_weights: list[PositiveFloat]
     ranges: Ranges

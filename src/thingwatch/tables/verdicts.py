@@ -18,13 +18,13 @@ _CLEAN, _SUSPICIOUS, _MALICIOUS, _UNKNOWN, _ERROR = range(len(_STATUSES))
 _STATUS_TEXT = pl.Series([status.value for status in _STATUSES])
 
 
-class Judgement(NamedTuple):
-    """For each row. `worst` is the column that makes a strange row so."""
+class RowScores(NamedTuple):
+    """For each row. `worst` is the column that makes a row an outlier."""
 
     status: NDArray[np.uint8]
     label: NDArray[np.int64]
     score: NDArray[np.float32]
-    strange: NDArray[np.bool_]
+    outliers: NDArray[np.bool_]
     worst: NDArray[np.int64]
 
     @property
@@ -41,7 +41,7 @@ def _harm(
     return score, (score > 0.5) | is_malicious[predicted]
 
 
-def judgement(model: TableModel, rows: Matrix, probabilities: Matrix) -> Judgement:
+def row_scores(model: TableModel, rows: Matrix, probabilities: Matrix) -> RowScores:
     label, is_malicious = model.predicted(probabilities), model.is_malicious
     if model.benign:
         score, flagged = _harm(model, probabilities, label)
@@ -52,10 +52,10 @@ def judgement(model: TableModel, rows: Matrix, probabilities: Matrix) -> Judgeme
         score = probabilities[np.arange(len(rows)), label]
         status = np.full(len(rows), _SUSPICIOUS, np.uint8)
 
-    strange, worst = model.strange(rows)
-    _doubt_gaps(model, rows, status != _CLEAN, strange, worst)
-    _doubt_clean(model, rows, status == _CLEAN, strange, worst)
-    return Judgement(status, label, score, strange, worst)
+    outliers, worst = model.outliers(rows)
+    _doubt_gaps(model, rows, status != _CLEAN, outliers, worst)
+    _doubt_clean(model, rows, status == _CLEAN, outliers, worst)
+    return RowScores(status, label, score, outliers, worst)
 
 
 def unlike_constants(model: TableModel, batch: pl.DataFrame) -> dict[str, NDArray[np.bool_]]:
@@ -70,11 +70,11 @@ def unlike_constants(model: TableModel, batch: pl.DataFrame) -> dict[str, NDArra
 def row_verdicts(model: TableModel, batch: pl.DataFrame) -> pl.DataFrame:
     """The columns of RowVerdicts. `score` is the probability of any malicious class."""
     rows = model.spec.columns.encode(batch)
-    status, label, score, strange, worst = judgement(model, rows, model.probabilities(rows))
+    status, label, score, outliers, worst = row_scores(model, rows, model.probabilities(rows))
     broken = batch[PROBLEM].is_not_null().to_numpy()
-    status[strange], status[broken] = _UNKNOWN, _ERROR
+    status[outliers], status[broken] = _UNKNOWN, _ERROR
     evidence = batch[PROBLEM].clone()
-    if len(unknown := np.flatnonzero(strange & ~broken)):
+    if len(unknown := np.flatnonzero(outliers & ~broken)):
         evidence.scatter(unknown, _why_unknown(model, rows[unknown], worst[unknown]))
     for name, unlike in unlike_constants(model, batch).items():
         if len(far := np.flatnonzero(unlike & ~broken)):
@@ -95,36 +95,36 @@ def _doubt_gaps(
     model: TableModel,
     rows: Matrix,
     flagged: NDArray[np.bool_],
-    strange: NDArray[np.bool_],
+    outliers: NDArray[np.bool_],
     worst: NDArray[np.int64],
 ) -> None:
-    """Mark as strange each row whose verdict rests on a gap in a column that never had one."""
+    """Mark as an outlier each row whose verdict rests on a gap in a column that never had one."""
     ranges, numbers = model.spec.ranges, len(model.spec.columns.numbers)
     gaps = np.isnan(rows) & ~np.array(ranges.may_be_missing)
     gaps[:, numbers:] = False
     if not model.benign or not gaps.any():
         return
-    places = np.flatnonzero(gaps.any(1) & ~strange)
+    places = np.flatnonzero(gaps.any(1) & ~outliers)
     for end in (ranges.low, ranges.high):
         filled = np.where(gaps[places], np.array(end, np.float32), rows[places])
         probabilities = model.probabilities(filled)
         _, otherwise = _harm(model, probabilities, model.predicted(probabilities))
         turned = places[otherwise != flagged[places]]
-        strange[turned], worst[turned] = True, gaps[turned].argmax(1)
+        outliers[turned], worst[turned] = True, gaps[turned].argmax(1)
 
 
 def _doubt_clean(
     model: TableModel,
     rows: Matrix,
     clean: NDArray[np.bool_],
-    strange: NDArray[np.bool_],
+    outliers: NDArray[np.bool_],
     worst: NDArray[np.int64],
 ) -> None:
-    """Mark as strange each clean row beyond the training values of a deciding column."""
+    """Mark as an outlier each clean row beyond the training values of a deciding column."""
     for name, (low, high) in model.spec.clean_within.items():
         at = model.spec.columns.numbers.index(name)
-        beyond = clean & ~strange & ((rows[:, at] < low) | (rows[:, at] > high))
-        strange[beyond], worst[beyond] = True, at
+        beyond = clean & ~outliers & ((rows[:, at] < low) | (rows[:, at] > high))
+        outliers[beyond], worst[beyond] = True, at
 
 
 def _unlike(name: str) -> str:

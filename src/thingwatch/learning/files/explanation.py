@@ -11,7 +11,7 @@ from thingwatch.files.byte_image import Pixels
 from thingwatch.files.image import png_of
 from thingwatch.learning import plots
 from thingwatch.learning.plots import Picture
-from thingwatch.learning.report import Section, Table, render
+from thingwatch.learning.report import ReportTable, Section, render
 from thingwatch.models.card import ModelCard
 
 SHOWN_SIZE = 448
@@ -46,7 +46,9 @@ def explanation_page(
         "SHA-256": explanation.sha256,
         "Recipe": card.recipe,
     }
-    sections = [Section("Verdict", [Table.of(facts), *(e.summary for e in explanation.evidence)])]
+    sections = [
+        Section("Verdict", [ReportTable.of(facts), *(e.summary for e in explanation.evidence)])
+    ]
     if pictured:
         caption = "What the model saw, and Grad-CAM's heat on it: red spoke most for the class"
         sections.append(Section("Image", [Picture(caption, _overlay(*pictured))]))
@@ -60,14 +62,14 @@ def explanation_page(
     return render(explanation.subject, sections)
 
 
-def _table(ranges: tuple[ByteRange, ...]) -> Table:
+def _table(ranges: tuple[ByteRange, ...]) -> ReportTable:
     rows = []
     for part in ranges:
         first = bytes.fromhex(part.preview)
         text = "".join(chr(byte) if 32 <= byte < 127 else "." for byte in first)
         place = [f"{part.start:#x}", f"{part.end:#x}", part.end - part.start, f"{part.share:.0%}"]
         rows.append([*place, ", ".join(part.sections), first.hex(" "), text])
-    return Table(["From", "To", "Bytes", "Heat", "Section", "First bytes", "As text"], rows)
+    return ReportTable(["From", "To", "Bytes", "Heat", "Section", "First bytes", "As text"], rows)
 
 
 def _overlay(pixels: Pixels, heat: Heat) -> bytes:

@@ -34,7 +34,7 @@ from thingwatch.learning.networks.backbones import weights_file
 from thingwatch.learning.networks.blueprint import HYBRID, Blueprint
 from thingwatch.learning.networks.image import Described, ImageNetwork
 from thingwatch.learning.recipes.files import HybridShape, HybridTuning, Tuning
-from thingwatch.learning.settings import Settings
+from thingwatch.learning.settings import RecipeSettings
 
 CACHE_BYTES = 4 << 30
 CHECKPOINT_PIXELS = 5_000_000  # a smaller epoch is sooner done again than saved
@@ -43,7 +43,7 @@ _WEIGHTS = "weights.safetensors"
 _SCORED_PIXELS = 400_000  # a batch whose maps stay in the processor's cache
 
 Outputs = NDArray[np.float32]
-Narrow = TypeVar("Narrow", bound=Settings)
+Narrow = TypeVar("Narrow", bound=RecipeSettings)
 
 
 @dataclass(frozen=True, slots=True)
@@ -196,7 +196,7 @@ def digest_of(identity: object) -> str:
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:24]
 
 
-def _narrowed(settings: Settings, kind: type[Narrow]) -> Narrow:
+def _narrowed(settings: RecipeSettings, kind: type[Narrow]) -> Narrow:
     return kind(**{name: getattr(settings, name) for name in kind.model_fields})
 
 

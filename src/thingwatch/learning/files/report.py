@@ -23,7 +23,7 @@ from thingwatch.learning.files.task import Task
 from thingwatch.learning.loop import parameter_count
 from thingwatch.learning.metrics import score
 from thingwatch.learning.plots import Picture
-from thingwatch.learning.report import Section, Table, render, score_sections
+from thingwatch.learning.report import ReportTable, Section, render, score_sections
 from thingwatch.models.card import ModelCard
 
 FEW_TEST_FILES = 100
@@ -75,8 +75,8 @@ def measured(card: ModelCard, deployed: Deployed) -> tuple[dict[str, Any], str]:
         Section(
             "Model",
             [
-                Table.of({name.replace("_", " "): value for name, value in facts.items()}),
-                Table(["Form", "Size", "Validation accuracy", "Probability moved"], trials),
+                ReportTable.of({name.replace("_", " "): value for name, value in facts.items()}),
+                ReportTable(["Form", "Size", "Validation accuracy", "Probability moved"], trials),
                 *(plots.learning(m.history, m.blueprint.architecture) for m in networks),
             ],
         ),
@@ -193,8 +193,8 @@ def _data_section(task: Task) -> Section:
     return Section(
         "Data",
         [
-            Table(["Class", "Training", "Validation", "Test"], counts),
-            Table.of(made),
+            ReportTable(["Class", "Training", "Validation", "Test"], counts),
+            ReportTable.of(made),
             plots.bars(
                 "Training files",
                 {name: parts[0][n] for n, name in enumerate(task.classes)},

@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Literal, get_args
 
 from thingwatch.core.errors import UsageError
-from thingwatch.learning.settings import Settings
+from thingwatch.learning.settings import RecipeSettings
 
 Family = Literal["tables", "files", "traffic"]
 
@@ -20,7 +20,7 @@ class Recipe:
 
     name: str
     summary: str
-    settings: Settings
+    settings: RecipeSettings
 
 
 def recipes_for(family: Family) -> dict[str, Recipe]:

@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from thingwatch.files.encoding import Filter, Kind, Size, Width
 from thingwatch.learning.recipes import Recipe
-from thingwatch.learning.settings import Names, Schedule, Settings
+from thingwatch.learning.settings import Names, RecipeSettings, Schedule
 
 Fusion = Literal["hard-vote", "soft-vote", "stacking", "forest-vote"]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -57,7 +57,7 @@ class AutoSettings(FileSettings):
     whole_file: bool = True  # tried, and kept if validation improves
 
 
-class HybridShape(Settings):
+class HybridShape(RecipeSettings):
     """Each ablation of the architecture is one of these switches."""
 
     streams: Literal["both", "mobilenet", "resnext"] = "both"

@@ -24,7 +24,7 @@ StepName = Literal[
 
 
 @dataclass(frozen=True)
-class Network:
+class NetworkLearner:
     """`build` and `before_epoch` name functions under training/networks/, as module:function."""
 
     build: str
@@ -34,7 +34,7 @@ class Network:
 
 
 @dataclass(frozen=True)
-class Trees:
+class TreeLearner:
     steps: tuple[StepName, ...] = ()
     parameters: Mapping[str, Any] = field(default_factory=dict)  # LightGBM's own
     balance: float = 0.0  # a row weighs its class's size to the minus this
@@ -43,7 +43,7 @@ class Trees:
 @dataclass(frozen=True, kw_only=True)
 class TableRecipe(Recipe):
     settings: TableSettings
-    learners: tuple[Network | Trees, ...]
+    learners: tuple[NetworkLearner | TreeLearner, ...]
 
 
 _FLOW_CNN: dict[str, Any] = {"clean": True, "plateau_factor": 0.5, "min_rate": 1e-6}
@@ -76,73 +76,75 @@ RECIPES = (
             keep_epoch="last",
         ),
         learners=(
-            Trees(("contrasts",), {"feature_fraction": 0.25}),
-            Trees((), {"feature_fraction": 0.7}, balance=0.5),
-            Network("periodic:periodic_mlp", ("ranks",)),
+            TreeLearner(("contrasts",), {"feature_fraction": 0.25}),
+            TreeLearner((), {"feature_fraction": 0.7}, balance=0.5),
+            NetworkLearner("periodic:periodic_mlp", ("ranks",)),
         ),
     ),
     TableRecipe(
         name="boosted-trees",
         summary="plain LightGBM: 200 rounds of 63 leaves",
         settings=TreeSettings(refit=True),
-        learners=(Trees(),),
+        learners=(TreeLearner(),),
     ),
     TableRecipe(
         name="dlrcm1",
         summary="20 selected features; one convolution (M1)",
         settings=SelectingSettings(**_FLOW_CNN, **_SMALL),
-        learners=(Network("flow_cnns:m1", _SELECTED),),
+        learners=(NetworkLearner("flow_cnns:m1", _SELECTED),),
     ),
     TableRecipe(
         name="dlrcm2",
         summary="20 selected features; two pooled convolutions (M2)",
         settings=SelectingSettings(**_FLOW_CNN, **_SMALL),
-        learners=(Network("flow_cnns:m2", _SELECTED),),
+        learners=(NetworkLearner("flow_cnns:m2", _SELECTED),),
     ),
     TableRecipe(
         name="dlrcm3",
         summary="20 selected features; a normalised convolution and two dense layers (M3)",
         settings=SelectingSettings(**_FLOW_CNN, **_SMALL),
-        learners=(Network("flow_cnns:m3", _SELECTED),),
+        learners=(NetworkLearner("flow_cnns:m3", _SELECTED),),
     ),
     TableRecipe(
         name="btwmm3",
         summary="bag of words, TF-IDF and Word2Vec beside the numbers; M3",
         settings=WordSettings(**_FLOW_CNN),
-        learners=(Network("flow_cnns:m3", ("fill_zero", "bag_tf_idf_word2vec", "min_max")),),
+        learners=(NetworkLearner("flow_cnns:m3", ("fill_zero", "bag_tf_idf_word2vec", "min_max")),),
     ),
     TableRecipe(
         name="mtwpm4",
         summary="TF-IDF and Word2Vec beside the numbers, as 50 principal components; M4",
         settings=ProjectingSettings(**_FLOW_CNN, **_SMALL),
         learners=(
-            Network("flow_cnns:m4", ("fill_zero", "min_max_numbers", "tf_idf_word2vec", "pca")),
+            NetworkLearner(
+                "flow_cnns:m4", ("fill_zero", "min_max_numbers", "tf_idf_word2vec", "pca")
+            ),
         ),
     ),
     TableRecipe(
         name="dnn",
         summary="six dense layers",
         settings=NetworkSettings(**_CICIOT),
-        learners=(Network("ciciot:dnn", _STANDARDISED),),
+        learners=(NetworkLearner("ciciot:dnn", _STANDARDISED),),
     ),
     TableRecipe(
         name="lstm",
         summary="two LSTM layers over the features as a sequence",
         settings=NetworkSettings(**_CICIOT, **_SMALL),
-        learners=(Network("ciciot:lstm", _STANDARDISED),),
+        learners=(NetworkLearner("ciciot:lstm", _STANDARDISED),),
     ),
     TableRecipe(
         name="multiscale-cnn",
         summary="convolutions of three sizes, joined, then one more",
         settings=NetworkSettings(**_CICIOT),
-        learners=(Network("ciciot:multiscale_cnn", _STANDARDISED),),
+        learners=(NetworkLearner("ciciot:multiscale_cnn", _STANDARDISED),),
     ),
     TableRecipe(
         name="wrn",
         summary="wide residual network 28-2 with adaptive dropout, on balanced classes",
         settings=ResidualSettings(clean=True, balance=True, attack=True, batch_size=128),
         learners=(
-            Network(
+            NetworkLearner(
                 "wide_residual:wrn",
                 ("fill_median", "standardise", "select"),
                 arguments=("depth", "width"),

@@ -3,10 +3,10 @@
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from thingwatch.learning.recipes import Recipe
-from thingwatch.learning.settings import Settings
+from thingwatch.learning.settings import RecipeSettings
 
 
-class DetectorSettings(Settings):
+class DetectorSettings(RecipeSettings):
     trees: PositiveInt = 300
     leaves: int = Field(default=20, ge=2, le=63)
     learning_rate: PositiveFloat = 0.15

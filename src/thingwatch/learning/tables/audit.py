@@ -11,7 +11,7 @@ from thingwatch.learning.tables.duplicates import Duplicates, distinct
 from thingwatch.learning.tables.labelled import LABEL
 from thingwatch.learning.tables.one_column import column_accuracies, strong_accuracy
 from thingwatch.learning.tables.parts import Rows, split_faults
-from thingwatch.learning.tables.survey import Survey
+from thingwatch.learning.tables.profile import DataProfile
 from thingwatch.tables.transforms.columns import Columns
 
 
@@ -34,31 +34,31 @@ class Audit:
     warnings: list[str]
 
 
-def audit_of(survey: Survey) -> Audit:
-    reading, duplicates = survey.reading, Duplicates()
-    labels = survey.rows[LABEL].to_numpy()
-    kept = distinct(survey.keys(survey.rows), labels, duplicates)
-    columns = Columns.fit(survey.rows, reading.numbers, reading.texts)
-    rows = Rows(columns.encode(survey.rows), labels.astype(np.int64))[kept]
-    if not survey.whole:
-        duplicates = _all_duplicates(survey)
-    gaps = {name: survey.rows[name].null_count() / survey.rows.height for name in reading.numbers}
+def audit_of(profile: DataProfile) -> Audit:
+    reading, duplicates = profile.reading, Duplicates()
+    labels = profile.rows[LABEL].to_numpy()
+    kept = distinct(profile.keys(profile.rows), labels, duplicates)
+    columns = Columns.fit(profile.rows, reading.numbers, reading.texts)
+    rows = Rows(columns.encode(profile.rows), labels.astype(np.int64))[kept]
+    if not profile.whole:
+        duplicates = _all_duplicates(profile)
+    gaps = {name: profile.rows[name].null_count() / profile.rows.height for name in reading.numbers}
     return Audit(
-        dataset=survey.dataset.name,
+        dataset=profile.dataset.name,
         target=reading.target,
-        read=survey.summary.read,
-        skipped=dict(survey.summary.skipped),
-        classes=dict(zip(survey.classes, survey.counts.tolist(), strict=True)),
-        benign_classes=survey.benign,
-        features=survey.features,
-        dropped_columns=survey.dropped,
+        read=profile.summary.read,
+        skipped=dict(profile.summary.skipped),
+        classes=dict(zip(profile.classes, profile.counts.tolist(), strict=True)),
+        benign_classes=profile.benign,
+        features=profile.features,
+        dropped_columns=profile.dropped,
         strong_columns=strongest_columns(rows, columns.names),
         missing_values={name: share for name, share in gaps.items() if share},
         duplicates=duplicates.repeats,
         conflicting_duplicates=duplicates.conflicting,
         group=next(iter(reading.groups), None),
-        sampled_rows=None if survey.whole else survey.rows.height,
-        warnings=survey.warnings + split_faults(survey, kept),
+        sampled_rows=None if profile.whole else profile.rows.height,
+        warnings=profile.warnings + split_faults(profile, kept),
     )
 
 
@@ -71,13 +71,13 @@ def strongest_columns(rows: Rows, names: list[str]) -> dict[str, float]:
     return {names[at]: float(accuracies[at]) for at in (best, *strong)}
 
 
-def _all_duplicates(survey: Survey) -> Duplicates:
-    found, stream = Duplicates(), survey.again()
-    with closing(Buckets(int(survey.counts.sum()), width=0)) as buckets:
-        with Progress("finding duplicates", survey.summary.read) as progress:
+def _all_duplicates(profile: DataProfile) -> Duplicates:
+    found, stream = Duplicates(), profile.again()
+    with closing(Buckets(int(profile.counts.sum()), width=0)) as buckets:
+        with Progress("finding duplicates", profile.summary.read) as progress:
             for batch in stream:
                 labels, nothing = batch[LABEL].to_numpy(), np.empty((batch.height, 0), np.float32)
-                buckets.add(survey.keys(batch), labels, np.zeros_like(labels), nothing)
+                buckets.add(profile.keys(batch), labels, np.zeros_like(labels), nothing)
                 progress.update(stream.summary.read)
         for _ in buckets.settle(found):
             pass

@@ -9,9 +9,9 @@ from thingwatch.learning.comparison import Comparison
 from thingwatch.learning.recipes import recipe_named
 from thingwatch.learning.request import TrainRequest
 from thingwatch.learning.tables.fit import fit_model
-from thingwatch.learning.tables.parts import parts_of
+from thingwatch.learning.tables.parts import split_of
 from thingwatch.learning.tables.scoring import scored
-from thingwatch.learning.tables.setup import plan_for, recipe_for, survey_for
+from thingwatch.learning.tables.setup import plan_for, profile_for, recipe_for
 from thingwatch.scanning.spread import spread
 
 MEASURES = ("accuracy", "macro_f1", "mcc")
@@ -52,9 +52,9 @@ def score_fold(fold: Fold) -> tuple[dict[str, float], list[str]]:
     """Train on the other folds, and give the scores on this one with notes for their reader."""
     request = fold.request
     recipe = recipe_for(request)
-    found = survey_for(request, recipe.settings)
+    found = profile_for(request, recipe.settings)
     plan = replace(plan_for(request, recipe.settings), folds=fold.folds, fold=fold.number)
-    with parts_of(found, plan) as parts:
+    with split_of(found, plan) as parts:
         model = fit_model(recipe, found, parts, request.seed).model
         metrics = scored(model, parts.test()).scores.metrics()
     dropped = (f"left out {name}: {reason}" for name, reason in found.dropped.items())

@@ -13,7 +13,7 @@ from thingwatch.tables.transforms.ranges import Ranges
 
 FALSE_ALARMS = 0.01  # of benign validation rows, called malicious rather than suspicious
 UNKNOWN_SHARE = 0.002  # of validation rows, at most
-LEAST_STRANGENESS = 1.5  # four surprises, or three values each two thirds of a width outside
+LEAST_OUTLIER_DISTANCE = 1.5  # four surprises, or three values each two thirds of a width outside
 LEAST_WEIGHT = 0.05
 DECIDING_REACH = 0.1  # widths of the usual range, for a column that settles the verdict alone
 # Each class's probability is divided by its share to one of these powers.
@@ -54,11 +54,13 @@ def malicious_threshold(
     return float(np.clip(np.quantile(benign_scores, 1 - FALSE_ALARMS), 0.5, 0.999))
 
 
-def unknown_threshold(strangeness: NDArray[np.float64]) -> float:
+def unknown_threshold(outlier_distances: NDArray[np.float64]) -> float:
     usual = np.quantile(
-        np.where(np.isinf(strangeness), 0, strangeness), 1 - UNKNOWN_SHARE, method="lower"
+        np.where(np.isinf(outlier_distances), 0, outlier_distances),
+        1 - UNKNOWN_SHARE,
+        method="lower",
     )
-    return max(float(usual), LEAST_STRANGENESS)
+    return max(float(usual), LEAST_OUTLIER_DISTANCE)
 
 
 def clean_limits(

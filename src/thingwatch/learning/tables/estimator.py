@@ -20,10 +20,10 @@ from thingwatch.core.errors import InputError
 from thingwatch.core.names import PROBLEM
 from thingwatch.learning.request import TrainRequest
 from thingwatch.learning.tables.fit import fit_model
-from thingwatch.learning.tables.labelled import Tables
-from thingwatch.learning.tables.parts import parts_of
-from thingwatch.learning.tables.setup import plan_for, recipe_for, survey_for
-from thingwatch.tables.reader.table import FrameTable, Table
+from thingwatch.learning.tables.labelled import TableSet
+from thingwatch.learning.tables.parts import split_of
+from thingwatch.learning.tables.setup import plan_for, profile_for, recipe_for
+from thingwatch.tables.reader.table import FrameTable, TableReader
 
 _TARGET, _GROUP = "(target)", "(groups)"
 
@@ -79,11 +79,11 @@ class TableClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         )
         recipe = recipe_for(request)
         try:
-            found = survey_for(request, recipe.settings, Tables.of(frame))
+            found = profile_for(request, recipe.settings, TableSet.of(frame))
             found = replace(
                 found, classes=[str(self.classes_[int(number)]) for number in found.classes]
             )
-            with parts_of(
+            with split_of(
                 found, replace(plan_for(request, recipe.settings), test_share=0)
             ) as parts:
                 self.model_ = fit_model(recipe, found, parts, self.random_state).model
@@ -114,7 +114,7 @@ class TableClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 )
             frame.columns = self._columns
         try:
-            (batch,) = Table("X", FrameTable(frame)).batches(
+            (batch,) = TableReader("X", FrameTable(frame)).batches(
                 columns.numbers, list(columns.texts), {}
             )
         except InputError as error:

@@ -9,18 +9,23 @@ from typing import Any
 import numpy as np
 
 from thingwatch.learning.metrics import macro_f1
-from thingwatch.learning.recipes.tables import Network, TableRecipe, Trees
+from thingwatch.learning.recipes.tables import NetworkLearner, TableRecipe, TreeLearner
 from thingwatch.learning.search import Choice, Range, tune
 from thingwatch.learning.tables import decisions
-from thingwatch.learning.tables.fitting import Given, fit_steps
-from thingwatch.learning.tables.learners import Job, TrainedLearner, train_network, train_trees
-from thingwatch.learning.tables.parts import Parts
+from thingwatch.learning.tables.fitting import StepInput, fit_steps
+from thingwatch.learning.tables.learners import (
+    LearnerJob,
+    TrainedLearner,
+    train_network,
+    train_trees,
+)
+from thingwatch.learning.tables.parts import DataSplit
+from thingwatch.learning.tables.profile import DataProfile
 from thingwatch.learning.tables.settings import TableSettings, TreeSettings
-from thingwatch.learning.tables.survey import Survey
 from thingwatch.learning.tables.training_set import TrainingSet
 from thingwatch.scanning.spread import spread
 from thingwatch.tables.model import MALICIOUS, UNKNOWN, TableModel
-from thingwatch.tables.spec import Member, TableSpec
+from thingwatch.tables.spec import BlendMember, TableSpec
 from thingwatch.tables.transforms.ranges import Ranges, quantiles
 from thingwatch.tables.transforms.steps import transform
 
@@ -36,7 +41,7 @@ SEARCHED: dict[str, Range | Choice] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Trained:
+class TrainedModel:
     model: TableModel
     learners: list[TrainedLearner]  # one for each of the model's members
     settings: TableSettings
@@ -47,7 +52,7 @@ class Trained:
 
 @dataclass(frozen=True, slots=True)
 class _Task:
-    """What a fit needs of the survey. Unlike the survey, it can travel to another machine."""
+    """What a fit needs of the profile. Unlike the profile, it can travel to another machine."""
 
     dataset: str
     target: str
@@ -60,20 +65,20 @@ class _Task:
 
 def fit_model(
     recipe: TableRecipe,
-    survey: Survey,
-    parts: Parts,
+    profile: DataProfile,
+    parts: DataSplit,
     seed: int,
     checkpoints: Path | None = None,
     cluster: str | None = None,
-) -> Trained:
+) -> TrainedModel:
     started = time.process_time()
     training_set = TrainingSet.of(parts, recipe.settings, seed)
     task = _Task(
-        survey.dataset.name,
-        survey.reading.target,
-        survey.classes,
-        survey.benign,
-        survey.constants,
+        profile.dataset.name,
+        profile.reading.target,
+        profile.classes,
+        profile.benign,
+        profile.constants,
         training_set,
         seed,
     )
@@ -82,16 +87,16 @@ def fit_model(
     return replace(_fit(recipe, task, checkpoints), cpu_seconds=time.process_time() - started)
 
 
-def _fit(recipe: TableRecipe, task: _Task, checkpoints: Path | None) -> Trained:
+def _fit(recipe: TableRecipe, task: _Task, checkpoints: Path | None) -> TrainedModel:
     training_set, seed = task.training_set, task.seed
     settings, validation = recipe.settings, training_set.validation
     jobs, learners = [], []
     for number, learner in enumerate(recipe.learners, 1):
         name = "model" if len(recipe.learners) == 1 else f"{_kind(learner)}-{number}"
         steps = fit_steps(
-            learner.steps, Given(training_set.training, training_set.columns, settings, seed)
+            learner.steps, StepInput(training_set.training, training_set.columns, settings, seed)
         )
-        jobs.append(Job(name, training_set, steps, seed, checkpoints and checkpoints / name))
+        jobs.append(LearnerJob(name, training_set, steps, seed, checkpoints and checkpoints / name))
         learners.append(_train(learner, settings, jobs[-1]))
 
     answers = [
@@ -116,7 +121,7 @@ def _fit(recipe: TableRecipe, task: _Task, checkpoints: Path | None) -> Trained:
         target=task.target,
         columns=training_set.columns,
         members=[
-            Member(
+            BlendMember(
                 name=jobs[n].name,
                 kind=_kind(recipe.learners[n]),
                 weight=weights[n],
@@ -136,7 +141,7 @@ def _fit(recipe: TableRecipe, task: _Task, checkpoints: Path | None) -> Trained:
     )
     thresholds = {
         MALICIOUS: decisions.malicious_threshold(blend, validation.labels, is_malicious),
-        UNKNOWN: decisions.unknown_threshold(spec.ranges.strangeness(validation.values)[0]),
+        UNKNOWN: decisions.unknown_threshold(spec.ranges.outlier_distances(validation.values)[0]),
     }
     kept = [learners[place] for place in used]
     model = TableModel(spec, kept, task.classes, task.benign, thresholds)
@@ -145,25 +150,28 @@ def _fit(recipe: TableRecipe, task: _Task, checkpoints: Path | None) -> Trained:
         "accuracy": float((predicted == validation.labels).mean()),
         "macro_f1": macro_f1(validation.labels, predicted),
     }
-    return Trained(model, kept, settings, training_set, scores, 0.0)
+    return TrainedModel(model, kept, settings, training_set, scores, 0.0)
 
 
-def _kind(learner: Network | Trees) -> Any:
-    return "trees" if isinstance(learner, Trees) else "network"
+def _kind(learner: NetworkLearner | TreeLearner) -> Any:
+    return "trees" if isinstance(learner, TreeLearner) else "network"
 
 
-def _train(learner: Network | Trees, settings: Any, job: Job) -> TrainedLearner:
-    if isinstance(learner, Trees):
+def _train(learner: NetworkLearner | TreeLearner, settings: Any, job: LearnerJob) -> TrainedLearner:
+    if isinstance(learner, TreeLearner):
         return train_trees(learner, settings, job)
     return train_network(learner, settings, job)
 
 
 def _refit(
-    learner: Network | Trees, settings: TableSettings, job: Job, first: TrainedLearner
+    learner: NetworkLearner | TreeLearner,
+    settings: TableSettings,
+    job: LearnerJob,
+    first: TrainedLearner,
 ) -> TrainedLearner:
     """Train again with the validation rows too, for as long as they showed to be best."""
     length: dict[str, Any]
-    if isinstance(settings, TreeSettings) and isinstance(learner, Trees):
+    if isinstance(settings, TreeSettings) and isinstance(learner, TreeLearner):
         # Accuracy goes on rising for a while after the loss has turned.
         length = {"trees": min(2 * first.rounds, settings.trees), "tree_patience": 0}
     else:

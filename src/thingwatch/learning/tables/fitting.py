@@ -32,7 +32,7 @@ QUANTILES = 101
 
 
 @dataclass(frozen=True, slots=True)
-class Given:
+class StepInput:
     """The training rows as the steps so far have left them."""
 
     rows: Rows
@@ -44,50 +44,50 @@ class Given:
     def values(self) -> Matrix:
         return self.rows.values
 
-    def at_most(self, count: int) -> "Given":
+    def at_most(self, count: int) -> "StepInput":
         if len(self.rows) <= count:
             return self
         chosen = np.random.default_rng(self.seed).choice(len(self.rows), count, replace=False)
         return replace(self, rows=self.rows[np.sort(chosen)])
 
 
-def fit_steps(names: Sequence[StepName], given: Given) -> list[Step]:
+def fit_steps(names: Sequence[StepName], given: StepInput) -> list[Step]:
     widest = given.values.shape[1] + 2 * sum(map(len, given.columns.texts.values()))
     given = given.at_most(min(MOST_ROWS, MOST_CELLS // widest))
     steps = []
     for name in names:
-        fit: Callable[[Given], Step | None] = globals()[name]
+        fit: Callable[[StepInput], Step | None] = globals()[name]
         if step := fit(given):
             steps.append(step)
             given = replace(given, rows=Rows(step(given.values), given.rows.labels))
     return steps
 
 
-def fill_zero(given: Given) -> Step:
+def fill_zero(given: StepInput) -> Step:
     return Fill(values=[0.0] * len(given.columns.numbers) + [UNSEEN] * len(given.columns.texts))
 
 
-def fill_median(given: Given) -> Step:
+def fill_median(given: StepInput) -> Step:
     medians = quantiles(given.values, [0.5])[0, : len(given.columns.numbers)]
     return Fill(values=medians.tolist() + [UNSEEN] * len(given.columns.texts))
 
 
-def min_max(given: Given, untouched: int = 0) -> Step:
+def min_max(given: StepInput, untouched: int = 0) -> Step:
     low, high = (ends.astype(np.float64) for ends in (given.values.min(0), given.values.max(0)))
     if untouched:
         low[-untouched:], high[-untouched:] = 0, 1
     return _rescale(low, high - low)
 
 
-def min_max_numbers(given: Given) -> Step:
+def min_max_numbers(given: StepInput) -> Step:
     return min_max(given, untouched=len(given.columns.texts))
 
 
-def standardise(given: Given) -> Step:
+def standardise(given: StepInput) -> Step:
     return _rescale(given.values.mean(0, np.float64), given.values.std(0, np.float64))
 
 
-def eliminate(given: Given) -> Step | None:
+def eliminate(given: StepInput) -> Step | None:
     """Recursive feature elimination by a random forest; a tenth of the features go each round."""
     from sklearn.feature_selection import RFE
 
@@ -100,7 +100,7 @@ def eliminate(given: Given) -> Step | None:
     )
 
 
-def select(given: Given) -> Step | None:
+def select(given: StepInput) -> Step | None:
     """The features that a random forest finds most important, in their own order."""
     if given.values.shape[1] <= given.settings.features:
         return None
@@ -109,7 +109,7 @@ def select(given: Given) -> Step | None:
     return Take(columns=sorted(np.argsort(-importance)[: given.settings.features].tolist()))
 
 
-def decorrelate(given: Given) -> Step:
+def decorrelate(given: StepInput) -> Step:
     """Drops each feature that closely follows an earlier one."""
     strength = np.abs(correlations(given.values))
     kept: list[int] = []
@@ -119,11 +119,11 @@ def decorrelate(given: Given) -> Step:
     return Take(columns=kept)
 
 
-def bag_tf_idf_word2vec(given: Given) -> Step | None:
+def bag_tf_idf_word2vec(given: StepInput) -> Step | None:
     return tf_idf_word2vec(given, counts=True)
 
 
-def tf_idf_word2vec(given: Given, counts: bool = False) -> Step | None:
+def tf_idf_word2vec(given: StepInput, counts: bool = False) -> Step | None:
     sizes = [len(categories) for categories in given.columns.texts.values()]
     if not sizes:
         return None
@@ -153,7 +153,7 @@ def tf_idf_word2vec(given: Given, counts: bool = False) -> Step | None:
     return Words(sizes=sizes, counts=counts, idf=idf.tolist(), vectors=vectors.tolist())
 
 
-def pca(given: Given) -> Step:
+def pca(given: StepInput) -> Step:
     from sklearn.decomposition import PCA
 
     count = min(given.settings.components, *given.values.shape)
@@ -161,11 +161,11 @@ def pca(given: Given) -> Step:
     return Project(mean=fitted.mean_.tolist(), components=fitted.components_.tolist())
 
 
-def ranks(given: Given) -> Step:
+def ranks(given: StepInput) -> Step:
     return Ranks(quantiles=quantiles(given.values, np.linspace(0, 1, QUANTILES)).T.tolist())
 
 
-def contrasts(given: Given) -> Step | None:
+def contrasts(given: StepInput) -> Step | None:
     """The most closely correlated pairs of numbers, outliers aside."""
     numbers = given.values[:, : len(given.columns.numbers)]
     if numbers.shape[1] < 2:
@@ -196,7 +196,7 @@ def _bounded(values: Matrix) -> Matrix:
     return values.clip(-1e30, 1e30)  # scikit-learn sums them to look for infinities
 
 
-def _forest(given: Given) -> Any:
+def _forest(given: StepInput) -> Any:
     from sklearn.ensemble import RandomForestClassifier
 
     return RandomForestClassifier(FOREST_TREES, max_samples=0.3, random_state=given.seed, n_jobs=-1)

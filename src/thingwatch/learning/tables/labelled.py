@@ -14,8 +14,14 @@ from thingwatch.core.file_types import FileType
 from thingwatch.core.names import PROBLEM, ROW, label_key, listed
 from thingwatch.core.source import PathLike, open_source, walk
 from thingwatch.core.summary import Summary
-from thingwatch.tables.reader.datasets import FLOWS, GROUPINGS, Dataset, dataset_of
-from thingwatch.tables.reader.table import Derived, FrameTable, Table, is_plain_table, open_table
+from thingwatch.tables.reader.datasets import FLOWS, GROUPINGS, KnownDataset, dataset_of
+from thingwatch.tables.reader.table import (
+    DerivedColumn,
+    FrameTable,
+    TableReader,
+    is_plain_table,
+    open_table,
+)
 
 LABEL = " label"
 MAX_CLASSES = 256
@@ -25,11 +31,11 @@ UNLABELLED = "no label"
 _USUAL_TARGETS = ("label", "class", "target")
 _NOT_DATA = {".md", ".pdf", ".html", ".toml", ".json", ".py", ".ipynb"}
 
-Opener = Callable[[Summary], AbstractContextManager[Table]]
+Opener = Callable[[Summary], AbstractContextManager[TableReader]]
 
 
 @dataclass(frozen=True, slots=True)
-class Tables:
+class TableSet:
     """Tables that can be read again and again. `files` is empty for a frame in memory."""
 
     openers: tuple[Opener, ...]
@@ -38,7 +44,7 @@ class Tables:
     @classmethod
     def at(
         cls, paths: Sequence[PathLike], labels: Path | None = None, target: str | None = None
-    ) -> "Tables":
+    ) -> "TableSet":
         """Files, and the data under folders. Traffic is labelled by `labels` or its folder."""
         found: dict[Path, tuple[Path, Path]] = {}
         for root in map(Path, paths):
@@ -51,16 +57,16 @@ class Tables:
         return cls(tuple(openers), tuple(path for path, _ in found.values()))
 
     @classmethod
-    def of(cls, frame: pl.DataFrame) -> "Tables":
+    def of(cls, frame: pl.DataFrame) -> "TableSet":
         @contextmanager
-        def opened(summary: Summary) -> Iterator[Table]:
-            yield Table("the data", FrameTable(frame), summary)
+        def opened(summary: Summary) -> Iterator[TableReader]:
+            yield TableReader("the data", FrameTable(frame), summary)
 
         return cls((opened,))
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class ColumnSelection:
     """What to take from each table. `groups` are read under their names with a space before."""
 
     target: str
@@ -73,7 +79,9 @@ class Reading:
 class LabelledRows:
     """One pass. LABEL holds each row's class as a number into `classes`, which grows as needed."""
 
-    def __init__(self, tables: Tables, reading: Reading, classes: Sequence[str] = ()) -> None:
+    def __init__(
+        self, tables: TableSet, reading: ColumnSelection, classes: Sequence[str] = ()
+    ) -> None:
         self.summary = Summary()
         self.first_problem: str | None = None
         self.number_balance: Counter[str] = Counter()
@@ -131,7 +139,7 @@ def group_column(name: str) -> str:
     return f" group {name}"
 
 
-def default_targets(table: Table) -> list[str]:
+def default_targets(table: TableReader) -> list[str]:
     """The targets to try when none is named, in order."""
     targets = dataset_of(table).targets
     if known := [name for name, ways in targets.items() if table.first_available(ways)]:
@@ -144,7 +152,7 @@ def default_targets(table: Table) -> list[str]:
     return usual
 
 
-def target_in(table: Table, target: str) -> Derived:
+def target_in(table: TableReader, target: str) -> DerivedColumn:
     """A column of exactly that name wins, then a grouping of the labels, then a like name."""
     dataset = dataset_of(table)
     way = _way_to(table, target, dataset.targets)
@@ -157,7 +165,7 @@ def target_in(table: Table, target: str) -> Derived:
     return way
 
 
-def group_in(table: Table, group: str) -> Derived:
+def group_in(table: TableReader, group: str) -> DerivedColumn:
     """In a column that the user names, `Cam7` and `cam7` are one group."""
     known = dataset_of(table).groups
     way = _way_to(table, group, known)
@@ -165,22 +173,24 @@ def group_in(table: Table, group: str) -> Derived:
         raise InputError(f"it has no column {group!r} to group by; it has {_ends(table.columns)}")
     if way in known.get(group.lower(), ()):
         return way
-    return Derived(way.columns, lambda name: name.str.to_lowercase())
+    return DerivedColumn(way.columns, lambda name: name.str.to_lowercase())
 
 
-def has_group(table: Table, group: str) -> bool:
+def has_group(table: TableReader, group: str) -> bool:
     return _way_to(table, group, dataset_of(table).groups) is not None
 
 
-def default_groups(table: Table, dataset: Dataset) -> list[str]:
+def default_groups(table: TableReader, dataset: KnownDataset) -> list[str]:
     return [name for name in dataset.groups if has_group(table, name)]
 
 
-def _way_to(table: Table, name: str, known: Mapping[str, Sequence[Derived]]) -> Derived | None:
+def _way_to(
+    table: TableReader, name: str, known: Mapping[str, Sequence[DerivedColumn]]
+) -> DerivedColumn | None:
     if name not in table.columns and (way := table.first_available(known.get(name.lower(), ()))):
         return way
     column = table.find(name)
-    return Derived((column,)) if column else None
+    return DerivedColumn((column,)) if column else None
 
 
 def _ends(columns: Sequence[str]) -> str:
@@ -199,7 +209,7 @@ def _may_be_data(path: Path) -> bool:
 @contextmanager
 def _opened(
     path: Path, root: Path, labels: Path | None, target: str | None, summary: Summary
-) -> Iterator[Table]:
+) -> Iterator[TableReader]:
     with _naming(path), open_source(path) as source:
         if source.path is None:
             raise InputError("labelled data is read more than once: name a file, not a pipe")

@@ -51,16 +51,16 @@ Codes = NDArray[Any]
 
 
 @dataclass(slots=True)
-class Leaks:
+class LeakReport:
     reasons: dict[str, str] = field(default_factory=dict)
     # A dropped column whose values look like the samples that several rows came from.
     group: str | None = None
     ungrouped: list[int] = field(default_factory=list)  # classes for which it names no samples
 
 
-def find_leaks(rows: pl.DataFrame, labels: Codes, suspects: Sequence[str]) -> Leaks:
+def find_leaks(rows: pl.DataFrame, labels: Codes, suspects: Sequence[str]) -> LeakReport:
     """Judge the `suspects` among the columns of `rows`, which are in file order."""
-    leaks = Leaks()
+    leaks = LeakReport()
     if rows.height < MIN_ROWS or not suspects:
         return leaks
     for name in suspects:

@@ -20,7 +20,7 @@ from thingwatch.learning.examples import TensorExamples
 from thingwatch.learning.export import to_onnx
 from thingwatch.learning.history import Epoch
 from thingwatch.learning.networks.rows import folded
-from thingwatch.learning.recipes.tables import Network, Trees
+from thingwatch.learning.recipes.tables import NetworkLearner, TreeLearner
 from thingwatch.learning.settings import Schedule
 from thingwatch.learning.tables.parts import Rows
 from thingwatch.learning.tables.settings import NetworkSettings, TreeSettings
@@ -34,7 +34,7 @@ CURVE_POINTS, CURVE_ROWS = 12, 5000
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class LearnerJob:
     """What training any learner needs. `checkpoint` is where an unfinished run left off."""
 
     name: str
@@ -88,7 +88,9 @@ class TrainedTrees:
 TrainedLearner = TrainedNetwork | TrainedTrees
 
 
-def train_network(recipe: Network, settings: NetworkSettings, job: Job) -> TrainedNetwork:
+def train_network(
+    recipe: NetworkLearner, settings: NetworkSettings, job: LearnerJob
+) -> TrainedNetwork:
     training_set = job.training_set
     training = RowExamples.of(training_set.training, job.steps)
     if training_set.passes:
@@ -115,7 +117,7 @@ def train_network(recipe: Network, settings: NetworkSettings, job: Job) -> Train
     return TrainedNetwork(network, example, history, loop.best_epoch(history, settings).number)
 
 
-def train_trees(recipe: Trees, settings: TreeSettings, job: Job) -> TrainedTrees:
+def train_trees(recipe: TreeLearner, settings: TreeSettings, job: LearnerJob) -> TrainedTrees:
     training, validation = (
         Rows(transform(job.steps, rows.values), rows.labels)
         for rows in (job.training_set.training, job.training_set.validation)
@@ -131,7 +133,7 @@ def train_trees(recipe: Trees, settings: TreeSettings, job: Job) -> TrainedTrees
 
 
 def _boosted(
-    recipe: Trees, settings: TreeSettings, job: Job, training: Rows, validation: Rows
+    recipe: TreeLearner, settings: TreeSettings, job: LearnerJob, training: Rows, validation: Rows
 ) -> Forest:
     classes = len(job.training_set.counts)
     held = np.maximum(np.bincount(training.labels, minlength=classes), 1)

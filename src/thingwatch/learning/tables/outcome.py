@@ -8,26 +8,30 @@ from numpy.typing import NDArray
 
 from thingwatch.learning.metrics import Scores
 from thingwatch.learning.tables.audit import strongest_columns
-from thingwatch.learning.tables.fit import Trained
+from thingwatch.learning.tables.fit import TrainedModel
 from thingwatch.learning.tables.importance import permutation_importance
-from thingwatch.learning.tables.labelled import Tables
+from thingwatch.learning.tables.labelled import TableSet
 from thingwatch.learning.tables.one_column import OneColumnRule
-from thingwatch.learning.tables.parts import PART_NAMES, TEST, Parts
+from thingwatch.learning.tables.parts import PART_NAMES, TEST, DataSplit
+from thingwatch.learning.tables.profile import DataProfile
 from thingwatch.learning.tables.robustness import accuracy_under_attack
 from thingwatch.learning.tables.scoring import scored, scored_on
-from thingwatch.learning.tables.survey import Survey
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class TrainingResult:
     scores: Scores
     importance: NDArray[np.float64]  # by column and class
     metrics: dict[str, Any]
 
 
 def measure(
-    trained: Trained, survey: Survey, parts: Parts, test: Tables | None, model_bytes: int
-) -> Outcome:
+    trained: TrainedModel,
+    profile: DataProfile,
+    parts: DataSplit,
+    test: TableSet | None,
+    model_bytes: int,
+) -> TrainingResult:
     model, names, training = trained.model, parts.columns.names, parts.training
     strong = strongest_columns(training, names)
     best = next(iter(strong))
@@ -42,9 +46,9 @@ def measure(
     importance = permutation_importance(model, unseen if len(unseen) else parts.validation)
 
     metrics = {
-        "dataset": survey.dataset.name,
-        "target": survey.reading.target,
-        "warnings": [*survey.warnings, *parts.warnings],
+        "dataset": profile.dataset.name,
+        "target": profile.reading.target,
+        "warnings": [*profile.warnings, *parts.warnings],
         "test": scores | {"unknown_rows": tested.unknown, "notes": tested.scores.notes},
         "validation": trained.validation,
         "baselines": {
@@ -56,16 +60,16 @@ def measure(
             "group": parts.group,
             **dict(zip(PART_NAMES, counts.sum(1).tolist(), strict=True)),
             "classes": dict(zip(model.classes, counts.T.tolist(), strict=True)),
-            "read": survey.summary.read,
-            "skipped": dict(survey.summary.skipped),
+            "read": profile.summary.read,
+            "skipped": dict(profile.summary.skipped),
             "duplicates": parts.duplicates.repeats,
             "conflicting_duplicates": parts.duplicates.conflicting,
             "shared_with_test": parts.shared_with_test,
             "cleaned": trained.training_set.cleaned,
             "sampled_rows": len(trained.training_set.training) if parts.passes else None,
         },
-        "dropped_columns": survey.dropped,
-        "kept_columns": survey.put_back,
+        "dropped_columns": profile.dropped,
+        "kept_columns": profile.put_back,
         "strong_columns": strong,
         "importance": {
             name: dict(zip(model.classes, falls.round(4).tolist(), strict=True))
@@ -80,4 +84,4 @@ def measure(
     }
     if getattr(trained.settings, "attack", False):
         metrics["under_attack"] = accuracy_under_attack(trained, unseen)
-    return Outcome(tested.scores, importance, metrics)
+    return TrainingResult(tested.scores, importance, metrics)

@@ -1,4 +1,4 @@
-"""A survey's rows as training, validation and test parts that share no duplicate and no group."""
+"""A profile's rows as training, validation and test parts that share no duplicate and no group."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -18,13 +18,13 @@ from thingwatch.learning.tables.duplicates import Duplicates, Keys, among, disti
 from thingwatch.learning.tables.labelled import (
     LABEL,
     LabelledRows,
-    Tables,
+    TableSet,
     group_column,
     has_group,
 )
+from thingwatch.learning.tables.profile import DataProfile
 from thingwatch.learning.tables.rounding import Rounding, rounding_in
 from thingwatch.learning.tables.sample import fair_share
-from thingwatch.learning.tables.survey import Survey
 from thingwatch.tables.transforms.columns import Columns, Matrix
 
 TRAINING, VALIDATION, TEST = range(3)
@@ -50,7 +50,7 @@ class Rows:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Plan:
+class SplitPlan:
     """`validation_share` is of the rows that are not for testing."""
 
     test_share: float
@@ -61,7 +61,7 @@ class Plan:
 
 
 @dataclass(slots=True, kw_only=True)
-class Parts:
+class DataSplit:
     """`training` is all training rows or, where `passes` is set, a class-balanced sample."""
 
     columns: Columns
@@ -78,25 +78,27 @@ class Parts:
 
 
 @contextmanager
-def parts_of(survey: Survey, plan: Plan, test: Tables | None = None) -> Iterator[Parts]:
+def split_of(
+    profile: DataProfile, plan: SplitPlan, test: TableSet | None = None
+) -> Iterator[DataSplit]:
     """Separate `test` data stays whole; training rows that repeat it or share its groups go."""
     duplicates, warnings = Duplicates(), []
-    if test and not survey.rounding and (rounding := _rounding_between(survey, test)):
-        survey = replace(survey, rounding=rounding)
+    if test and not profile.rounding and (rounding := _rounding_between(profile, test)):
+        profile = replace(profile, rounding=rounding)
         warnings.append(rounding.warning)
-    keys, labels = survey.keys(survey.rows), survey.rows[LABEL].to_numpy()
+    keys, labels = profile.keys(profile.rows), profile.rows[LABEL].to_numpy()
     kept = distinct(keys, labels, duplicates)
-    rows, keys, labels = survey.rows[kept], keys[kept], labels[kept]
+    rows, keys, labels = profile.rows[kept], keys[kept], labels[kept]
 
-    groupings: list[str | None] = [*survey.reading.groups] or [None]
+    groupings: list[str | None] = [*profile.reading.groups] or [None]
     for group in groupings:
-        barred = _barred_by(test, survey, group)
-        units = _units(survey, rows, keys, group)
-        free = ~(among(keys, barred) | among(units, barred))
+        reserved = _reserved_by(test, profile, group)
+        units = _units(profile, rows, keys, group)
+        free = ~(among(keys, reserved) | among(units, reserved))
         if not free.any():
             raise InputError("every training row repeats a test row or shares its group")
         try:
-            where = _placed(labels[free], units[free] if group else None, survey.classes, plan)
+            where = _placed(labels[free], units[free] if group else None, profile.classes, plan)
             break
         except TooRareError as error:
             if group == groupings[-1]:
@@ -108,38 +110,38 @@ def parts_of(survey: Survey, plan: Plan, test: Tables | None = None) -> Iterator
             )
     rows, units, labels = rows.filter(free), units[free], labels[free].astype(np.int64)
     columns = Columns.fit(
-        rows.filter(where == TRAINING), survey.reading.numbers, survey.reading.texts
+        rows.filter(where == TRAINING), profile.reading.numbers, profile.reading.texts
     )
     every = Rows(columns.encode(rows), labels)
-    parts = Parts(
+    parts = DataSplit(
         columns=columns,
-        classes=survey.classes,
+        classes=profile.classes,
         training=every[where == TRAINING],
         validation=every[where == VALIDATION],
         test=lambda held=every[where == TEST]: iter([held]),  # type: ignore[misc]
-        counts=_counted(where, labels, len(survey.classes)),
+        counts=_counted(where, labels, len(profile.classes)),
         group=group,
         duplicates=duplicates,
         shared_with_test=int((~free).sum()),
         warnings=warnings,
     )
     del every, rows
-    if survey.whole:
+    if profile.whole:
         yield parts
         return
-    with closing(Buckets(int(survey.counts.sum()), len(columns.names))) as buckets:
-        _spill(survey, parts, buckets, _Placer(units, where, plan), barred)
-        _draw_from(buckets, parts, survey.limit, plan.seed)
+    with closing(Buckets(int(profile.counts.sum()), len(columns.names))) as buckets:
+        _spill(profile, parts, buckets, _PartAssigner(units, where, plan), reserved)
+        _draw_from(buckets, parts, profile.limit, plan.seed)
         yield parts
 
 
-def split_faults(survey: Survey, kept: NDArray[Any]) -> list[str]:
-    """Why the survey's `kept` rows cannot be split, even by the loosest grouping."""
-    group = survey.reading.groups[-1] if survey.reading.groups else None
-    rows = survey.rows[kept]
-    units = _units(survey, rows, survey.keys(rows), group) if group else None
+def split_faults(profile: DataProfile, kept: NDArray[Any]) -> list[str]:
+    """Why the profile's `kept` rows cannot be split, even by the loosest grouping."""
+    group = profile.reading.groups[-1] if profile.reading.groups else None
+    rows = profile.rows[kept]
+    units = _units(profile, rows, profile.keys(rows), group) if group else None
     try:
-        split(rows[LABEL].to_numpy(), units, [1.0] * len(PART_NAMES), survey.classes, 0)
+        split(rows[LABEL].to_numpy(), units, [1.0] * len(PART_NAMES), profile.classes, 0)
     except TooRareError as error:
         return [f"train cannot split this data: {error}{_grouping_hint(group)}."]
     return []
@@ -150,7 +152,7 @@ def _grouping_hint(group: str | None) -> str:
 
 
 def _placed(
-    labels: NDArray[Any], units: Keys | None, classes: list[str], plan: Plan
+    labels: NDArray[Any], units: Keys | None, classes: list[str], plan: SplitPlan
 ) -> NDArray[np.int8]:
     """The test part is cut first, so that it is the same whatever a recipe validates on."""
     if plan.folds:
@@ -167,42 +169,40 @@ def _placed(
     return where
 
 
-def _units(survey: Survey, rows: pl.DataFrame, keys: Keys, group: str | None) -> Keys:
+def _units(profile: DataProfile, rows: pl.DataFrame, keys: Keys, group: str | None) -> Keys:
     """What stays together: a row's group or, where it has none, the row."""
     if group is None:
         return keys
     names = rows[group_column(group)]
-    is_alone = names.is_null() | rows[LABEL].is_in(survey.ungrouped)
+    is_alone = names.is_null() | rows[LABEL].is_in(profile.ungrouped)
     return np.where(is_alone.to_numpy(), keys, names.hash().to_numpy())
 
 
-def _rounding_between(survey: Survey, test: Tables) -> Rounding | None:
-    held, count = [survey.rows.select(survey.features)], 0
-    for batch in LabelledRows(test, replace(survey.reading, groups=()), survey.classes):
-        held.append(batch.select(survey.features))
-        if (count := count + batch.height) >= survey.limit // 2:
+def _rounding_between(profile: DataProfile, test: TableSet) -> Rounding | None:
+    held, count = [profile.rows.select(profile.features)], 0
+    for batch in LabelledRows(test, replace(profile.reading, groups=()), profile.classes):
+        held.append(batch.select(profile.features))
+        if (count := count + batch.height) >= profile.limit // 2:
             break
     return rounding_in(pl.concat(held))
 
 
-def _barred_by(test: Tables | None, survey: Survey, group: str | None) -> Keys:
+def _reserved_by(test: TableSet | None, profile: DataProfile, group: str | None) -> Keys:
     """The test data's rows and groups, sorted. Reading it now also finds its faults early."""
     if test is None:
         return np.empty(0, np.uint64)
     with test.openers[0](Summary()) as first:
         group = group if group and has_group(first, group) else None
-    reading = replace(survey.reading, groups=[group] if group else [])
-    stream = LabelledRows(test, reading, survey.classes)
+    reading = replace(profile.reading, groups=[group] if group else [])
+    stream = LabelledRows(test, reading, profile.classes)
     found, known_rows = [], 0
     for batch in stream:
-        keys = survey.keys(batch)
-        found.append(np.union1d(keys, _units(survey, batch, keys, group)))
-        known_rows += int((batch[LABEL] < len(survey.classes)).sum())
+        keys = profile.keys(batch)
+        found.append(np.union1d(keys, _units(profile, batch, keys, group)))
+        known_rows += int((batch[LABEL] < len(profile.classes)).sum())
     if not known_rows:
-        cause = (
-            stream.first_problem
-            or f"its labels are {', '.join(stream.classes[len(survey.classes) :][:5]) or 'missing'}"
-        )
+        strangers = ", ".join(stream.classes[len(profile.classes) :][:5])
+        cause = stream.first_problem or f"its labels are {strangers or 'missing'}"
         raise InputError(
             f"the test data has no usable row of a class in the training data: {cause}"
         )
@@ -214,10 +214,10 @@ def _counted(where: NDArray[Any], labels: NDArray[Any], classes: int) -> NDArray
     return np.bincount(cells, minlength=len(PART_NAMES) * classes).reshape(-1, classes)
 
 
-class _Placer:
+class _PartAssigner:
     """Units in the sample keep the part that they were dealt; the others go by their hash."""
 
-    def __init__(self, units: Keys, where: NDArray[np.int8], plan: Plan) -> None:
+    def __init__(self, units: Keys, where: NDArray[np.int8], plan: SplitPlan) -> None:
         self._units, first = np.unique(units, return_index=True)
         self._where, self._plan = where[first], plan
 
@@ -234,14 +234,16 @@ class _Placer:
         return np.where(dealt, self._where.take(places, mode="clip"), where).astype(np.int8)
 
 
-def _spill(survey: Survey, parts: Parts, buckets: Buckets, place: _Placer, barred: Keys) -> None:
+def _spill(
+    profile: DataProfile, parts: DataSplit, buckets: Buckets, place: _PartAssigner, reserved: Keys
+) -> None:
     parts.shared_with_test, parts.duplicates = 0, Duplicates()
-    stream = survey.again()
-    with Progress("sorting rows", survey.summary.read) as progress:
+    stream = profile.again()
+    with Progress("sorting rows", profile.summary.read) as progress:
         for batch in stream:
-            keys = survey.keys(batch)
-            units = _units(survey, batch, keys, parts.group)
-            free = ~(among(keys, barred) | among(units, barred))
+            keys = profile.keys(batch)
+            units = _units(profile, batch, keys, parts.group)
+            free = ~(among(keys, reserved) | among(units, reserved))
             parts.shared_with_test += int((~free).sum())
             batch, keys, units = batch.filter(free), keys[free], units[free]
             buckets.add(keys, batch[LABEL].to_numpy(), place(units), parts.columns.encode(batch))
@@ -251,7 +253,7 @@ def _spill(survey: Survey, parts: Parts, buckets: Buckets, place: _Placer, barre
         parts.counts += _counted(records["part"], records["label"], len(parts.classes))
 
 
-def _draw_from(buckets: Buckets, parts: Parts, limit: int, seed: int) -> None:
+def _draw_from(buckets: Buckets, parts: DataSplit, limit: int, seed: int) -> None:
     """Keep a balanced sample for training and a plain one for validation; stream the rest."""
 
     def rows_of(records: Records, chosen: NDArray[np.bool_]) -> Rows:

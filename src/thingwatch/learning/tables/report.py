@@ -6,10 +6,10 @@ import numpy as np
 
 from thingwatch.core.text import size_text
 from thingwatch.learning import plots
-from thingwatch.learning.report import Section, Table, render, score_sections
-from thingwatch.learning.tables.fit import Trained
+from thingwatch.learning.report import ReportTable, Section, render, score_sections
+from thingwatch.learning.tables.fit import TrainedModel
 from thingwatch.learning.tables.fitting import correlations
-from thingwatch.learning.tables.outcome import Outcome
+from thingwatch.learning.tables.outcome import TrainingResult
 from thingwatch.models.card import ModelCard
 
 MOST_FEATURES = 20
@@ -17,7 +17,7 @@ MOST_CORRELATED = 60
 MOST_PLOTTED_ROWS = 50_000
 
 
-def report_of(card: ModelCard, trained: Trained, outcome: Outcome) -> str:
+def report_of(card: ModelCard, trained: TrainedModel, outcome: TrainingResult) -> str:
     metrics = outcome.metrics
     sections = [
         _summary(metrics),
@@ -49,7 +49,7 @@ def _summary(metrics: dict[str, Any]) -> Section:
             f"{cost['scoring_cpu_seconds_per_row'] * 1e6:.1f} CPU microseconds a row"
         ),
     }
-    return Section("Summary", [Table.of(facts), *test["notes"]])
+    return Section("Summary", [ReportTable.of(facts), *test["notes"]])
 
 
 def _columns(metrics: dict[str, Any]) -> Section:
@@ -57,10 +57,10 @@ def _columns(metrics: dict[str, Any]) -> Section:
     return Section(
         "Columns",
         [
-            Table.of(dropped, ("Left out", "Why")) if dropped else "No column was left out.",
+            ReportTable.of(dropped, ("Left out", "Why")) if dropped else "No column was left out.",
             "These columns predict well by themselves. They are measurements, so they stay; ask "
             "whether they would hold on other data.",
-            Table.of(metrics["strong_columns"], ("Column", "Accuracy alone")),
+            ReportTable.of(metrics["strong_columns"], ("Column", "Accuracy alone")),
         ],
     )
 
@@ -87,8 +87,8 @@ def _split(split: dict[str, Any]) -> Section:
         "Data and split",
         [
             text,
-            Table.of(facts),
-            Table(
+            ReportTable.of(facts),
+            ReportTable(
                 ("Class", "Training", "Validation", "Test"),
                 [(name, *rows) for name, rows in classes.items()],
             ),
@@ -97,7 +97,7 @@ def _split(split: dict[str, Any]) -> Section:
     )
 
 
-def _features(trained: Trained, outcome: Outcome) -> Section:
+def _features(trained: TrainedModel, outcome: TrainingResult) -> Section:
     names, classes = trained.model.spec.columns.names, trained.model.classes
     training = trained.training_set.training
     training = training[:: -(-len(training) // MOST_PLOTTED_ROWS)]
@@ -134,13 +134,15 @@ def _attack(metrics: dict[str, Any]) -> list[Section]:
         "whether or not a real program could. It is measured on a few hundred held-out rows."
     )
     return [
-        Section("Under attack", [text, Table.of(metrics["under_attack"], ("Attack", "Accuracy"))])
+        Section(
+            "Under attack", [text, ReportTable.of(metrics["under_attack"], ("Attack", "Accuracy"))]
+        )
     ]
 
 
-def _training(card: ModelCard, trained: Trained) -> Section:
+def _training(card: ModelCard, trained: TrainedModel) -> Section:
     members = list(zip(trained.model.spec.members, trained.learners, strict=True))
-    learners = Table(
+    learners = ReportTable(
         ("Learner", "Weight", "Epochs or rounds kept", "Parameters", "Preprocessing"),
         [
             (
@@ -167,7 +169,7 @@ def _training(card: ModelCard, trained: Trained) -> Section:
         [
             learners,
             *curves,
-            Table.of(settings, ("Setting", "Value")),
-            Table.of({file.name: file.sha256 for file in card.data}, ("Data", "SHA-256")),
+            ReportTable.of(settings, ("Setting", "Value")),
+            ReportTable.of({file.name: file.sha256 for file in card.data}, ("Data", "SHA-256")),
         ],
     )

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from thingwatch.learning.attacks import PGD_STEPS, adversarial
-from thingwatch.learning.tables.fit import Trained
+from thingwatch.learning.tables.fit import TrainedModel
 from thingwatch.learning.tables.learners import TrainedNetwork
 from thingwatch.learning.tables.parts import Rows
 from thingwatch.tables.transforms.steps import transform
@@ -13,7 +13,7 @@ ATTACKED_ROWS = 512
 EPSILONS = (0.02, 0.1)  # in the network's input units: standard deviations, for wrn
 
 
-def accuracy_under_attack(trained: Trained, rows: Rows) -> dict[str, float]:
+def accuracy_under_attack(trained: TrainedModel, rows: Rows) -> dict[str, float]:
     """By attack, for the model's first network. It is empty for a model of trees."""
     members = zip(trained.model.spec.members, trained.learners, strict=True)
     found = [

@@ -16,18 +16,24 @@ from thingwatch.core.progress import Progress
 from thingwatch.core.text import counted
 from thingwatch.learning.metrics import Scores
 from thingwatch.learning.overlap import Overlap
-from thingwatch.learning.tables.labelled import LABEL, MAX_CLASSES, LabelledRows, Reading, Tables
+from thingwatch.learning.tables.labelled import (
+    LABEL,
+    MAX_CLASSES,
+    ColumnSelection,
+    LabelledRows,
+    TableSet,
+)
 from thingwatch.learning.tables.one_column import OneColumnRule
 from thingwatch.learning.tables.parts import Rows
-from thingwatch.learning.tables.seen import SEEN, Seen
+from thingwatch.learning.tables.seen import SEEN, TrainingHashes
 from thingwatch.models.folder import ModelFolder
 from thingwatch.tables.model import TableModel, load_table_model
 from thingwatch.tables.reader.datasets import GROUPINGS
-from thingwatch.tables.verdicts import judgement, unlike_constants
+from thingwatch.tables.verdicts import row_scores, unlike_constants
 
 
 @dataclass(slots=True)
-class Tested:
+class Evaluation:
     scores: Scores
     unknown: int = 0  # rows that a scan would call unknown; they are scored like the rest
     one_column_hits: int = 0
@@ -43,18 +49,20 @@ class Tested:
         others = len(self.scores.classes) - len(model.classes)
         predicted, judged = (
             model.predicted(probabilities),
-            judgement(model, rows.values, probabilities),
+            row_scores(model, rows.values, probabilities),
         )
         self.scores.add(
             rows.labels, np.pad(probabilities, ((0, 0), (0, others))), predicted, judged.flagged
         )
-        self.unknown += int((judged.strange | doubted).sum())
+        self.unknown += int((judged.outliers | doubted).sum())
         self.one_column_hits += rule.hits(rows.values, rows.labels) if rule else 0
         return predicted
 
 
-def scored(model: TableModel, batches: Iterable[Rows], rule: OneColumnRule | None = None) -> Tested:
-    tested = Tested(Scores(model.classes, model.benign))
+def scored(
+    model: TableModel, batches: Iterable[Rows], rule: OneColumnRule | None = None
+) -> Evaluation:
+    tested = Evaluation(Scores(model.classes, model.benign))
     for rows in batches:
         tested.add(model, rows, rule)
     return tested
@@ -62,14 +70,14 @@ def scored(model: TableModel, batches: Iterable[Rows], rule: OneColumnRule | Non
 
 def scored_on(
     model: TableModel,
-    tables: Tables,
+    tables: TableSet,
     target: str | None = None,
     rule: OneColumnRule | None = None,
-    seen: Seen | None = None,
-) -> Tested:
+    seen: TrainingHashes | None = None,
+) -> Evaluation:
     """Every row counts, repeats too. A row of a class that the model lacks counts as an error."""
     stream = _stream(model, tables, target)
-    tested, overlap = Tested(Scores(model.classes, model.benign)), Overlap(MAX_CLASSES)
+    tested, overlap = Evaluation(Scores(model.classes, model.benign)), Overlap(MAX_CLASSES)
     with Progress("scoring", None) as progress:
         for rows, doubted in ahead(_encoded(model, stream), 1):
             for name in stream.classes[len(tested.scores.classes) :]:
@@ -111,8 +119,8 @@ def evaluate_table(
     folder: ModelFolder, data: Sequence[Path], labels: Path | None, target: str | None
 ) -> Scores:
     model = load_table_model(folder)
-    tables = Tables.at(data, labels, target or model.spec.target)
-    seen = Seen.in_folder(folder) if (folder.path / SEEN).exists() else None
+    tables = TableSet.at(data, labels, target or model.spec.target)
+    seen = TrainingHashes.in_folder(folder) if (folder.path / SEEN).exists() else None
     scores = scored_on(model, tables, target, seen=seen).scores
     if not seen:
         scores.notes.append(f"Without {SEEN}, training rows among these cannot be told apart.")
@@ -125,9 +133,9 @@ def evaluate_table(
     return scores
 
 
-def _stream(model: TableModel, tables: Tables, target: str | None) -> LabelledRows:
+def _stream(model: TableModel, tables: TableSet, target: str | None) -> LabelledRows:
     spec, columns = model.spec, model.spec.columns
-    reading = Reading(
+    reading = ColumnSelection(
         target or spec.target, columns.numbers, list(columns.texts), (), list(spec.constants)
     )
     return LabelledRows(tables, reading, model.classes)

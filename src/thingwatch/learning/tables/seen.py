@@ -19,7 +19,7 @@ MOST_KEYS = 1 << 18
 
 
 @dataclass(frozen=True, slots=True)
-class Seen:
+class TrainingHashes:
     """The lowest hashes, sorted. Of more than MOST_KEYS rows they are a random sample."""
 
     keys: Keys

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from thingwatch.learning.settings import Names, Schedule, Settings
+from thingwatch.learning.settings import Names, RecipeSettings, Schedule
 
 
-class DataSettings(Settings):
+class DataSettings(RecipeSettings):
     columns: Names = ()
     drop: Names = ()
     text_columns: Names = ()

@@ -1,14 +1,14 @@
-"""From what `train` or `compare` was asked to a recipe, a survey of the data and a split plan."""
+"""From what `train` or `compare` was asked to a recipe, a profile of the data and a split plan."""
 
 from dataclasses import replace
 
 from thingwatch.learning.recipes import recipe_named
 from thingwatch.learning.recipes.tables import TableRecipe
 from thingwatch.learning.request import TrainRequest
-from thingwatch.learning.tables.labelled import Tables
-from thingwatch.learning.tables.parts import Plan
+from thingwatch.learning.tables.labelled import TableSet
+from thingwatch.learning.tables.parts import SplitPlan
+from thingwatch.learning.tables.profile import DataChoices, DataProfile, profile_of
 from thingwatch.learning.tables.settings import DataSettings, NetworkSettings, TableSettings
-from thingwatch.learning.tables.survey import Choices, Survey, survey
 
 
 def recipe_for(request: TrainRequest) -> TableRecipe:
@@ -20,10 +20,10 @@ def recipe_for(request: TrainRequest) -> TableRecipe:
     return replace(recipe, settings=recipe.settings.overridden(changes))
 
 
-def survey_for(
-    request: TrainRequest, settings: DataSettings, tables: Tables | None = None
-) -> Survey:
-    choices = Choices(
+def profile_for(
+    request: TrainRequest, settings: DataSettings, tables: TableSet | None = None
+) -> DataProfile:
+    choices = DataChoices(
         target=request.target,
         group=request.group,
         keep=request.keep,
@@ -34,11 +34,11 @@ def survey_for(
         max_rows=settings.max_rows,
         seed=request.seed,
     )
-    return survey(tables or Tables.at(request.data, request.labels, request.target), choices)
+    return profile_of(tables or TableSet.at(request.data, request.labels, request.target), choices)
 
 
-def plan_for(request: TrainRequest, settings: TableSettings) -> Plan:
-    return Plan(
+def plan_for(request: TrainRequest, settings: TableSettings) -> SplitPlan:
+    return SplitPlan(
         test_share=0 if request.test else settings.test_share,
         validation_share=settings.validation_share,
         seed=request.seed,

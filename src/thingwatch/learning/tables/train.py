@@ -9,15 +9,15 @@ import polars as pl
 from thingwatch.core.names import listed
 from thingwatch.learning.request import TrainRequest
 from thingwatch.learning.resume import resume_folder
-from thingwatch.learning.tables.fit import Trained, fit_model
-from thingwatch.learning.tables.labelled import Tables
+from thingwatch.learning.tables.fit import TrainedModel, fit_model
+from thingwatch.learning.tables.labelled import TableSet
 from thingwatch.learning.tables.outcome import measure
-from thingwatch.learning.tables.parts import Parts, parts_of
+from thingwatch.learning.tables.parts import DataSplit, split_of
+from thingwatch.learning.tables.profile import DataProfile
 from thingwatch.learning.tables.report import report_of
-from thingwatch.learning.tables.seen import SEEN, Seen
+from thingwatch.learning.tables.seen import SEEN, TrainingHashes
 from thingwatch.learning.tables.settings import NetworkSettings
-from thingwatch.learning.tables.setup import plan_for, recipe_for, survey_for
-from thingwatch.learning.tables.survey import Survey
+from thingwatch.learning.tables.setup import plan_for, profile_for, recipe_for
 from thingwatch.models.card import DataFile, InputKind, ModelCard
 from thingwatch.models.folder import HISTORY, REPORT, check_replaceable, new_model
 from thingwatch.tables.reader.datasets import FLOWS
@@ -31,11 +31,11 @@ _ALWAYS = (
 def train_table(request: TrainRequest) -> None:
     recipe = recipe_for(request)
     check_replaceable(request.output)
-    test = Tables.at(request.test, request.labels, request.target) if request.test else None
-    found = survey_for(request, recipe.settings)
+    test = TableSet.at(request.test, request.labels, request.target) if request.test else None
+    found = profile_for(request, recipe.settings)
     if request.epochs is not None and not isinstance(recipe.settings, NetworkSettings):
         found.warnings.append(f"--epochs does nothing for {request.recipe}; use --set trees=N.")
-    with parts_of(found, plan_for(request, recipe.settings), test) as parts:
+    with split_of(found, plan_for(request, recipe.settings), test) as parts:
         data = _data_files(found.tables)
         labels = request.labels and request.labels.read_bytes()
         identity = [asdict(request), data, test and _data_files(test), labels]
@@ -44,21 +44,21 @@ def train_table(request: TrainRequest) -> None:
             write_model(request, trained, found, parts, test, data)
 
 
-def _data_files(tables: Tables) -> list[DataFile]:
+def _data_files(tables: TableSet) -> list[DataFile]:
     return [DataFile.of(path, path.name) for path in tables.files]
 
 
-def _seen(parts: Parts) -> Seen:
+def _seen(parts: DataSplit) -> TrainingHashes:
     training = parts.passes(None) if parts.passes else [parts.training]
-    return Seen.of(rows.values for rows in chain(training, [parts.validation]))
+    return TrainingHashes.of(rows.values for rows in chain(training, [parts.validation]))
 
 
 def write_model(
     request: TrainRequest,
-    trained: Trained,
-    found: Survey,
-    parts: Parts,
-    test: Tables | None,
+    trained: TrainedModel,
+    found: DataProfile,
+    parts: DataSplit,
+    test: TableSet | None,
     data: list[DataFile],
 ) -> None:
     model, loaded_bytes = trained.model, 0

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from thingwatch.learning.examples import Batch
-from thingwatch.learning.tables.parts import TRAINING, Parts, Rows
+from thingwatch.learning.tables.parts import TRAINING, DataSplit, Rows
 from thingwatch.learning.tables.settings import TableSettings
 from thingwatch.tables.transforms.columns import Columns, Matrix
 from thingwatch.tables.transforms.steps import Step, transform
@@ -32,7 +32,7 @@ class TrainingSet:
     cleaned: int = 0
 
     @classmethod
-    def of(cls, parts: Parts, settings: TableSettings, seed: int) -> Self:
+    def of(cls, parts: DataSplit, settings: TableSettings, seed: int) -> Self:
         is_faulty = _fault_finder(parts.training, len(parts.columns.numbers), settings.clean)
         shares = np.maximum(settings.sample, _SAMPLE_FLOOR / np.maximum(parts.counts[TRAINING], 1))
 

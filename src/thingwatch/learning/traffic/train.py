@@ -8,7 +8,7 @@ from thingwatch.core.errors import InputError, UsageError
 from thingwatch.learning import plots
 from thingwatch.learning.metrics import Scores
 from thingwatch.learning.recipes.traffic import DetectorSettings
-from thingwatch.learning.report import Section, Table, render, score_sections
+from thingwatch.learning.report import ReportTable, Section, render, score_sections
 from thingwatch.learning.request import TrainRequest
 from thingwatch.learning.traffic.evaluate import add_scores, require_windows
 from thingwatch.learning.traffic.examples import (
@@ -156,12 +156,17 @@ def _report(card: ModelCard, fitted: Fitted, scores: Scores) -> str:
     ]
     sections = [
         Section(
-            "Data", [Table.of(facts), Table(["Head", *windows[WINDOW_MODELS[0].name]], counts)]
+            "Data",
+            [ReportTable.of(facts), ReportTable(["Head", *windows[WINDOW_MODELS[0].name]], counts)],
         ),
         *score_sections(scores, "Scores on real windows"),
         Section(
             "Model",
-            [Table.of(card.thresholds), *gains, Table.of(NEVER_USED, ["Never used", "Why"])],
+            [
+                ReportTable.of(card.thresholds),
+                *gains,
+                ReportTable.of(NEVER_USED, ["Never used", "Why"]),
+            ],
         ),
     ]
     return render("Device detector", sections, _untested(scores) + card.limits)

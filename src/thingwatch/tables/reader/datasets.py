@@ -7,20 +7,20 @@ import polars as pl
 
 from thingwatch.core.names import BENIGN_LABEL, FILE
 from thingwatch.tables.reader import volmemlyzer
-from thingwatch.tables.reader.table import Derived, Table
+from thingwatch.tables.reader.table import DerivedColumn, TableReader
 
 GROUPINGS = ("binary", "category", "family")
 _IS_LABEL = "it is a label"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Dataset:
+class KnownDataset:
     name: str
     marks: tuple[str, ...] = ()  # columns that together only this data set has
     # Each grouping of the labels, default first, with the ways to get it, best first.
-    targets: Mapping[str, tuple[Derived, ...]] = field(default_factory=dict)
+    targets: Mapping[str, tuple[DerivedColumn, ...]] = field(default_factory=dict)
     # What must stay together in a split, strictest first.
-    groups: Mapping[str, tuple[Derived, ...]] = field(default_factory=dict)
+    groups: Mapping[str, tuple[DerivedColumn, ...]] = field(default_factory=dict)
     leaks: Mapping[str, str] = field(default_factory=dict)
     features: tuple[str, ...] = ()  # measurements, however well they predict
     other_columns: str | None = None  # if set, why no other column is used
@@ -41,14 +41,17 @@ def _unsw_binary(label: pl.Expr) -> pl.Expr:
     return _either(label, ("Normal", "Attack"))
 
 
-UNSW_NB15 = Dataset(
+UNSW_NB15 = KnownDataset(
     name="UNSW-NB15",
     marks=("sbytes", "dbytes", "sload", "dload", "stcpb", "synack"),
     targets={
-        "binary": (Derived(("label",), _unsw_binary), Derived(("attack_cat",), _unsw_binary)),
+        "binary": (
+            DerivedColumn(("label",), _unsw_binary),
+            DerivedColumn(("attack_cat",), _unsw_binary),
+        ),
         # The four raw files leave the category of a normal row empty.
         "category": (
-            Derived(
+            DerivedColumn(
                 ("attack_cat",),
                 lambda kind: kind.fill_null("Normal").str.replace("(?i)^backdoors$", "Backdoor"),
             ),
@@ -107,15 +110,15 @@ def _ciciot_file_label(path: pl.Expr) -> pl.Expr:
     return pl.when(stem.str.contains(f"(?i)^({'|'.join(_CICIOT_CATEGORIES.values())})")).then(stem)
 
 
-def _ciciot(name: str, marks: tuple[str, ...], leaks: Mapping[str, str], own: str) -> Dataset:
+def _ciciot(name: str, marks: tuple[str, ...], leaks: Mapping[str, str], own: str) -> KnownDataset:
     by_window = "the extractor chose the window's size by the class"
-    return Dataset(
+    return KnownDataset(
         name=name,
         marks=("Header_Length", "Tot sum", "Tot size", *marks),
         targets={
             grouping: (
-                Derived(("label",), fold),
-                Derived((FILE,), lambda path, fold=fold: fold(_ciciot_file_label(path))),
+                DerivedColumn(("label",), fold),
+                DerivedColumn((FILE,), lambda path, fold=fold: fold(_ciciot_file_label(path))),
             )
             for grouping, fold in (
                 ("category", _ciciot_category),
@@ -154,24 +157,27 @@ def _malmem_binary(label: pl.Expr) -> pl.Expr:
     return _either(label, ("Benign", "Malware"))
 
 
-def _from_dump_name(pattern: str) -> tuple[Derived, ...]:
+def _from_dump_name(pattern: str) -> tuple[DerivedColumn, ...]:
     """Dumps are named `Type-Family-hash-N.raw`, or `Benign`."""
-    return (Derived(("Category",), lambda name: name.str.extract(pattern)),)
+    return (DerivedColumn(("Category",), lambda name: name.str.extract(pattern)),)
 
 
-MALMEM = Dataset(
+MALMEM = KnownDataset(
     name="CIC-MalMem-2022",
     marks=("pslist.nproc", "dlllist.ndlls", "ldrmodules.not_in_load"),
     targets={
-        "category": (Derived(("type",)), *_from_dump_name(r"^([^-]+)")),
-        "binary": (Derived(("Class",), _malmem_binary), Derived(("Category",), _malmem_binary)),
-        "family": (Derived(("family",)), *_from_dump_name(r"^(?:[^-]+-)?([^-]+)")),
+        "category": (DerivedColumn(("type",)), *_from_dump_name(r"^([^-]+)")),
+        "binary": (
+            DerivedColumn(("Class",), _malmem_binary),
+            DerivedColumn(("Category",), _malmem_binary),
+        ),
+        "family": (DerivedColumn(("family",)), *_from_dump_name(r"^(?:[^-]+-)?([^-]+)")),
     },
     groups={
         "malware sample": (
-            Derived(("block",)),
+            DerivedColumn(("block",)),
             *_from_dump_name(r"^([^-]+-[^-]+-[^-]+)"),
-            Derived(("Filename",), lambda name: name.str.extract(r"^([^-]+-[^-]+-[^-]+)")),
+            DerivedColumn(("Filename",), lambda name: name.str.extract(r"^([^-]+-[^-]+-[^-]+)")),
         )
     },
     leaks={
@@ -191,15 +197,15 @@ MALMEM = Dataset(
     ),
 )
 
-_BEHAVIOUR = (Derived(("label",)),)
+_BEHAVIOUR = (DerivedColumn(("label",)),)
 _ENDS = ("id.orig_h", "id.resp_h", "id.resp_p")
 
-FLOWS = Dataset(
+FLOWS = KnownDataset(
     name="Zeek flows",
     marks=("conn_state", "orig_pkts", "orig_ip_bytes", *_ENDS),
     targets={
         "binary": (
-            Derived(
+            DerivedColumn(
                 ("label",),
                 lambda label: _either(label, ("benign", "malicious")),
             ),
@@ -207,9 +213,9 @@ FLOWS = Dataset(
         **dict.fromkeys(("category", "family", "detailed-label"), _BEHAVIOUR),
     },
     groups={
-        "capture": (Derived((FILE,)),),
+        "capture": (DerivedColumn((FILE,)),),
         "conversation": (
-            Derived((FILE, *_ENDS), lambda *parts: pl.concat_str(parts, separator=" ")),
+            DerivedColumn((FILE, *_ENDS), lambda *parts: pl.concat_str(parts, separator=" ")),
         ),
     },
     leaks={
@@ -232,21 +238,21 @@ FLOWS = Dataset(
     ),
 )
 
-UNKNOWN = Dataset(name="table")
+UNKNOWN = KnownDataset(name="table")
 KNOWN = (UNSW_NB15, CICIOT_46, CICIOT_39, MALMEM, FLOWS)
 COLUMN_SETS = {"volmemlyzer3": volmemlyzer.CARRIED_OVER}
 _ROW_NAMES = (
-    Derived(
+    DerivedColumn(
         ("id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p", "proto", "ts"),
         lambda *parts: pl.format("{}:{} > {}:{}/{} at {}", *parts),
     ),
-    *(Derived((name,)) for name in ("id", "uid", "Filename", "image_name", "mem.name_extn")),
+    *(DerivedColumn((name,)) for name in ("id", "uid", "Filename", "image_name", "mem.name_extn")),
 )
 
 
-def dataset_of(table: Table) -> Dataset:
+def dataset_of(table: TableReader) -> KnownDataset:
     return next((known for known in KNOWN if all(map(table.find.has, known.marks))), UNKNOWN)
 
 
-def row_name(table: Table) -> Derived | None:
+def row_name(table: TableReader) -> DerivedColumn | None:
     return table.first_available(_ROW_NAMES)

@@ -16,15 +16,15 @@ _NUMBERS_IN_DATA = 1 / 3  # a line with this share of numbers is no header
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class CsvLayout:
     separator: str
     header: list[str]
     body_starts: int  # lines before the first row
 
 
-def layout_of(lines: Sequence[str]) -> Layout:
+def layout_of(lines: Sequence[str]) -> CsvLayout:
     """The header is the fullest line above the first line of numbers; a title may precede it."""
-    found: list[tuple[int, Layout | None]] = []
+    found: list[tuple[int, CsvLayout | None]] = []
     for separator in SEPARATORS:
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         try:
@@ -45,7 +45,7 @@ def layout_of(lines: Sequence[str]) -> Layout:
             above.append((end, row))
         end, header = max(above, key=lambda line: filled_cells(line[1]), default=(0, []))
         if filled_cells(header) > max(width / 2, 1) or (len(header) == width and header[1]):
-            found.append((min(len(header), width), Layout(separator, header, end)))
+            found.append((min(len(header), width), CsvLayout(separator, header, end)))
         else:
             # A decimal comma adds at most one field a cell, so a header under `;` outweighs this.
             found.append((width // 2, None))

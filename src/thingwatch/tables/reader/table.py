@@ -28,7 +28,7 @@ from thingwatch.tables.reader.text import TextTable
 from thingwatch.tables.reader.volmemlyzer import under_old_names
 
 
-class Stored(Protocol):
+class TableStorage(Protocol):
     """One storage form. `sample` is its first rows; `frames` may add a PROBLEM column."""
 
     columns: list[str]
@@ -39,7 +39,7 @@ class Stored(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Derived:
+class DerivedColumn:
     """Text worked out from columns, which are read as text. FILE stands for the path."""
 
     columns: tuple[str, ...]
@@ -60,8 +60,8 @@ class FrameTable:
         yield from self._rest
 
 
-class Table:
-    def __init__(self, name: str, stored: Stored, summary: Summary | None = None) -> None:
+class TableReader:
+    def __init__(self, name: str, stored: TableStorage, summary: Summary | None = None) -> None:
         """`summary` counts the rows read, unless the reader beneath has counted them."""
         self.name = name
         self.columns = column_names(under_old_names(stored.columns))
@@ -76,14 +76,14 @@ class Table:
     def looks_numeric(self, column: str) -> bool:
         return self._stored.numbers.is_number_column(self._stored.sample[self._stored_name[column]])
 
-    def first_available(self, choices: Sequence[Derived]) -> Derived | None:
+    def first_available(self, choices: Sequence[DerivedColumn]) -> DerivedColumn | None:
         for choice in choices:
             if all(name == FILE or self.find.has(name) for name in choice.columns):
                 return choice
         return None
 
     def batches(
-        self, numbers: Sequence[str], texts: Sequence[str], derived: Mapping[str, Derived]
+        self, numbers: Sequence[str], texts: Sequence[str], derived: Mapping[str, DerivedColumn]
     ) -> Iterator[pl.DataFrame]:
         """The asked columns under the asked names, with ROW (from 1) and PROBLEM (or null)."""
         ingredients = [name for made in derived.values() for name in made.columns if name != FILE]
@@ -131,14 +131,14 @@ def is_plain_table(source: Source) -> bool:
 
 
 @contextmanager
-def open_table(source: Source, summary: Summary) -> Iterator[Table]:
+def open_table(source: Source, summary: Summary) -> Iterator[TableReader]:
     """CSV and its kin, Parquet or xlsx, plain or compressed."""
     if source.file_type is FileType.WIDE_TEXT:
         raise InputError("it is UTF-16 text; save it as UTF-8")
     if not is_plain_table(source):
         raise InputError(source.damage or f"it is not a table ({source.file_type})")
     with ExitStack() as cleanup:
-        stored: Stored
+        stored: TableStorage
         if source.head.startswith(b"PAR1"):
             stored = ParquetTable(seekable_copy(source, cleanup))
         elif source.head.startswith(b"PK\x03\x04"):
@@ -148,6 +148,6 @@ def open_table(source: Source, summary: Summary) -> Iterator[Table]:
             buffered = io.BufferedReader(source)
             cleanup.callback(buffered.detach)  # the source stays its owner's to close
             stored = TextTable(buffered, summary)
-        yield Table(source.name, stored, summary)
+        yield TableReader(source.name, stored, summary)
     if source.damage:
         raise InputError(source.damage)

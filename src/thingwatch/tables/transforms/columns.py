@@ -16,13 +16,13 @@ _LARGEST = float(np.finfo(np.float32).max)
 Matrix = NDArray[np.float32]
 
 
-class Fitted(BaseModel):
+class FittedState(BaseModel):
     """Learnt from training rows, and stored in model.json."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
-class Columns(Fitted):
+class Columns(FittedState):
     """Numbers come first, then each text as its place among the column's categories.
 
     NaN stands for a missing or infinite number, and for a category not seen in training.

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from thingwatch.tables.transforms.columns import Fitted, Matrix
+from thingwatch.tables.transforms.columns import FittedState, Matrix
 
 TAIL = 0.005  # of each class, at each end of a column
 SURPRISE = 0.4  # for an unseen category, or a gap in a column that had none
@@ -16,8 +16,8 @@ OUTLIER_REACH = 0.25  # the same for a distant outlier, as a share of its distan
 Floats = NDArray[np.float64]
 
 
-class Ranges(Fitted):
-    """A column's usual range spans every class, so that a rare class does not count as strange."""
+class Ranges(FittedState):
+    """A column's usual range spans every class, so that a rare class is no outlier."""
 
     low: list[float]
     high: list[float]
@@ -40,7 +40,7 @@ class Ranges(Fitted):
             may_be_missing=[bool(np.isnan(column).any()) for column in rows.T],
         )
 
-    def strangeness(self, rows: Matrix) -> tuple[Floats, NDArray[np.int64]]:
+    def outlier_distances(self, rows: Matrix) -> tuple[Floats, NDArray[np.int64]]:
         """For each row: its distance outside the usual ranges, summed, and its worst column.
 
         Distances are in widths, on a log scale, so many unusual values add up. One value that is

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from thingwatch.tables.transforms.columns import Fitted, Matrix
+from thingwatch.tables.transforms.columns import FittedState, Matrix
 
 # Scaled values stop here, so that a wild row cannot overflow inside a network.
 SCALED_LIMIT = 1e4
@@ -19,7 +19,7 @@ def signed_log(values: Matrix) -> Matrix:
     return logged
 
 
-class _Step(Fitted):
+class _Step(FittedState):
     @cached_property
     def _arrays(self) -> dict[str, NDArray[Any]]:
         arrays = {name: np.asarray(getattr(self, name)) for name in type(self).model_fields}

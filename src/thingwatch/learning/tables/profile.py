@@ -23,9 +23,9 @@ from thingwatch.learning.tables.labelled import (
     LABEL,
     NO_GROUP,
     UNREADABLE,
+    ColumnSelection,
     LabelledRows,
-    Reading,
-    Tables,
+    TableSet,
     default_groups,
     default_targets,
     group_in,
@@ -34,8 +34,8 @@ from thingwatch.learning.tables.labelled import (
 from thingwatch.learning.tables.leaks import GUESS, find_leaks
 from thingwatch.learning.tables.rounding import Rounding, rounding_in
 from thingwatch.learning.tables.sample import BalancedSample
-from thingwatch.tables.reader.datasets import COLUMN_SETS, FLOWS, Dataset, dataset_of
-from thingwatch.tables.reader.table import Table
+from thingwatch.tables.reader.datasets import COLUMN_SETS, FLOWS, KnownDataset, dataset_of
+from thingwatch.tables.reader.table import TableReader
 from thingwatch.tables.transforms.columns import folded
 
 CELLS_IN_MEMORY = 12_000_000
@@ -43,7 +43,7 @@ MOST_UNREADABLE = 0.05
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Choices:
+class DataChoices:
     """What the user said about the data. Everything has a default."""
 
     target: str | None = None
@@ -58,10 +58,10 @@ class Choices:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Survey:
-    tables: Tables
-    dataset: Dataset
-    reading: Reading  # the features, and the groupings to try in order
+class DataProfile:
+    tables: TableSet
+    dataset: KnownDataset
+    reading: ColumnSelection  # the features, and the groupings to try in order
     classes: list[str]
     benign: list[str]
     counts: NDArray[np.int64]
@@ -91,7 +91,7 @@ class Survey:
         return LabelledRows(self.tables, self.reading, self.classes)
 
 
-def survey(tables: Tables, choices: Choices) -> Survey:
+def profile_of(tables: TableSet, choices: DataChoices) -> DataProfile:
     with tables.openers[0](Summary()) as first:
         dataset = dataset_of(first)
         targets = [choices.target] if choices.target else default_targets(first)
@@ -110,7 +110,9 @@ def survey(tables: Tables, choices: Choices) -> Survey:
             raise UsageError(f"{target} is the target; it cannot be kept as a feature")
         columns = [name for name in first.columns if name in keep or name not in left_out]
         numbers = [name for name in columns if name not in texts]
-        reading = Reading(target, numbers, [name for name in columns if name in texts], groups)
+        reading = ColumnSelection(
+            target, numbers, [name for name in columns if name in texts], groups
+        )
         limit = choices.max_rows or CELLS_IN_MEMORY // max(len(columns), 8)
         reading, stream, sample, varied = _read(tables, reading, limit, choices.seed)
         if len(stream.classes) > 1:
@@ -146,7 +148,7 @@ def survey(tables: Tables, choices: Choices) -> Survey:
         )
     if leaks.group and not groups and choices.group is None:
         # Groups are read as text, which takes another pass.
-        grouped = survey(
+        grouped = profile_of(
             tables, replace(choices, target=target, group=leaks.group, drop=[*dropped])
         )
         return replace(
@@ -156,7 +158,7 @@ def survey(tables: Tables, choices: Choices) -> Survey:
             ungrouped=leaks.ungrouped,
             warnings=grouped.warnings + doubts,
         )
-    reading = Reading(
+    reading = ColumnSelection(
         target,
         [name for name in reading.numbers if name not in dropped],
         [name for name in reading.texts if name not in dropped],
@@ -169,7 +171,7 @@ def survey(tables: Tables, choices: Choices) -> Survey:
     benign = _benign(classes, choices.benign)
     if rounding := rounding_in(rows.select(*reading.numbers, *reading.texts)):
         doubts.append(rounding.warning)
-    return Survey(
+    return DataProfile(
         tables=tables,
         dataset=dataset,
         reading=reading,
@@ -189,8 +191,8 @@ def survey(tables: Tables, choices: Choices) -> Survey:
 
 
 def _read(
-    tables: Tables, reading: Reading, limit: int, seed: int
-) -> tuple[Reading, LabelledRows, BalancedSample, set[str]]:
+    tables: TableSet, reading: ColumnSelection, limit: int, seed: int
+) -> tuple[ColumnSelection, LabelledRows, BalancedSample, set[str]]:
     """Also the columns that vary anywhere, which a sample could miss."""
     stream, sample = LabelledRows(tables, reading), BalancedSample(limit, seed)
     steady = {*reading.numbers, *reading.texts}
@@ -211,7 +213,7 @@ def _read(
     return reading, stream, sample, {*reading.numbers, *reading.texts} - steady
 
 
-def _groups(table: Table, dataset: Dataset, asked: str | None) -> list[str]:
+def _groups(table: TableReader, dataset: KnownDataset, asked: str | None) -> list[str]:
     if asked is None:
         return default_groups(table, dataset)
     if asked.lower() == NO_GROUP and asked not in table.columns:
@@ -221,7 +223,7 @@ def _groups(table: Table, dataset: Dataset, asked: str | None) -> list[str]:
 
 
 def _left_out_by_name(
-    table: Table, dataset: Dataset, choices: Choices, label_columns: Sequence[str]
+    table: TableReader, dataset: KnownDataset, choices: DataChoices, label_columns: Sequence[str]
 ) -> dict[str, str]:
     reasons = {}
     if dataset.other_columns:
@@ -252,7 +254,7 @@ def _left_out_by_name(
     return reasons
 
 
-def _found(table: Table, names: Sequence[str], option: str) -> list[str]:
+def _found(table: TableReader, names: Sequence[str], option: str) -> list[str]:
     find = ColumnFinder(table.columns)
     if missing := [name for name in names if not find.has(name)]:
         raise UsageError(f"{option} names {listed(missing)}, which {table.name} does not have")

@@ -15,14 +15,14 @@ from thingwatch.core.errors import InputError, UsageError
 from thingwatch.learning import loop, verbs
 from thingwatch.learning.tables import decisions, train
 from thingwatch.learning.tables.estimator import TableClassifier
-from thingwatch.learning.tables.labelled import Tables
-from thingwatch.learning.tables.parts import Plan, parts_of
+from thingwatch.learning.tables.labelled import TableSet
+from thingwatch.learning.tables.parts import SplitPlan, split_of
+from thingwatch.learning.tables.profile import DataChoices, profile_of
 from thingwatch.learning.tables.settings import NetworkSettings
-from thingwatch.learning.tables.survey import Choices, survey
 from thingwatch.learning.tables.training_set import RowExamples, TrainingSet
 
 TREES = {"recipe": "boosted-trees", "settings": {"trees": 30}}
-PLAN = Plan(test_share=0.2, validation_share=0.2, seed=0)
+PLAN = SplitPlan(test_share=0.2, validation_share=0.2, seed=0)
 
 
 @pytest.fixture
@@ -168,8 +168,8 @@ def test_the_search_mends_poor_settings(table, tmp_path):
     assert json.loads((tmp_path / "m/model.json").read_text())["settings"]["leaves"] > 2
 
 
-def material_of(frame, **settings):
-    with parts_of(survey(Tables.of(frame), Choices()), PLAN) as parts:
+def training_set_of(frame, **settings):
+    with split_of(profile_of(TableSet.of(frame), DataChoices()), PLAN) as parts:
         return TrainingSet.of(parts, NetworkSettings(**settings), seed=0)
 
 
@@ -180,7 +180,7 @@ def test_cleaning_drops_rare_faults_but_not_a_trait_of_a_column():
         rate=pl.when(place % 50 != 1).then("rate"),
         noise=pl.when(place % 3 > 0).then("noise"),
     )
-    training_set = material_of(frame, clean=True)
+    training_set = training_set_of(frame, clean=True)
     noise, count, _, rate = training_set.training.values[:, :4].T
     assert (count > 0).all()
     assert not np.isnan(rate).any()
@@ -190,7 +190,7 @@ def test_cleaning_drops_rare_faults_but_not_a_trait_of_a_column():
 
 def test_sampling_and_balancing_work_class_by_class():
     frame = planted(4000).filter((pl.col("label") == "benign") | (pl.int_range(4000) % 4 == 0))
-    whole, sampled = material_of(frame), material_of(frame, sample=0.25)
+    whole, sampled = training_set_of(frame), training_set_of(frame, sample=0.25)
     assert np.abs(sampled.counts - whole.counts / 4).max() <= 1
     examples = RowExamples(lambda _: iter([whole.training]), 0, [], draw=1 / whole.counts)
     drawn = np.concatenate([labels for _, labels in examples.batches(64, np.random.default_rng(0))])
@@ -198,7 +198,7 @@ def test_sampling_and_balancing_work_class_by_class():
 
 
 def test_a_pass_over_uneven_buckets_serves_each_row_once_in_full_batches():
-    rows = material_of(planted()).training
+    rows = training_set_of(planted()).training
     examples = RowExamples(lambda _: iter([rows[:7], rows[7:7], rows[7:200], rows[200:]]), 0, [])
     batches = [inputs[:, 0] for inputs, _ in examples.batches(50, np.random.default_rng(0))]
     assert {len(batch) for batch in batches[:-1]} == {50}

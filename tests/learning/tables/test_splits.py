@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from tests.tables.planted import planted
 from thingwatch.learning.splits import TooRareError, split
 from thingwatch.learning.tables import buckets
-from thingwatch.learning.tables.labelled import Tables
-from thingwatch.learning.tables.parts import Plan, Rows, parts_of
-from thingwatch.learning.tables.survey import Choices, survey
+from thingwatch.learning.tables.labelled import TableSet
+from thingwatch.learning.tables.parts import Rows, SplitPlan, split_of
+from thingwatch.learning.tables.profile import DataChoices, profile_of
 
-PLAN = Plan(test_share=0.2, validation_share=0.25, seed=0)
+PLAN = SplitPlan(test_share=0.2, validation_share=0.25, seed=0)
 
 
 @given(
@@ -58,8 +58,8 @@ def three_parts(parts):
 @pytest.mark.parametrize("max_rows", [None, 300])
 def test_no_row_or_group_is_in_two_parts(max_rows, monkeypatch):
     monkeypatch.setattr(buckets, "BUCKET_BYTES", 20_000)
-    found = survey(Tables.of(marked()), Choices(group="host", max_rows=max_rows))
-    with parts_of(found, PLAN) as parts:
+    found = profile_of(TableSet.of(marked()), DataChoices(group="host", max_rows=max_rows))
+    with split_of(found, PLAN) as parts:
         rows, mark = three_parts(parts), parts.columns.names.index("mark")
     assert sum(len(set(part.values[:, mark])) for part in rows) == 300
     assert sum(map(len, rows)) == 3000 == parts.counts.sum()
@@ -71,8 +71,8 @@ def test_no_row_or_group_is_in_two_parts(max_rows, monkeypatch):
 def test_a_row_repeated_in_another_group_is_in_one_part(max_rows):
     frame = planted(900).with_columns(host=pl.int_range(900) // 10)
     frame = pl.concat([frame, frame.with_columns(pl.col("host") + 1000)])
-    with parts_of(
-        survey(Tables.of(frame), Choices(group="host", max_rows=max_rows)), PLAN
+    with split_of(
+        profile_of(TableSet.of(frame), DataChoices(group="host", max_rows=max_rows)), PLAN
     ) as parts:
         values = Rows.joined(three_parts(parts)).values
     assert len(np.unique(values, axis=0)) == len(values) == 900
@@ -87,8 +87,8 @@ def test_training_loses_the_rows_and_groups_of_separate_test_data(max_rows):
             frame.filter(host=20).with_columns(host=pl.lit(999, pl.Int64)),
         ]
     )
-    found = survey(Tables.of(frame), Choices(group="host", max_rows=max_rows))
-    with parts_of(found, replace(PLAN, test_share=0), Tables.of(test)) as parts:
+    found = profile_of(TableSet.of(frame), DataChoices(group="host", max_rows=max_rows))
+    with split_of(found, replace(PLAN, test_share=0), TableSet.of(test)) as parts:
         marks = Rows.joined(three_parts(parts)).values[:, parts.columns.names.index("mark")]
     assert set(marks) == {host + 0.5 for host in range(10, 300) if host != 20}
 
@@ -100,9 +100,11 @@ def test_a_copy_with_fewer_digits_is_a_duplicate(shortened, separate):
     copies = frame.head(60).with_columns(
         pl.col(pl.Float64).map_elements(lambda x: float(shortened(x)), pl.Float64)
     )
-    found = survey(Tables.of(frame if separate else pl.concat([frame, copies])), Choices())
-    test = Tables.of(pl.concat([planted(seed=1), copies])) if separate else None
-    with parts_of(found, replace(PLAN, test_share=0), test) as parts:
+    found = profile_of(
+        TableSet.of(frame if separate else pl.concat([frame, copies])), DataChoices()
+    )
+    test = TableSet.of(pl.concat([planted(seed=1), copies])) if separate else None
+    with split_of(found, replace(PLAN, test_share=0), test) as parts:
         assert parts.counts.sum() == (540 if separate else 600)
         assert "count as duplicates" in (parts.warnings if separate else found.warnings)[0]
 
@@ -110,18 +112,18 @@ def test_a_copy_with_fewer_digits_is_a_duplicate(shortened, separate):
 @pytest.mark.parametrize("seed", range(5))
 def test_rows_that_meet_by_chance_when_rounded_stay_apart(seed):
     frame = planted(3000, seed=seed).select("label", pl.col("noise", "rate").round(1 + seed % 3))
-    assert survey(Tables.of(frame), Choices()).rounding is None
+    assert profile_of(TableSet.of(frame), DataChoices()).rounding is None
 
 
 def test_a_test_row_in_capitals_is_a_duplicate():
-    test = Tables.of(planted().head(50).with_columns(pl.col("proto").str.to_uppercase()))
-    with parts_of(survey(Tables.of(planted()), Choices()), PLAN, test) as parts:
+    test = TableSet.of(planted().head(50).with_columns(pl.col("proto").str.to_uppercase()))
+    with split_of(profile_of(TableSet.of(planted()), DataChoices()), PLAN, test) as parts:
         assert parts.shared_with_test == 50
 
 
 def test_beyond_memory_trees_get_a_balanced_sample():
     frame = planted(6000).filter((pl.col("label") == "benign") | (pl.int_range(6000) % 8 == 0))
-    with parts_of(survey(Tables.of(frame), Choices(max_rows=300)), PLAN) as parts:
+    with split_of(profile_of(TableSet.of(frame), DataChoices(max_rows=300)), PLAN) as parts:
         assert (abs(np.bincount(parts.training.labels) - 100) < 30).all()
 
 
@@ -131,16 +133,16 @@ def test_categories_come_from_training_rows_only():
         .then(pl.int_range(300).cast(str) + "p")
         .otherwise("proto")
     )
-    with parts_of(survey(Tables.of(frame), Choices()), PLAN) as parts:
+    with split_of(profile_of(TableSet.of(frame), DataChoices()), PLAN) as parts:
         column = parts.columns.names.index("proto")
         assert len(set(parts.training.values[:, column])) == len(parts.columns.texts["proto"]) < 63
         assert np.isnan(parts.validation.values[:, column]).any()
 
 
 def test_the_test_fold_does_not_depend_on_the_validation_share():
-    found = survey(Tables.of(planted()), Choices())
+    found = profile_of(TableSet.of(planted()), DataChoices())
     tests = []
     for share in (0.2, 0.25):
-        with parts_of(found, replace(PLAN, validation_share=share, folds=5, fold=3)) as parts:
+        with split_of(found, replace(PLAN, validation_share=share, folds=5, fold=3)) as parts:
             tests.append(next(parts.test()).values)
     assert np.array_equal(*tests)

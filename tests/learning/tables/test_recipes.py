@@ -112,7 +112,7 @@ def test_dropout_follows_the_gap_within_bounds(validation_loss, rate):
 def given_rows(frame, numbers, texts, settings):
     columns = Columns.fit(frame, numbers, texts)
     labels = frame["label"].rank("dense").to_numpy().astype(np.int64) - 1
-    return fitting.Given(Rows(columns.encode(frame), labels), columns, settings, seed=0)
+    return fitting.StepInput(Rows(columns.encode(frame), labels), columns, settings, seed=0)
 
 
 def test_words_are_scikit_learns_tf_idf_and_nothing_for_an_unseen_word():

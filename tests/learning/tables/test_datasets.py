@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.tables.generate import ciciot_rows
+from tests.tables.ciciot import ciciot_rows
 from tests.tables.planted import planted, write
 from thingwatch.core.errors import InputError
 from thingwatch.learning import verbs

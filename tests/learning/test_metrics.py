@@ -6,27 +6,27 @@ from sklearn import metrics as reference
 from thingwatch.learning import plots
 from thingwatch.learning.comparison import Estimate, PairedTest
 from thingwatch.learning.metrics import Scores, macro_f1, score
-from thingwatch.learning.report import Section, Table, render, score_sections
+from thingwatch.learning.report import ReportTable, Section, render, score_sections
 
 RANDOM = np.random.default_rng(0)
 TRUTH = RANDOM.choice(3, 3000, p=[0.6, 0.3, 0.1])
 ODDS = np.exp(RANDOM.normal(size=(3000, 3)) * 2 + 3 * np.eye(3)[TRUTH])
-CHANCES = ODDS / ODDS.sum(1, keepdims=True)
-PREDICTED = CHANCES.argmax(1)
+PROBABILITIES = ODDS / ODDS.sum(1, keepdims=True)
+PREDICTED = PROBABILITIES.argmax(1)
 
 
 def test_streamed_metrics_match_scikit_learn():
     scores = Scores("abc", benign="a")
     for part in np.array_split(np.arange(3000), 7):
-        scores.add(TRUTH[part], CHANCES[part])
+        scores.add(TRUTH[part], PROBABILITIES[part])
     expected = {
         "accuracy": reference.accuracy_score(TRUTH, PREDICTED),
         "mcc": reference.matthews_corrcoef(TRUTH, PREDICTED),
         "kappa": reference.cohen_kappa_score(TRUTH, PREDICTED),
-        "roc_auc": reference.roc_auc_score(TRUTH, CHANCES, multi_class="ovr"),
-        "pr_auc": reference.average_precision_score(np.eye(3)[TRUTH], CHANCES),
-        "log_loss": reference.log_loss(TRUTH, CHANCES),
-        "brier": reference.brier_score_loss(TRUTH, CHANCES),
+        "roc_auc": reference.roc_auc_score(TRUTH, PROBABILITIES, multi_class="ovr"),
+        "pr_auc": reference.average_precision_score(np.eye(3)[TRUTH], PROBABILITIES),
+        "log_loss": reference.log_loss(TRUTH, PROBABILITIES),
+        "brier": reference.brier_score_loss(TRUTH, PROBABILITIES),
     }
     for mean in ("macro", "weighted"):
         values = reference.precision_recall_fscore_support(TRUTH, PREDICTED, average=mean)
@@ -36,7 +36,7 @@ def test_streamed_metrics_match_scikit_learn():
     found = scores.metrics()
     assert {name: found[name] for name in expected} == pytest.approx(expected, abs=2e-4)
     assert macro_f1(TRUTH, PREDICTED) == pytest.approx(expected["macro_f1"])
-    false, true, _ = reference.roc_curve(TRUTH > 0, 1 - CHANCES[:, 0])
+    false, true, _ = reference.roc_curve(TRUTH > 0, 1 - PROBABILITIES[:, 0])
     recall = found["detection"]["recall_at_false_positive_rate"]["1%"]
     assert recall == pytest.approx(true[false <= 0.01].max(), abs=2e-3)
 
@@ -66,9 +66,9 @@ def test_intervals_and_the_paired_test_match_scipy():
 def test_names_stay_text_in_the_report():
     names = ["<script>x</script>", "$\\frac{$", "_\x1b[2J"]
     own = Section(
-        names[0], [names[0], Table.of({names[0]: 1}), plots.bars(names[0], {names[1]: 1}, "")]
+        names[0], [names[0], ReportTable.of({names[0]: 1}), plots.bars(names[0], {names[1]: 1}, "")]
     )
-    page = render(names[0], [own, *score_sections(score(TRUTH, CHANCES, names))], [names[0]])
+    page = render(names[0], [own, *score_sections(score(TRUTH, PROBABILITIES, names))], [names[0]])
     assert "<script>" not in page
     assert "\x1b" not in page
     assert page.count("data:image/png") == 4
