@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check-install
+.PHONY: demo test test-fast check-install
 
 demo: .venv/base
 	$(BIN)/thingwatch demo
@@ -12,6 +12,10 @@ test: .venv/all
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest
+
+# Traffic on the base install, with no PyTorch.
+test-fast: .venv-fast/ready
+	.venv-fast/bin/pytest tests/core tests/traffic tests/cli/test_traffic_commands.py
 
 check-install:
 	PYTHON=$(PYTHON) tests/check_install.sh
@@ -25,4 +29,9 @@ $(BIN)/pip:
 
 .venv/all: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[train,serve,cluster,dev]" torch==2.14.1 torchvision==0.29.1
+	touch $@
+
+.venv-fast/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-fast
+	.venv-fast/bin/pip install --quiet --editable . dnspython hypothesis pytest
 	touch $@

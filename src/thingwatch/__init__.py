@@ -3,6 +3,7 @@
 The verbs are those of the command line. Each is imported when it is first used.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,12 @@ if TYPE_CHECKING:
     from thingwatch.traffic.incidents import Alert as Alert
 
 __version__ = "0.1.0"
+
+# These libraries report their use to their makers unless told not to before they are imported.
+# Every process of ours passes here first, a cluster's workers too.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_XET_TELEMETRY_ENABLED", "0")
 
 _HOMES = {
     "core.errors": ("ThingwatchError",),

@@ -65,7 +65,7 @@ def test_community_ids(flow, expected):
 
 def test_eve_alerts_name_a_flow_that_was_seen_and_start_on_a_line_of_their_own(watched, tmp_path):
     path = tmp_path / "eve.json"
-    path.write_text('{"cut short by a crash')
+    path.write_text('{"timestamp":"cut short by a crash')
     watched(SCAN, eve=path)
     event = json.loads(path.read_text().splitlines()[-1])
     assert re.fullmatch(r"\d{4}-\d\d-\d\dT[\d:]{8}\.\d{6}\+0000", event["timestamp"])

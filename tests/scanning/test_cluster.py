@@ -1,7 +1,9 @@
 """A real Dask scheduler and two worker processes, all bound to loopback."""
 
+import json
 import os
 import socket
+import subprocess
 import time
 from pathlib import Path
 
@@ -9,6 +11,8 @@ import polars as pl
 import pytest
 
 import thingwatch
+from tests.conftest import DASK
+from tests.gateway.tools import until
 from tests.traffic import scenes
 from tests.traffic.packets import capture
 from tests.traffic.scenes import made
@@ -64,3 +68,24 @@ def test_a_scheduler_that_is_not_there_is_named(monkeypatch):
         address = f"127.0.0.1:{unused.getsockname()[1]}"
         with pytest.raises(UsageError, match=f"no Dask scheduler answers at {address}"):
             list(spread.spread(time.sleep, [0], address))
+
+
+def test_a_scheduler_that_dies_is_an_error(tmp_path):
+    note = tmp_path / "scheduler.json"
+    shared = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    scheduler, worker = (
+        subprocess.Popen([DASK, *role, *shared, "--scheduler-file", note], cwd=tmp_path)
+        for role in (["scheduler", "--port", "0"], ["worker", "--no-nanny", "--nthreads", "1"])
+    )
+    try:
+        until(lambda: note.exists() and note.read_text().endswith("}"))
+        address = json.loads(note.read_text())["address"]
+        outcomes = spread.spread(time.sleep, [0, 60], address)
+        next(outcomes)
+        scheduler.kill()
+        with pytest.raises(UsageError, match="stopped before the job was done"):
+            next(outcomes)
+    finally:
+        for process in (scheduler, worker):
+            process.kill()
+            process.wait()

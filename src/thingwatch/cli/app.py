@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from functools import wraps
 from importlib import import_module
@@ -26,7 +27,7 @@ GC_THRESHOLD = 100_000  # at Python's 700, collections take a tenth of the start
 
 
 def _ending_quietly(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer would exit with 1 on a closed pipe, which here means that something was found."""
+    """Typer would exit with 1 on a closed pipe or an EOFError, and 1 means a finding here."""
 
     @wraps(command)
     def run(**options: object) -> None:
@@ -35,6 +36,8 @@ def _ending_quietly(command: Callable[..., None]) -> Callable[..., None]:
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             raise typer.Exit(128 + signal.SIGPIPE) from None
+        except EOFError as error:
+            raise RuntimeError("some data ended too early") from error
 
     return run
 
@@ -76,6 +79,12 @@ def main() -> None:
         file = getattr(error, "filename", None)
         message = f"{file}: {cause_of(error)}" if file else cause_of(error)
         print(f"thingwatch: {printable(message)}", file=sys.stderr)
+        sys.exit(EXIT_ERROR)
+    except (SystemExit, KeyboardInterrupt):
+        raise
+    except BaseException:  # a panic in a Rust library is no Exception
+        traceback.print_exc()
+        print("thingwatch: this is a fault in thingwatch; the job is unfinished", file=sys.stderr)
         sys.exit(EXIT_ERROR)
     finally:
         gc.freeze()  # spares the exit a walk over every imported object

@@ -1,19 +1,57 @@
 """Writes that either finish or leave the old output as it was."""
 
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from thingwatch.core.errors import UsageError
 
+END_BYTES = 1 << 16
 
-def refuse_overwrite(output: Path, inputs: Iterable[str | os.PathLike[str]]) -> None:
-    """Raise if `output` is one of the inputs, under any name."""
+
+@dataclass(frozen=True, slots=True)
+class OutputKind:
+    """A kind of file that we write, and how an earlier one is told from anybody else's.
+
+    `mark` is a regular expression that is searched for in the file's start and in its end.
+    """
+
+    name: str
+    mark: bytes
+
+    def recognises(self, path: Path) -> bool:
+        with path.open("rb") as file:
+            ends = file.read(END_BYTES)
+            file.seek(max(len(ends), path.stat().st_size - END_BYTES))
+            ends += file.read()
+        return not ends or re.search(self.mark, ends, re.DOTALL) is not None
+
+
+# Every page of ours forbids itself to load anything, in these words.
+PAGE = OutputKind(
+    "a page that thingwatch wrote",
+    rb"\A<!doctype html>.{0,1000}Policy\" content=\"default-src 'none'; [^>]*'unsafe-inline'",
+)
+
+
+def refuse_overwrite(
+    output: Path, inputs: Iterable[str | os.PathLike[str]], kind: OutputKind | None = None
+) -> None:
+    """Raise unless `output` is new, empty, a pipe, or an earlier output of that kind.
+
+    Call it before the work starts. An input is refused under any name, whatever it holds.
+    """
     if output.exists() and any(Path(path).exists() and output.samefile(path) for path in inputs):
         raise UsageError(f"{output} is also an input; choose another output")
+    if kind and output.is_file() and not kind.recognises(output):
+        raise UsageError(
+            f"{output} exists and is not {kind.name}, so it is left alone; choose another output"
+        )
 
 
 @contextmanager

@@ -22,3 +22,13 @@ def cause_of(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return error.strerror.lower()
     return str(error)
+
+
+def input_fault(error: Exception) -> str:
+    """Why one input failed, so that the others can go on. What concerns them all is raised."""
+    if isinstance(error, InputError | OSError):
+        return cause_of(error)
+    if isinstance(error, ThingwatchError):
+        raise error
+    detail = str(error).partition("\n")[0]
+    return f"a fault in thingwatch, not in the input ({type(error).__name__}: {detail})"

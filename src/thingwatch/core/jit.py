@@ -1,9 +1,11 @@
 """How Numba compiles our kernels: cached, without the GIL and without reference counting."""
 
+import pickle
 import re
 import sys
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
@@ -25,12 +27,14 @@ _PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(rb"(?m)^from thingwatch\.([\w.]+) import (.+)")
 _numba: Any = numba
 _FunctionCache: Any = caching.FunctionCache
+_CacheFiles: Any = caching.IndexDataCacheFile
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls."""
     compiled = _numba.njit(nogil=True, **_OPTIONS)(function)
-    compiled._cache = _KernelCache(function)
+    with suppress(RuntimeError):  # no folder can be written, so it is compiled in every run
+        compiled._cache = _KernelCache(function)
     return cast(Function, compiled)
 
 
@@ -66,8 +70,35 @@ def _fingerprint(file: Path) -> int:
     return zlib.crc32(repr([*map(_fingerprint, imported)]).encode(), checksum)
 
 
+class _CheckedCacheFiles(_CacheFiles):  # type: ignore[misc]
+    """One kernel's cache files. A damaged one, as a power cut leaves, counts as missing."""
+
+    def save(self, key: Any, data: Any) -> None:
+        # The key goes in too: after damage, an index may name a file that holds other code.
+        entry = self._dump((key, data))
+        super().save(key, (zlib.crc32(entry), entry))
+
+    def load(self, key: Any) -> Any:
+        with suppress(Exception):  # unpickling damaged bytes can raise anything
+            checksum, entry = super().load(key)
+            if zlib.crc32(entry) == checksum:
+                stored_key, data = pickle.loads(entry)
+                return data if stored_key == key else None
+        return None
+
+    def _load_index(self) -> Any:
+        with suppress(Exception):
+            return super()._load_index()
+        return {}
+
+
 class _KernelCache(_FunctionCache):  # type: ignore[misc]
     """Numba's cache: beside the source, or in the user's cache folder where that is read-only."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _CheckedCacheFiles(self._cache_path, self._impl.filename_base, stamp)
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         # Numba notices changes to the kernel's own file only, not to the steps that it calls.
@@ -78,16 +109,24 @@ class _KernelCache(_FunctionCache):  # type: ignore[misc]
         # Numba would first set up its whole compiler, a third of a small scan's time.
         return self._load_overload(signature, context)
 
+    def save_overload(self, signature: Any, data: Any) -> None:
+        with suppress(OSError):  # a full disk only costs the next run its time
+            self._save_overload(signature, data)
+
 
 class _CompileNotice(event.Listener):
     told = False
 
     def on_start(self, event: Any) -> None:
-        if not self.told and event.data["dispatcher"].__module__.startswith("thingwatch"):
+        compiled = event.data["dispatcher"]
+        if not self.told and compiled.__module__.startswith("thingwatch"):
             self.told = True
-            print(
-                "thingwatch: compiling for this machine; later runs start at once", file=sys.stderr
+            when = (
+                "once for each new kind of input or job"
+                if isinstance(compiled._cache, _KernelCache)
+                else "in every run, until NUMBA_CACHE_DIR names a folder that can be written"
             )
+            print(f"thingwatch: compiling; this happens {when}", file=sys.stderr)
 
     def on_end(self, event: Any) -> None:
         pass

@@ -174,17 +174,21 @@ class _Found(str):
     """A path that was met in a folder, not named by the user."""
 
 
+class _LinkOut(_Found):
+    """A link that leads out of the folder that it was met in."""
+
+
 def open_source(path: PathLike, folder: str = "") -> Source:
     """Open a file, or stdin for `-`. A relative path starts from `folder`."""
     if path == STDIN:
         widen(sys.stdin.fileno())
         return Source(STDIN, open(sys.stdin.fileno(), "rb", buffering=0, closefd=False))
+    if isinstance(path, _LinkOut):
+        raise InputError("a link that leaves the scanned folder; name it to have it scanned")
     name = os.path.join(folder, path)
     mode = os.stat(name).st_mode
     if stat.S_ISDIR(mode):
         os.listdir(name)  # raises, if that is why `walk` gave it
-        if os.path.islink(name):
-            raise InputError("a link that leaves the scanned folder; name it to have it scanned")
         raise InputError("a folder, not a file")
     is_wanted_pipe = stat.S_ISFIFO(mode) and not isinstance(path, _Found)
     if not (stat.S_ISREG(mode) or is_wanted_pipe):
@@ -206,20 +210,33 @@ def walk(paths: Iterable[PathLike], stay_inside: bool = False) -> Iterator[str]:
     """The given files, and those under the given folders, in name order.
 
     Each folder is entered once, so a loop of links ends. One that cannot be listed, or with
-    `stay_inside` is reached by a link out of the tree, is yielded itself: opening it says why.
+    `stay_inside` any link out of the tree, is yielded itself: opening it says why.
     """
     entered: set[Path] = set()
     for given in (os.fspath(path) for path in paths):
         waiting, root = [given], Path(os.path.realpath(given))
         while waiting:
             path = waiting.pop()
-            if path == STDIN or not os.path.isdir(path):
+            if stay_inside and os.path.islink(path) and not _leads_into(root, path):
+                if not _means_a_file_in(root, path):  # which is then yielded under its own name
+                    yield _LinkOut(path)
+            elif path == STDIN or not os.path.isdir(path):
                 yield path
             elif (real := Path(os.path.realpath(path))) not in entered:
-                is_outside = stay_inside and not real.is_relative_to(root)
-                if is_outside or not os.access(path, os.R_OK):
+                if not os.access(path, os.R_OK):
                     yield path
                     continue
                 entered.add(real)
                 names = sorted(os.listdir(path), reverse=True)
                 waiting += [_Found(os.path.join(path, name)) for name in names]
+
+
+def _leads_into(root: Path, path: PathLike) -> bool:
+    return Path(os.path.realpath(path)).is_relative_to(root)
+
+
+def _means_a_file_in(root: Path, link: str) -> bool:
+    """In unpacked firmware, an absolute link such as /bin/busybox starts from the image's root."""
+    target = os.readlink(link)
+    meant = root / target.lstrip("/")
+    return os.path.isabs(target) and _leads_into(root, meant) and os.path.isfile(meant)

@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 from numpy.typing import NDArray
 
+from thingwatch.core.atomic import OutputKind
 from thingwatch.core.errors import InputError
 from thingwatch.files.sample import Sample
 
@@ -30,6 +31,9 @@ class _Rationed(io.BytesIO):
         if self._reads > MAX_READS:
             raise InputError("the image is in too many pieces")
         return super().read(size)
+
+
+BYTE_IMAGE = OutputKind("an image that thingwatch drew", rb"\A\x89PNG.{0,64}Software\0thingwatch")
 
 
 def read_image(sample: Sample) -> NDArray[np.uint8]:
@@ -64,8 +68,10 @@ def read_image(sample: Sample) -> NDArray[np.uint8]:
 
 def png_of(pixels: NDArray[np.uint8]) -> bytes:
     """`pixels` has one channel, or red, green and blue."""
-    from PIL import Image
+    from PIL import Image, PngImagePlugin
 
-    stream = io.BytesIO()
-    Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(stream, "PNG")
+    stream, text = io.BytesIO(), PngImagePlugin.PngInfo()
+    text.add_text("Software", "thingwatch")
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    image.save(stream, "PNG", pnginfo=text)
     return stream.getvalue()

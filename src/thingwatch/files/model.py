@@ -30,8 +30,7 @@ class FileModel:
         self._path = model.path
         if card.input_kind != InputKind.FILE:
             raise ModelError(f"{model.path} is a model for {card.input_kind}, not for files")
-        if card.feature_version > FEATURE_VERSION:
-            raise ModelError(f"{model.path} has newer features: upgrade thingwatch to use it")
+        model.require_features(FEATURE_VERSION)
         try:
             self.intake = Intake.model_validate(card.preprocessing["intake"])
         except (KeyError, ValidationError) as error:

@@ -26,7 +26,12 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*+m")
 
 def trace_beside(path: Path | None) -> Path | None:
     traces = [Path(f"{path}{suffix}") for suffix in SUFFIXES] if path else []
-    return next((trace for trace in traces if trace.is_file()), None)
+    return next((trace for trace in traces if trace.is_file() and _stays_beside(trace)), None)
+
+
+def _stays_beside(trace: Path) -> bool:
+    """A link in a scanned folder must not make us read a file of the host's."""
+    return not trace.is_symlink() or trace.resolve().is_relative_to(trace.parent.resolve())
 
 
 def is_trace(source: Source) -> bool:

@@ -8,7 +8,7 @@ from thingwatch.core.atomic import atomic_file, refuse_overwrite
 from thingwatch.core.errors import InputError, UsageError
 from thingwatch.core.source import PathLike, open_source
 from thingwatch.files.encoding import Encoding
-from thingwatch.files.image import png_of
+from thingwatch.files.image import BYTE_IMAGE, png_of
 from thingwatch.files.intake import Intake
 from thingwatch.files.model import FileModel
 from thingwatch.models.folder import open_model
@@ -19,7 +19,7 @@ def write_image(
 ) -> None:
     """`encoding` has the fields of `Encoding`. A trace beside the file follows its bytes."""
     output = Path(output)
-    refuse_overwrite(output, [file])
+    refuse_overwrite(output, [file], BYTE_IMAGE)
     if output.suffix.lower() not in (".png", ""):
         raise UsageError(f"the image is a PNG; name it {output.with_suffix('.png')}")
     intake = _intake_of(model, encoding)

@@ -14,6 +14,8 @@ from thingwatch.gateway.alerts.delivery import DeliveryWorker, dismiss, receiver
 from thingwatch.gateway.feed import Feed
 from thingwatch.gateway.loop import Loop
 from thingwatch.gateway.settings import Settings, load_settings
+from thingwatch.models.card import InputKind
+from thingwatch.models.folder import open_model
 from thingwatch.scanning.judges import Judges
 from thingwatch.store.database import Database
 from thingwatch.store.marks import get_mark
@@ -37,7 +39,12 @@ class Watch:
         self._settings = settings
         self._feed = Feed(stream, settings.watch)
         self.summary = self._feed.summary
-        self._judge, *others = Judges(settings.model, settings.home_net).detectors()
+        judges = Judges(settings.model, settings.home_net)
+        for model in judges.not_for_traffic:  # the settings file names serve's models too
+            log.warning(
+                "%s is a %s model, which only serve uses", model.path, model.card.input_kind
+            )
+        self._judge, *others = judges.detectors()
         if others:
             raise UsageError("watch takes one device detector; name only one")
         self._receivers = receivers_of(settings, stream)
@@ -104,4 +111,8 @@ def watch(
     The other settings are those of the configuration file, such as `state=` and `webhook=`.
     """
     name = None if stream is None else os.fspath(stream)
-    return Watch(name, load_settings(config, settings, has_stream=bool(name)))
+    loaded = load_settings(config, settings, has_stream=bool(name))
+    for model in map(open_model, loaded.model if settings.get("model") else ()):
+        if (kind := model.card.input_kind) != InputKind.TRAFFIC:
+            raise UsageError(f"{model.path} is a {kind} model; watch takes only a device detector")
+    return Watch(name, loaded)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from thingwatch.core.atomic import atomic_file, refuse_overwrite
+from thingwatch.core.atomic import PAGE, atomic_file, refuse_overwrite
 from thingwatch.core.errors import UsageError
 from thingwatch.core.extras import needs_extra
 from thingwatch.core.file_types import FileType
@@ -81,7 +81,7 @@ def evaluate(
         if report:
             from thingwatch.learning.report import render, score_sections
 
-            refuse_overwrite(Path(report), walk([*paths, model, *filter(None, [rules])]))
+            refuse_overwrite(Path(report), walk([*paths, model, *filter(None, [rules])]), PAGE)
         match folder.card.input_kind:
             case InputKind.FILE:
                 from thingwatch.learning.files.evaluate import evaluate_files

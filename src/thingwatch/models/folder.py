@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,7 +22,8 @@ REPORT = "report.html"
 HISTORY = "history.csv"
 SHIPPED = Path(__file__).parent / "shipped"
 MAX_FILE_BYTES = 2 << 30
-_MODEL_SUFFIXES = {".onnx", ".safetensors"}
+_WEIGHT_SUFFIXES = {".onnx", ".safetensors"}
+_FIXED_WEIGHTS = re.compile(r"model\.onnx|(seen|network-\d+)\.safetensors")
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +34,13 @@ class ModelFolder:
     def read(self, name: str) -> bytes:
         """One of the model's files."""
         return _read_inside(self.path, name)
+
+    def require_features(self, version: int) -> None:
+        """Raise unless the model learned from the features that are computed today."""
+        if self.card.feature_version > version:
+            raise ModelError(f"{self.path} has newer features: upgrade thingwatch to use it")
+        if self.card.feature_version < version:
+            raise ModelError(f"{self.path} has features that are no longer made: train it again")
 
 
 def open_model(path: str | os.PathLike[str]) -> ModelFolder:
@@ -58,13 +67,23 @@ def check_replaceable(path: Path) -> None:
         return
     if not path.is_dir():
         raise UsageError(f"{path} is a file; the model needs a folder")
-    is_model = (path / CARD).is_file()
+    try:
+        card = open_model(path).card.model_dump_json()
+    except ModelError:
+        card = None
     for entry in sorted(path.iterdir()):
-        ours = entry.name in (CARD, METRICS, REPORT, HISTORY) or entry.suffix in _MODEL_SUFFIXES
-        if not (is_model and ours):
+        if not (card and entry.is_file() and _is_part_of(card, entry)):
             raise UsageError(
-                f"{path} holds {entry.name}, which is not part of a model; choose another folder"
+                f"{path} holds {entry.name}, which is not part of a thingwatch model; "
+                "choose another folder"
             )
+
+
+def _is_part_of(card: str, file: Path) -> bool:
+    """Weights have a fixed name, or one that the card gives."""
+    if file.suffix not in _WEIGHT_SUFFIXES:
+        return file.name in (CARD, METRICS, REPORT, HISTORY)
+    return bool(_FIXED_WEIGHTS.fullmatch(file.name)) or f'"{file.stem}"' in card
 
 
 @contextmanager

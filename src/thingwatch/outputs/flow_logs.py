@@ -1,5 +1,6 @@
 """Writes flows as a Zeek conn.log, JSON lines, CSV or Parquet."""
 
+import re
 from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import BinaryIO
 import polars as pl
 from polars.io.plugins import register_io_source
 
+from thingwatch.core.atomic import OutputKind
 from thingwatch.core.errors import UsageError
 from thingwatch.core.text import FORMULA_START
 from thingwatch.traffic.readers.flow_frames import STATISTICS
@@ -22,6 +24,18 @@ _ZEEK_TYPES = {
 }  # fmt: skip
 _ZEEK_PREAMBLE = (
     "#separator \\x09\n#set_separator\t,\n#empty_field\t(empty)\n#unset_field\t-\n#path\tconn\n"
+)
+_LAST_COLUMN = STATISTICS[-1].encode()  # no other program writes it
+FLOW_LOG = OutputKind(
+    "a flow log that thingwatch wrote",
+    b"|".join(
+        (
+            rb"\A" + re.escape(_ZEEK_PREAMBLE.encode()) + b"#fields",  # Zeek has #open here
+            rb"\Ats,[^\n]*,%b\n" % _LAST_COLUMN,
+            rb'\A\{"ts":[^\n]*,"%b":[^,\n]*\}\n' % _LAST_COLUMN,
+            rb"\APAR1.*%b.*PAR1\Z" % _LAST_COLUMN,
+        )
+    ),
 )
 
 

@@ -1,9 +1,11 @@
 """A synthetic day in a small home, in which a camera is infected. It is only written to a file."""
 
 import random
+import re
 from pathlib import Path
+from socket import inet_aton
 
-from thingwatch.core.atomic import atomic_file
+from thingwatch.core.atomic import PAGE, OutputKind, atomic_file, refuse_overwrite
 from thingwatch.core.source import PathLike
 from thingwatch.outputs.synthetic_capture import SyntheticCapture
 from thingwatch.scanning.scan import Scan, scan
@@ -17,6 +19,12 @@ ROUTER, CAMERA, PLUG, SPEAKER, STORAGE, LAPTOP, PRINTER = (
 )
 # Outside hosts are in the ranges set aside for documentation and for benchmarks.
 CLOUD, CLOCK, CONTROLLER = "198.51.100.20", "192.0.2.123", "203.0.113.9"
+# A pcap file whose first packet is of that morning, and in which a device calls that cloud.
+_DEMO_CAPTURE = OutputKind(
+    "the demo's capture",
+    rb"\A.{26}%b.*%b"
+    % (re.escape((MORNING >> 16).to_bytes(2, "little")), re.escape(inet_aton(CLOUD))),
+)
 
 
 def demo(folder: PathLike = "thingwatch-demo") -> Scan:
@@ -25,10 +33,12 @@ def demo(folder: PathLike = "thingwatch-demo") -> Scan:
     capture = SyntheticCapture(ROUTER, MORNING, chance)
     _ordinary_day(capture, chance)
     _infection(capture, chance)
-    path = Path(folder) / CAPTURE
+    path, report = Path(folder) / CAPTURE, Path(folder) / REPORT
+    refuse_overwrite(path, (), _DEMO_CAPTURE)
+    refuse_overwrite(report, (), PAGE)
     with atomic_file(path) as draft:
         draft.write_bytes(capture.to_pcap())
-    return scan(path, report=Path(folder) / REPORT)
+    return scan(path, report=report)
 
 
 def _outside(chance: random.Random) -> str:

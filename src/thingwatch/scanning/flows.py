@@ -9,13 +9,13 @@ import polars as pl
 
 from thingwatch.core.ahead import ahead
 from thingwatch.core.atomic import atomic_file, refuse_overwrite
-from thingwatch.core.errors import InputError, UsageError, cause_of
+from thingwatch.core.errors import InputError, UsageError, input_fault
 from thingwatch.core.jit import Records
 from thingwatch.core.progress import Progress
 from thingwatch.core.source import STDIN, PathLike, open_source, walk
 from thingwatch.core.summary import Summary
 from thingwatch.core.verdict import Status
-from thingwatch.outputs.flow_logs import writer_for
+from thingwatch.outputs.flow_logs import FLOW_LOG, writer_for
 from thingwatch.scanning.spread import spread
 from thingwatch.traffic.readers.flow_frames import flow_frame
 from thingwatch.traffic.readers.networks import MergedInputs
@@ -66,7 +66,7 @@ def write_flows(paths: Iterable[PathLike], output: Path | BinaryIO) -> Summary:
         writer_for(None)(next(frames), frames, output)
         return summary
     write = writer_for(output)
-    refuse_overwrite(output, names)
+    refuse_overwrite(output, names, FLOW_LOG)
     first = next(frames)
     with atomic_file(output) as draft, draft.open("wb") as file:
         write(first, frames, file)
@@ -85,6 +85,8 @@ def write_each(
     jobs = [(path, folder.absolute() / f"{path.relative_to(root)}{suffix}") for path in inputs]
     if clashes := {output.resolve() for _, output in jobs} & {path.resolve() for path in inputs}:
         raise UsageError(f"{min(clashes)} is also an input; choose another output")
+    for _, output in jobs:
+        refuse_overwrite(output, (), FLOW_LOG)
     summary = Summary()
     with Progress("metering", len(jobs)) as progress:
         for done, part in enumerate(spread(_write_one, jobs, cluster), 1):
@@ -98,5 +100,5 @@ def _write_one(job: tuple[Path, Path]) -> Summary:
         return write_flows([job[0]], job[1])
     except InputError as error:
         return _failed([str(error)])
-    except OSError as error:
-        return _failed([f"{error.filename or job[0]}: {cause_of(error)}"])
+    except Exception as error:
+        return _failed([f"{getattr(error, 'filename', None) or job[0]}: {input_fault(error)}"])

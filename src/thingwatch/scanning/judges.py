@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from itertools import count
 from typing import TYPE_CHECKING
 
-from thingwatch.core.errors import InputError, cause_of
+from thingwatch.core.errors import InputError, input_fault
 from thingwatch.core.file_types import FileType, why_not_traffic
 from thingwatch.core.source import PathLike, Source, open_source
 from thingwatch.core.summary import Summary
@@ -55,6 +55,10 @@ class Judges:
     def shipped(self) -> "TrafficJudge":
         return self._traffic_judge(open_model(SHIPPED))
 
+    @property
+    def not_for_traffic(self) -> list[ModelFolder]:
+        return [model for model in self._models if model.card.input_kind != InputKind.TRAFFIC]
+
     def detectors(self) -> "list[TrafficJudge]":
         from thingwatch.scanning.traffic import TrafficJudge
 
@@ -72,8 +76,8 @@ class Judges:
                     if judge is None:
                         judge, *waiting = self._chosen(source, summary)
                     yield from judge.judge(source, own)
-            except (InputError, OSError) as error:
-                if (cause := cause_of(error).removeprefix(f"{name}: ")) not in causes:
+            except Exception as error:
+                if (cause := input_fault(error).removeprefix(f"{name}: ")) not in causes:
                     causes.add(cause)
                     yield unreadable(name, cause)
             summary.notes += [note for note in own.notes if note not in summary.notes]

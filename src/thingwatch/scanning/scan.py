@@ -6,7 +6,7 @@ from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
 from typing import Self
 
-from thingwatch.core.atomic import refuse_overwrite
+from thingwatch.core.atomic import PAGE, refuse_overwrite
 from thingwatch.core.errors import UsageError
 from thingwatch.core.progress import Progress
 from thingwatch.core.source import STDIN, PathLike, Paths, names_in, walk
@@ -39,7 +39,7 @@ class Scan:
         self._options = options
         self._verdicts = self._one_by_one()
         if options.report:
-            refuse_overwrite(options.report, self._names)
+            refuse_overwrite(options.report, self._names, PAGE)
 
     def __iter__(self) -> Self:
         return self

@@ -49,8 +49,12 @@ def _on_cluster(
     work: Callable[[Job], Outcome], jobs: Sequence[Job], address: str, exclusive: bool
 ) -> Iterator[Outcome]:
     """Dask runs a job again if its worker dies."""
+    from concurrent.futures import CancelledError
+
     with needs_extra("cluster"):
         import distributed
+        from distributed.client import ClosedClientError
+        from distributed.comm.core import CommClosedError
     dask: Any = distributed
     try:
         client = dask.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -69,6 +73,10 @@ def _on_cluster(
                 yield running.popleft().result()
         except TimeoutError as error:
             raise UsageError(f"the scheduler at {address} has no workers") from error
+        except (CancelledError, ClosedClientError, CommClosedError) as error:
+            raise UsageError(
+                f"the scheduler at {address} stopped before the job was done"
+            ) from error
         except dask.KilledWorker as error:
             raise UsageError(
                 f"workers at {address} keep dying on one job; see their logs"

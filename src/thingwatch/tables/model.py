@@ -56,8 +56,7 @@ class TableModel:
 
 def load_table_model(folder: ModelFolder) -> TableModel:
     card = folder.card
-    if card.feature_version > FEATURE_VERSION:
-        raise ModelError(f"{folder.path} has newer features: upgrade thingwatch to use it")
+    folder.require_features(FEATURE_VERSION)
     try:
         spec = TableSpec.model_validate(card.preprocessing)
     except ValidationError as error:

@@ -23,11 +23,11 @@ def receivers_of(settings: Settings, stream: str | None) -> list[Receiver]:
     alerts = settings.alerts
     receivers: list[Receiver] = []
     if alerts.eve:
-        from thingwatch.gateway.alerts.eve import EveFile
+        from thingwatch.gateway.alerts.eve import EVE_LOG, EveFile
 
         database = settings.state and settings.state / FILE
         inputs = (stream, settings.watch.follow, database, "/dev/stdin")
-        refuse_overwrite(alerts.eve, filter(None, inputs))
+        refuse_overwrite(alerts.eve, filter(None, inputs), EVE_LOG)
         alerts.eve.parent.mkdir(parents=True, exist_ok=True)
         receivers.append(EveFile(alerts.eve))
     if alerts.syslog:

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from thingwatch.core.atomic import OutputKind
 from thingwatch.core.verdict import Status
 from thingwatch.gateway.alerts.community_id import community_id, protocol_of
 from thingwatch.gateway.alerts.words import plain_alert
@@ -12,6 +13,8 @@ from thingwatch.traffic.analyzers.baselines.observation import Role
 from thingwatch.traffic.incidents import Alert, Event
 from thingwatch.traffic.records import ICMP, ICMP6, TCP, UDP
 
+# A crash may have cut a line short, and rotation by truncating leaves zeros at the start.
+EVE_LOG = OutputKind("an EVE log", rb'\A[\0\s]*+(\{\s*"timestamp"|\{[^\n]*"event_type")')
 MODE = 0o640  # it names devices and their peers; a shipper joins the group
 FIRST_SIGNATURE = 1_900_000  # in the range left for local rules
 # By label: its fixed place among the signatures, and its class in Suricata's words.

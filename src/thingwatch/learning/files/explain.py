@@ -12,7 +12,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load
 
-from thingwatch.core.atomic import atomic_file, refuse_overwrite
+from thingwatch.core.atomic import PAGE, atomic_file, refuse_overwrite
 from thingwatch.core.errors import InputError, ModelError, UsageError
 from thingwatch.core.source import PathLike, open_source
 from thingwatch.core.verdict import Evidence, FileVerdict
@@ -42,7 +42,7 @@ _BLUEPRINTS: TypeAdapter[list[Blueprint]] = TypeAdapter(
 def explain_file(model: ModelFolder, path: PathLike, output: Path | None = None) -> FileExplanation:
     """The verdict is that of `scan`. `output` names an HTML page."""
     if output:
-        refuse_overwrite(output, [path, *model.path.iterdir()])
+        refuse_overwrite(output, [path, *model.path.iterdir()], PAGE)
         if output.suffix.lower() not in (".html", ".htm", ""):
             raise UsageError(f"the explanation is a page; name it {output.with_suffix('.html')}")
     runner, pictured = FileModel(model), None

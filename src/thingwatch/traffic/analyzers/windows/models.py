@@ -158,8 +158,7 @@ class _OnnxPredictor:
 
 def load_traffic_model(model: ModelFolder) -> TrafficModel:
     card = model.card
-    if card.feature_version > FEATURE_VERSION:
-        raise ModelError(f"{model.path} has newer features: upgrade thingwatch to use it")
+    model.require_features(FEATURE_VERSION)
     for head in WINDOW_MODELS:
         named = card.preprocessing.get(head.name)
         levels = {f"{head.name}.suspicious", f"{head.name}.malicious"}
