@@ -28,6 +28,17 @@ def watch(
         str | None, typer.Option("--filter", help="With --interface: a filter as for tcpdump.")
     ] = None,
     follow: Annotated[Path | None, typer.Option(help="Follow a Zeek conn.log or EVE log.")] = None,
+    netflow: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Collect NetFlow 5 and 9 and IPFIX here."),
+    ] = None,
+    exporters: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--exporter",
+            help="With --netflow: an address or range that may send. Default: this machine.",
+        ),
+    ] = None,
     state: Annotated[
         Path | None, typer.Option(help="Keep devices, baselines and incidents in this folder.")
     ] = None,
@@ -65,6 +76,8 @@ def watch(
         interface=interface,
         filter=bpf,
         follow=follow,
+        netflow=netflow,
+        exporters=exporters,
         state=state,
         home_net=home_net,
         model=model,

@@ -11,6 +11,10 @@ class FileType(StrEnum):
     ZEEK_JSON = "Zeek JSON log"
     EVE = "Suricata EVE log"
     ARGUS = "Argus flows"
+    NFDUMP_CSV = "nfdump CSV"
+    NFDUMP_JSON = "nfdump JSON"
+    ARGUS_BINARY = "binary Argus file"
+    NFDUMP_BINARY = "binary nfdump file"
     TABLE = "table"
     EXECUTABLE = "executable"
     IMAGE = "image"
@@ -24,8 +28,8 @@ class FileType(StrEnum):
 
     @property
     def is_export(self) -> bool:
-        """Flows that another tool printed. To a table model they are a table."""
-        return self in _EXPORT_COLUMNS
+        """Flows that another tool printed. To a table model, those in CSV are a table."""
+        return self in (FileType.ARGUS, FileType.NFDUMP_CSV, FileType.NFDUMP_JSON)
 
 
 _MAGIC = {
@@ -36,6 +40,7 @@ _MAGIC = {
     ),
     FileType.EXECUTABLE: (b"\x7fELF", b"MZ", b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe"),
     FileType.IMAGE: (b"\x89PNG", b"\xff\xd8\xff"),
+    FileType.NFDUMP_BINARY: (b"\x0c\xa5\1\0", b"\x0c\xa5\2\0", b"\xa5\x0c\0\1", b"\xa5\x0c\0\2"),
     FileType.WIDE_TEXT: (b"\xff\xfe", b"\xfe\xff"),
 }
 _PARQUET = b"PAR1"
@@ -50,7 +55,17 @@ _FLOW_COLUMNS = (
 _JSON = re.compile(rb'(?m)\A(\xef\xbb\xbf)?\s*+[\[{]|^\{ ?"')  # a log's first line may be cut
 _EVE = re.compile(rb'"event_type"\s*:')
 _SEPARATOR = re.compile(rb"[,;\t|]")
-_EXPORT_COLUMNS = {FileType.ARGUS: {b"starttime", b"proto", b"srcaddr", b"dstaddr"}}
+_EXPORT_COLUMNS = (
+    (FileType.ARGUS, {b"starttime", b"proto", b"srcaddr", b"dstaddr"}),
+    (FileType.NFDUMP_CSV, {b"ts", b"sa", b"da", b"pr", b"ipkt"}),
+    (FileType.NFDUMP_CSV, {b"firstseen", b"proto", b"srcaddr", b"dstaddr"}),
+)
+_NFDUMP_JSON = re.compile(rb'"export_sysid"\s*:')
+_ARGUS_COOKIE, _ARGUS_COOKIE_AT = bytes.fromhex("e5712dcb"), 8
+_CONVERSIONS = {
+    FileType.NFDUMP_BINARY: "nfdump -r FILE -o json > flows.json (-R FOLDER takes a whole folder)",
+    FileType.ARGUS_BINARY: "ra -r FILE -u -nn -c , -Z b -s +dur +spkts +sbytes > flows.csv",
+}
 
 
 def file_type_of(head: bytes) -> FileType:
@@ -62,6 +77,8 @@ def file_type_of(head: bytes) -> FileType:
             return file_type
     if head.startswith(_PARQUET) or (head.startswith(_ZIP) and b"xl/" in head):
         return FileType.TABLE
+    if head.startswith(_ARGUS_COOKIE, _ARGUS_COOKIE_AT):
+        return FileType.ARGUS_BINARY
     if b"\0" in head[:1024] or head.startswith(b"#!"):
         return FileType.OTHER
     if _JSON.search(head):
@@ -69,10 +86,12 @@ def file_type_of(head: bytes) -> FileType:
             return FileType.EVE
         if _ZEEK_JSON.search(head):
             return FileType.ZEEK_JSON
+        if _NFDUMP_JSON.search(head):
+            return FileType.NFDUMP_JSON
     if _ZEEK_HEADER.search(head) or all(column.search(head) for column in _FLOW_COLUMNS):
         return FileType.ZEEK_TEXT
     names = set(re.findall(rb"\w+", first_line(head).lower()))
-    for file_type, columns in _EXPORT_COLUMNS.items():
+    for file_type, columns in _EXPORT_COLUMNS:
         if columns <= names:
             return file_type
     return FileType.TABLE if _SEPARATOR.search(head) else FileType.OTHER
@@ -86,6 +105,8 @@ def first_line(head: bytes) -> bytes:
 def why_not_traffic(file_type: FileType) -> str:
     if file_type == FileType.EMPTY:
         return "the file is empty"
+    if file_type in _CONVERSIONS:
+        return f"it is a {file_type}; convert it with: {_CONVERSIONS[file_type]}"
     if file_type == FileType.WIDE_TEXT:
         return "the text is in UTF-16; save it as UTF-8"
     return "not a capture (pcap, pcapng), a Zeek conn.log or a Suricata EVE log"

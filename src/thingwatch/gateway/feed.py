@@ -15,6 +15,7 @@ from thingwatch.core.summary import Summary
 from thingwatch.gateway.settings import WatchSettings
 from thingwatch.traffic.batch import Batch
 from thingwatch.traffic.bookmark import Bookmark
+from thingwatch.traffic.readers.exports.collector import Collector
 from thingwatch.traffic.readers.live.interface import Interface
 from thingwatch.traffic.readers.live.pipe import StoppablePipe
 from thingwatch.traffic.readers.metering import Idle, Reading, metered
@@ -31,11 +32,16 @@ class Feed:
     """`summary` is complete once it is over. If it ended in an error, that is its `failure`."""
 
     def __init__(self, stream: str | None, settings: WatchSettings) -> None:
-        names = [name for name in (stream, settings.interface, settings.follow) if name]
+        sources = (stream, settings.interface, settings.follow, settings.netflow)
+        names = [name for name in sources if name]
         if len(names) != 1:
-            raise UsageError("watch one of --interface NAME, --follow LOG, or - for stdin")
+            raise UsageError(
+                "watch one of --interface NAME, --follow LOG, --netflow HOST:PORT, or - for stdin"
+            )
         if settings.filter and not settings.interface:
             raise UsageError("--filter goes with --interface; give it to tcpdump instead")
+        if settings.exporters and not settings.netflow:
+            raise UsageError("--exporter goes with --netflow")
         if stream == STDIN and sys.stdin.isatty():
             raise UsageError("pipe a capture in, as in: tcpdump -U -w - | thingwatch watch -")
         self.name = os.fspath(names[0])
@@ -43,17 +49,21 @@ class Feed:
         self.stop = threading.Event()
         self.failure: Exception | None = None
         self._settings = settings
-        self._interface: Interface | None = None
+        self._listener: Interface | Collector | None = None
+        if settings.netflow:  # at once, so that an exporter can be started as soon as this returns
+            self._listener = Collector(settings.netflow, settings.exporters)
         self._readings: queue.Queue[Reading | None] = queue.Queue(DEPTH)
 
     @property
     def dropped(self) -> int:
-        return self._interface.dropped if self._interface else 0
+        return self._listener.dropped if self._listener else 0
 
     def start(self, bookmark: Bookmark | None) -> None:
         if self._settings.interface:
-            self._interface = Interface(self.name, self._settings.filter)
-            readings: Iterator[Reading] = self._interface.packets(self.summary, self.stop)
+            self._listener = Interface(self.name, self._settings.filter)
+            readings: Iterator[Reading] = self._listener.packets(self.summary, self.stop)
+        elif isinstance(self._listener, Collector):
+            readings = self._listener.batches(self.summary, self.stop)
         elif self._settings.follow:
             from thingwatch.traffic.readers.live.follow import follow
 

@@ -54,6 +54,8 @@ class WatchSettings(_Section):
     interface: str | None = None
     filter: str | None = None
     follow: Place | None = None
+    netflow: str | None = None
+    exporters: Texts = []
     baselines: bool = True
     learning_hours: float = Field(default=LEARNING_HOURS, gt=0, le=24 * 365)
     retention_days: float = Field(default=Retention().days, gt=0)
@@ -84,6 +86,7 @@ class Settings(_Section):
     serve: ServeSettings = ServeSettings()
 
 
+_SOURCES = ("interface", "follow", "netflow")
 _SECTIONS: dict[str, type[_Section]] = {
     "watch": WatchSettings,
     "alerts": AlertSettings,
@@ -97,10 +100,12 @@ def load_settings(
     """`given` names settings without their sections, and overrules the file unless it is None."""
     values = _read(Path(config)).model_dump() if config else Settings().model_dump()
     given = {name: value for name, value in given.items() if value is not None}
-    if has_stream or given.keys() & {"interface", "follow"}:  # in place of the file's source
-        values["watch"] |= {"interface": None, "follow": None}
-    if has_stream or "follow" in given:
-        values["watch"]["filter"] = None
+    if has_stream or given.keys() & set(_SOURCES):  # in place of the file's source
+        values["watch"] |= dict.fromkeys(_SOURCES)
+        if "interface" not in given:
+            values["watch"]["filter"] = None
+        if "netflow" not in given:
+            values["watch"]["exporters"] = []
     for name, value in given.items():
         section = _section_of(name)
         (values[section] if section else values)[name] = value

@@ -106,7 +106,7 @@ class Watch:
 def watch(
     stream: PathLike | None = None, *, config: PathLike | None = None, **settings: Any
 ) -> Watch:
-    """Watch `interface=`, `follow=` a log, or a `stream`: `-` for stdin, or a pipe's path.
+    """Watch `interface=`, `follow=` a log, `netflow="HOST:PORT"`, or a `stream`: `-` or a pipe.
 
     The other settings are those of the configuration file, such as `state=` and `webhook=`.
     """

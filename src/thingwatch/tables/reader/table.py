@@ -127,7 +127,7 @@ class TableReader:
 def is_plain_table(source: Source) -> bool:
     """Flows saved as CSV are a table too, unlike a log with Zeek's own header."""
     flows_as_csv = source.file_type is FileType.ZEEK_TEXT and not source.head.startswith(b"#")
-    return source.file_type is FileType.TABLE or flows_as_csv or source.file_type.is_export
+    return flows_as_csv or source.file_type in (FileType.TABLE, FileType.ARGUS, FileType.NFDUMP_CSV)
 
 
 @contextmanager

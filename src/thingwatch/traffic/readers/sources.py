@@ -12,12 +12,19 @@ from thingwatch.traffic.batch import Batch
 from thingwatch.traffic.meter.link import NOT_IP, REASONS
 from thingwatch.traffic.meter.meter import MAX_OPEN_FLOWS
 from thingwatch.traffic.readers.capture import CHUNK_BYTES, CaptureReader
+from thingwatch.traffic.readers.exports.captured import with_exports_read
+from thingwatch.traffic.readers.exports.reasons import BROKEN_EXPORT, NO_TEMPLATE
 from thingwatch.traffic.readers.logs.columns import BROKEN
 from thingwatch.traffic.readers.logs.reader import LogParser, log_batch, read_log
 from thingwatch.traffic.readers.metering import Reading, metered
 
 SMALLEST_RECORD = 20  # bytes that a packet or a log line takes at the least
-_UNREADABLE = (BROKEN, *(text for reason, text in REASONS.items() if reason != NOT_IP))
+_UNREADABLE = (
+    BROKEN,
+    BROKEN_EXPORT,
+    NO_TEMPLATE,
+    *(text for reason, text in REASONS.items() if reason != NOT_IP),
+)
 
 
 def most_flows(source: Source) -> int:
@@ -60,7 +67,7 @@ def readings_of(source: Source, summary: Summary) -> Iterable[Reading]:
     if source.file_type != FileType.CAPTURE:
         _require_traffic(source)
         return (log_batch(flows) for flows, _ in ahead(read_log(source, summary)))
-    packets = CaptureReader(source, summary)
+    packets = with_exports_read(CaptureReader(source, summary), source, summary)
     return ahead(packets) if source.size is None or source.size > CHUNK_BYTES else packets
 
 

@@ -13,7 +13,8 @@ from thingwatch.core.jit import Records
 from thingwatch.traffic import events
 from thingwatch.traffic.readers.exports import frames
 from thingwatch.traffic.readers.exports.exported import PSH
-from thingwatch.traffic.readers.exports.frames import NOT_A_FLOW, Parsed, count
+from thingwatch.traffic.readers.exports.frames import Parsed, count
+from thingwatch.traffic.readers.exports.reasons import NOT_A_FLOW
 from thingwatch.traffic.records import ACK, FIN, HOUR, ICMP, ICMP6, RST, SYN, TCP, UDP
 
 NOT_IP = "not IP"

@@ -20,9 +20,9 @@ EXPORTED = record(
     protocol="u1",
     vlan="u2",
     source_began="?",  # the exporter says that `source` is the originator
-    arrived="i8",  # by a live collector's clock
+    first_arrived="i8",  # by this machine's clock
+    last_arrived="i8",
     longest_piece="i8",
-    is_shown="?",  # it has been handed on as an interim flow, and has not grown since
 )
 
 MAX_COUNT = 10**15

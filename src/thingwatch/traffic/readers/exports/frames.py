@@ -11,11 +11,11 @@ from thingwatch.core.jit import Bytes, Records, kernel
 from thingwatch.traffic import events
 from thingwatch.traffic.meter.framing import LAST_SECOND
 from thingwatch.traffic.readers.exports.exported import EXPORTED, MAX_COUNT, PSH, set_icmp_ports
+from thingwatch.traffic.readers.exports.reasons import NOT_A_FLOW
 from thingwatch.traffic.readers.logs import cells
 from thingwatch.traffic.readers.logs.columns import BROKEN
 from thingwatch.traffic.records import ACK, ENDPOINT, FIN, RST, SECOND, SYN, TCP
 
-NOT_A_FLOW = "not a flow record"
 MAX_PORT = 65535
 _FLAG_LETTERS = {"F": FIN, "S": SYN, "R": RST, "P": PSH, "A": ACK}
 _PROTOCOLS = {
@@ -66,13 +66,15 @@ def count(text: pl.Expr) -> pl.Expr:
 
 
 def microseconds(text: pl.Expr) -> pl.Expr:
-    """From seconds since 1970, or a date with the year first. No zone means UTC."""
+    """From seconds or milliseconds since 1970, or a date with the year first. No zone means UTC."""
     iso = text.str.replace(r"^(\d{4})[/.-](\d\d)[/.-](\d\d)[ T.-]", "$1-$2-$3 ")
     dated = pl.coalesce(
         iso.str.to_datetime(form, time_unit="us", strict=False, cache=False).dt.epoch("us")
         for form in ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f%#z")
     )
-    return pl.coalesce(dated, seconds_to_microseconds(text))
+    counted = seconds_to_microseconds(text)
+    in_milliseconds = counted > 10 * LAST_SECOND * SECOND
+    return pl.coalesce(dated, pl.when(in_milliseconds).then(counted // 1000).otherwise(counted))
 
 
 def seconds_to_microseconds(text: pl.Expr) -> pl.Expr:

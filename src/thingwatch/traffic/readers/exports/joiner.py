@@ -1,41 +1,66 @@
 """Joins the two directions of a connection, and the pieces into which time-outs cut it."""
 
 import secrets
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from thingwatch.core.jit import Record, Records, kernel, rare_step, step
 from thingwatch.core.machine import folded_product
+from thingwatch.core.source import Source
 from thingwatch.traffic.batch import Batch
 from thingwatch.traffic.meter.meter import BATCH_FLOWS
 from thingwatch.traffic.meter.roles import ENDING_DELAY, OTHER_IDLE, TCP_IDLE
 from thingwatch.traffic.readers.exports.exported import EXPORTED, MAX_COUNT, as_flows
-from thingwatch.traffic.records import ACK, FIN, RST, SECOND, SYN, TCP, UDP
+from thingwatch.traffic.records import ACK, FIN, MINUTE, RST, SECOND, SYN, TCP, UDP
 
 MAX_HELD = 200_000  # records; past it, the half that ended first is handed on
 DNS_PORT, DNS_IDLE = 53, 10 * SECOND
+PAIRING_WAIT = 10 * SECOND  # the two directions of a flow leave an exporter's cache together
+SHORTEST_PIECE = 10 * SECOND  # that an active time-out may have cut
+LONGEST_HOLD = 10 * MINUTE  # or a device with one lasting connection would seem to be gone
+RELEASE_EVERY = 2 * SECOND
+PIPE_PAUSE = 2  # seconds
 
 
 class Joiner:
     """Holds records until their other halves and pieces have had time to come."""
 
-    def __init__(self, most_held: int = MAX_HELD) -> None:
-        self._most_held = most_held
+    def __init__(
+        self, most_held: int = MAX_HELD, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._most_held, self._clock = most_held, clock
         self._held: list[Records] = [np.zeros(0, EXPORTED)]
-        self._count = self._read = self._now = 0
+        self._count = self._read = self._now = self._released_at = 0
         self._secret = secrets.randbits(62) | 1 << 62 | 1
 
     def add(self, exported: Records) -> Iterator[Batch]:
+        exported["first_arrived"] = exported["last_arrived"] = self._clock() * SECOND
         self._held.append(exported)
         self._count += len(exported)
         self._read += len(exported)
         if self._count > self._most_held:
             joined = self._joined()
             yield from self._hand_on(
-                joined, np.arange(len(joined)) + self._most_held // 2 < len(joined)
+                joined, np.arange(len(joined)) < len(joined) - self._most_held // 2
             )
+
+    def add_from(self, source: Source, exported: Records) -> Iterator[Batch]:
+        """A pipe may be live, so what it gives is not held for long."""
+        yield from self.add(exported)
+        if source.path is None:
+            yield from self.release() if source.wait(PIPE_PAUSE) else self.finish()
+
+    def release(self) -> Iterator[Batch]:
+        """For a live source: hand on what has waited long enough."""
+        now = int(self._clock() * SECOND)
+        if now >= self._released_at + RELEASE_EVERY:
+            self._released_at, joined = now, self._joined()
+            is_due = np.zeros(len(joined), np.bool_)
+            _find_due(joined, now, is_due)
+            yield from self._hand_on(joined, is_due)
 
     def finish(self) -> Iterator[Batch]:
         joined = self._joined()
@@ -102,10 +127,11 @@ def _absorb(flow: Record, piece: Record) -> bool:
             return False
     _add(flow.source, forward)
     _add(flow.target, back)
-    flow.end, flow.arrived = max(flow.end, piece.end), max(flow.arrived, piece.arrived)
+    flow.end = max(flow.end, piece.end)
+    flow.first_arrived = min(flow.first_arrived, piece.first_arrived)
+    flow.last_arrived = max(flow.last_arrived, piece.last_arrived)
     flow.longest_piece = max(flow.longest_piece, piece.longest_piece)
     flow.sampling, flow.vlan = max(flow.sampling, piece.sampling), flow.vlan or piece.vlan
-    flow.is_shown = False
     return True
 
 
@@ -136,3 +162,22 @@ def _add(total: Record, more: Record) -> None:
         total.ip_bytes = min(MAX_COUNT, total.ip_bytes + more.ip_bytes)
         total.flags |= more.flags
         total.at.mac = more.at.mac or total.at.mac
+
+
+@kernel
+def _find_due(held: Records, now: int, is_due: Records) -> None:
+    """Attempts go on soon, as alerts wait for them. Conversations wait for their next piece."""
+    for at in range(len(held)):
+        flow, wait = held[at], PAIRING_WAIT
+        source, target = flow.source, flow.target
+        is_two_way = source.packets > 0 and target.packets > 0
+        if flow.protocol == TCP and source.flags | target.flags:
+            flags = source.flags & target.flags if is_two_way else source.flags | target.flags
+            may_go_on = flags & ACK != 0 and not (is_two_way and is_closed(flow))
+        else:
+            may_go_on = is_two_way and (
+                flow.protocol == TCP or flow.longest_piece >= SHORTEST_PIECE
+            )
+        if may_go_on:
+            wait += max(idle_limit(flow) if is_two_way else OTHER_IDLE, flow.longest_piece)
+        is_due[at] = now >= min(flow.last_arrived + wait, flow.first_arrived + LONGEST_HOLD)

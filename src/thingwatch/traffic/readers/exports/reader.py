@@ -1,45 +1,45 @@
-"""Reads a file of exported flows into batches."""
+"""Reads the flows that Argus or nfdump printed into batches."""
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 
 from thingwatch.core.errors import InputError
-from thingwatch.core.file_types import first_line
+from thingwatch.core.file_types import FileType, first_line
 from thingwatch.core.source import Source
 from thingwatch.core.summary import Summary
 from thingwatch.core.text import counted
 from thingwatch.traffic.batch import Batch, Coverage
 from thingwatch.traffic.readers.exports.argus import Argus
 from thingwatch.traffic.readers.exports.joiner import Joiner
+from thingwatch.traffic.readers.exports.nfdump import NfdumpCsv, NfdumpJson
 from thingwatch.traffic.readers.logs.columns import BROKEN
 from thingwatch.traffic.readers.logs.lines import line_blocks
 
 
 def first_time(source: Source) -> int:
-    parsed = Argus(first_line(source.head)).parse(source.head[: source.head.rfind(b"\n") + 1])
+    parsed = _dialect_of(source).parse(source.head[: source.head.rfind(b"\n") + 1])
     return int(min(parsed.exported["end"], default=0))
 
 
 def read_export(source: Source, summary: Summary) -> Iterator[Batch]:
-    dialect, joiner = Argus(first_line(source.head)), Joiner()
+    dialect, joiner = _dialect_of(source), Joiner()
     left_out: Counter[str] = Counter()
     flows = 0
-    for block in line_blocks(source):
+    for block in chain(line_blocks(source), [b""] if isinstance(dialect, NfdumpJson) else []):
         parsed = dialect.parse(block)
         flows += len(parsed.exported)
         left_out += parsed.left_out
         if len(parsed.arp):
             yield Batch(now=0, arp=parsed.arp, coverage=Coverage.ARP)
-        yield from joiner.add(parsed.exported)
+        yield from joiner.add_from(source, parsed.exported)
     yield from joiner.finish()
     summary.read += flows + left_out.total()
     summary.skipped += left_out
     notes = dialect.notes
     if not flows:
-        is_broken = left_out[BROKEN] > 0
-        raise InputError(
-            f"no line could be read: {dialect.advice}" if is_broken else "it has no flows"
-        )
+        broken = f"no line could be read: {dialect.advice}"
+        raise InputError(source.damage or (broken if left_out[BROKEN] else "it has no flows"))
     if left_out[BROKEN]:
         notes.append(f"{counted(left_out[BROKEN], BROKEN)} left out")
     if source.damage:
@@ -47,3 +47,9 @@ def read_export(source: Source, summary: Summary) -> Iterator[Batch]:
         summary.unread_share = max(summary.unread_share, source.unread_share())
         notes.append(f"{source.damage}; the rest was not read")
     summary.notes += (f"{source.name}: {note}" for note in notes)
+
+
+def _dialect_of(source: Source) -> Argus | NfdumpCsv | NfdumpJson:
+    if source.file_type == FileType.NFDUMP_JSON:
+        return NfdumpJson()
+    return (Argus if source.file_type == FileType.ARGUS else NfdumpCsv)(first_line(source.head))
