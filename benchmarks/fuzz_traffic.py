@@ -11,7 +11,8 @@ import random
 
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
 
-from tests.traffic import test_captures, test_logs, test_meter
+from tests.traffic import test_captures, test_meter
+from tests.traffic.readers import test_logs
 from tests.traffic.packets import CLIENT, SERVER, icmp, ip, pcap, pcapng, source_of, talk, udp
 from thingwatch.core.errors import InputError
 from thingwatch.core.summary import Summary

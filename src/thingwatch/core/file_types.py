@@ -46,14 +46,18 @@ _MAGIC = {
 _PARQUET = b"PAR1"
 _ZIP = b"PK\x03\x04"
 _ORIGINATOR = rb"id[._ ]?orig[._ ]?h"
-_ZEEK_JSON = re.compile(rb'"(' + _ORIGINATOR + rb'|orig_h)"\s*:', re.IGNORECASE)
+# Shippers may nest a key, join it to others with dots, or hold the whole record as a string.
+_ZEEK_JSON = re.compile(
+    rb'(?i)[".](' + _ORIGINATOR + rb'|orig_h|msg_types|zeek(\.\w+)*)\\?"\s*:\s*[\\"{\[]'
+)
 _ZEEK_HEADER = re.compile(rb"(?im)^(\xef\xbb\xbf)?#(separator|fields)")
 _FLOW_COLUMNS = (
     re.compile(rb"(?i)" + _ORIGINATOR),
     re.compile(rb"(?i)conn[._ ]?state|resp[._ ]?pkts"),
 )
-_JSON = re.compile(rb'(?m)\A(\xef\xbb\xbf)?\s*+[\[{]|^\{ ?"')  # a log's first line may be cut
-_EVE = re.compile(rb'"event_type"\s*:')
+# A log's first line may be cut, and each may start with syslog's prefix or `@cee:`.
+_JSON = re.compile(rb'(?m)\A(\xef\xbb\xbf)?\s*+[\[{]|^([^\n\t{"]*[:\]-] ?)?\{ ?"')
+_EVE = re.compile(rb'[".]event_type\\?"\s*:')
 _SEPARATOR = re.compile(rb"[,;\t|]")
 _EXPORT_COLUMNS = (
     (FileType.ARGUS, {b"starttime", b"proto", b"srcaddr", b"dstaddr"}),
@@ -109,4 +113,4 @@ def why_not_traffic(file_type: FileType) -> str:
         return f"it is a {file_type}; convert it with: {_CONVERSIONS[file_type]}"
     if file_type == FileType.WIDE_TEXT:
         return "the text is in UTF-16; save it as UTF-8"
-    return "not a capture (pcap, pcapng), a Zeek conn.log or a Suricata EVE log"
+    return "not a capture (pcap, pcapng), a Zeek log or a Suricata EVE log"

@@ -15,6 +15,7 @@ from thingwatch.core.verdict import Result, unreadable
 from thingwatch.models.card import InputKind
 from thingwatch.models.folder import SHIPPED, ModelFolder, open_model
 from thingwatch.scanning.judge import Judge
+from thingwatch.traffic.readers.logs.folders import networks_in
 
 if TYPE_CHECKING:
     from thingwatch.scanning.traffic import TrafficJudge
@@ -84,20 +85,31 @@ class Judges:
             if not waiting:
                 return
 
-    def judge_whole(self, name: str) -> tuple[list[Result], Summary]:
+    def groups(self, names: Sequence[str]) -> list[list[str]]:
+        """A Zeek sensor's logs are judged together, unless a model takes them as tables."""
+        if len(names) == 1 or self.kinds & {InputKind.TABLE, InputKind.FLOW}:
+            return [[name] for name in names]
+        return networks_in(names, self._folder)
+
+    def judge_group(self, names: Sequence[str]) -> tuple[list[Result], Summary]:
+        if len(names) > 1:
+            return self.judge_merged(names)
         summary = Summary()
-        return list(self.judge(name, summary)), summary
+        return list(self.judge(names[0], summary)), summary
 
     def judge_merged(self, names: Sequence[str]) -> tuple[list[Result], Summary]:
         from thingwatch.scanning.traffic import final_verdicts
         from thingwatch.traffic.readers.networks import MergedInputs
 
-        summary, detector = Summary(), self.detectors()[0].detector()
+        summary, detectors = Summary(), [judge.detector() for judge in self.detectors()]
         merged = MergedInputs(names, summary, self._folder)
         for batch in merged.batches():
-            detector.add(batch.flows)
-        verdicts = final_verdicts(detector, merged.name, summary) if merged.read else []
-        return [*merged.errors, *verdicts], summary
+            for detector in detectors:
+                detector.add(batch.flows)
+        results: list[Result] = [*merged.errors]
+        for detector in detectors if merged.read else ():
+            results += final_verdicts(detector, merged.name, summary)
+        return results, summary
 
     def _chosen(self, source: Source, summary: Summary) -> list[Judge]:
         chosen = [judge for judge in self._given if judge.accepts(source)]

@@ -14,6 +14,7 @@ from thingwatch.store.database import Database, StateInUseError
 from thingwatch.store.marks import Scanned, get_mark
 from thingwatch.store.memory import LEARNING_HOURS, Memory
 from thingwatch.store.retention import Retention, drop_old, make_room
+from thingwatch.traffic.readers.logs.folders import networks_in
 from thingwatch.traffic.readers.networks import MergedInputs, start_of
 from thingwatch.traffic.records import HOUR
 
@@ -33,7 +34,7 @@ def judge_with_state(
         learning = max(known, default=0) or LEARNING_HOURS * HOUR
         scanned = get_mark(database, Scanned) or Scanned()
         ordered = sorted(names, key=start_of)
-        for group in [ordered] if merge else ([name] for name in ordered):
+        for group in [ordered] if merge else networks_in(ordered):
             own = Summary()
             monitor = Monitor(judge.detector(live=True), memory, learning)
             results += _judged(monitor, group, scanned, own)
@@ -60,7 +61,7 @@ def _judged(
 
     def note(source: Source) -> None:
         digests.append(_digest(source))
-        monitor.count_after(scanned.until.get(digests[-1], 0))
+        monitor.count_after(max(scanned.until.get(digest, 0) for digest in digests))
 
     for batch in inputs.batches(True, note):
         monitor.add(batch.flows, batch.now)

@@ -88,7 +88,7 @@ class Scan:
         elif self._options.merge:
             yield from spread(judges.judge_merged, [self._names], cluster)
         elif cluster or not judges.kinds & {InputKind.TABLE, InputKind.FLOW}:
-            yield from spread(judges.judge_whole, self._names, cluster)
+            yield from spread(judges.judge_group, judges.groups(self._names), cluster)
         else:  # a table's rows stream, and already use every core
             for name in self._names:
                 summary = Summary()

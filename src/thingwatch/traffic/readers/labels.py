@@ -121,7 +121,8 @@ def labelled_flows(
     with open_source(path) as source:
         file_type = source.file_type
         if file_type.is_traffic and not (file_type == FileType.CAPTURE or file_type.is_export):
-            batches = read_log(source, summary, with_labels=True)
+            read = read_log(source, summary, with_labels=True)
+            batches = ((batch.flows, own) for batch, own in read if len(batch.flows))
         else:
             batches = ((flows, None) for flows in read_flows(source, summary))
         for flows, own in batches:

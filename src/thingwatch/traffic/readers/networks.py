@@ -1,22 +1,45 @@
 """Reads one or several captures and logs as the traffic of one network."""
 
 import os
+import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 from thingwatch.core.errors import InputError, cause_of
+from thingwatch.core.file_types import FileType
 from thingwatch.core.progress import Progress
-from thingwatch.core.source import Source, open_source
+from thingwatch.core.source import STDIN, Source, open_source
 from thingwatch.core.summary import Summary
 from thingwatch.core.text import counted
 from thingwatch.core.verdict import FileVerdict, unreadable
-from thingwatch.traffic.batch import Batch
+from thingwatch.traffic.batch import Batch, Coverage
+from thingwatch.traffic.meter.meter import MAX_OPEN_FLOWS
+from thingwatch.traffic.readers.interleave import Stream, interleaved_batches, interleaved_packets
+from thingwatch.traffic.readers.logs import folders
+from thingwatch.traffic.readers.logs.reader import EmptyLogError
+from thingwatch.traffic.readers.logs.zeek import LOGS
 from thingwatch.traffic.readers.metering import Reading, metered
-from thingwatch.traffic.readers.sources import first_time, readings_of
+from thingwatch.traffic.readers.sources import first_look, most_flows, readings_of
+
+OPENING_BYTES, COMPARED_BYTES = 1024, 1 << 20
+
+
+@dataclass(slots=True)
+class _Input:
+    name: str
+    start: int = 0
+    coverage: Coverage = Coverage.FLOWS_ONLY
+    is_capture: bool = False
+    most_flows: int = MAX_OPEN_FLOWS
+    size: int = 0
+    opening: int | None = None  # a checksum of its first bytes, decompressed
+    source: Source | None = None  # of a pipe, which can be opened only once
 
 
 class MergedInputs:
-    """Files in time order. One meter spans the captures, so no flow is cut between two.
+    """Files interleaved in time. One meter spans the captures, so no flow is cut between two.
 
     Once the batches run out, `read` names the inputs that gave some and `errors` the others.
     """
@@ -24,39 +47,145 @@ class MergedInputs:
     def __init__(self, names: Sequence[str], summary: Summary, folder: str = "") -> None:
         self.errors: list[FileVerdict] = []
         self.read: list[str] = []
-        self._names = sorted(names, key=lambda name: start_of(os.path.join(folder, name)))
         self._summary = summary
         self._folder = folder
+        networks = folders.networks_in(names, folder) if len(names) > 1 else [list(names)]
+        self._sensors = [group for group in networks if len(group) > 1]
+        self._is_one_sensor = len(networks) == len(self._sensors) == 1
+        self._zeek_logs = {name for group in self._sensors for name in group}
+        self._names = [
+            name for name in names if name not in self._zeek_logs or folders.log_named(name)
+        ]
+        self._empty: list[FileVerdict] = []
+        self._bytes_read = 0
 
     @property
     def name(self) -> str:
-        first, *rest = self.read or self._names
+        if self._is_one_sensor:
+            return folders.name_of_folder(self._sensors[0])
+        read = set(self.read)
+        first, *rest = [name for name in self._names if name in read] or self._names
         return f"{first} and {counted(len(rest), 'more file')}" if rest else first
 
     def batches(
         self, interim: bool = False, on_open: Callable[[Source], None] | None = None
     ) -> Iterator[Batch]:
-        return metered(self._readings(on_open), self.name, self._summary, interim=interim)
+        inputs = sorted(self._without_copies(self._surveyed()), key=lambda each: each.start)
+        self._names = [each.name for each in inputs] or self._names
+        capacity = min(MAX_OPEN_FLOWS, sum(each.most_flows for each in inputs))
+        captures: list[Stream] = []
+        others: list[Stream] = []
+        coverage = Coverage.FLOWS_ONLY
+        with Progress(self.name, sum(each.size for each in inputs) or None) as progress:
+            for each in inputs:
+                stream = Stream(each.start, self._readings(each, on_open, progress))
+                (captures if each.is_capture else others).append(stream)
+                coverage |= each.coverage
+            if captures:
+                packets = interleaved_packets(captures) if captures[1:] else captures[0].readings
+                batches = metered(packets, self.name, self._summary, capacity, interim)
+                others.append(Stream(captures[0].start, batches))
+            if len(others) == 1:
+                yield from metered(others[0].readings, self.name, self._summary)
+            else:
+                yield from interleaved_batches(others, coverage)
+        self.errors += [] if self.read else self._empty
+        self._note_other_logs()
 
-    def _readings(self, on_open: Callable[[Source], None] | None) -> Iterator[Reading]:
-        with Progress("merging", len(self._names)) as progress:
-            for done, name in enumerate(self._names):
-                try:
-                    with open_source(name, self._folder) as source:
-                        if on_open:
-                            on_open(source)
-                        for reading in readings_of(source, self._summary):
-                            yield reading
-                            progress.update(done + source.position / (source.size or float("inf")))
-                    self.read.append(name)
-                except (InputError, OSError) as error:
-                    self.errors.append(unreadable(name, cause_of(error)))
+    def _surveyed(self) -> Iterator[_Input]:
+        for name in self._names:
+            each = _Input(name)
+            try:
+                source = open_source(name, self._folder)
+            except (InputError, OSError) as error:
+                self.errors.append(unreadable(name, cause_of(error)))
+                continue
+            each.is_capture = source.file_type == FileType.CAPTURE
+            each.most_flows, each.size = most_flows(source), source.size or 0
+            if source.path is None or len(self._names) == 1:
+                each.source = source
+            else:
+                with source, suppress(InputError, OSError):  # it is reported when it is read
+                    each.start, each.coverage = first_look(source)
+                    each.opening = zlib.crc32(source.head[:OPENING_BYTES]) if each.start else None
+            if name in self._zeek_logs and (log := folders.log_named(name)):
+                each.coverage |= LOGS[log].coverage
+            yield each
+
+    def _without_copies(self, inputs: Iterator[_Input]) -> list[_Input]:
+        """Of two files where one, decompressed, is the start of the other, the longer stays."""
+        alike: defaultdict[object, list[_Input]] = defaultdict(list)
+        copies = []
+        for each in inputs:
+            kept = alike[each.name if each.opening is None else each.opening]
+            for at, other in enumerate(kept):
+                if longer := self._longer_copy(other, each):
+                    copies.append(other.name if longer is each else each.name)
+                    kept[at] = longer
+                    break
+            else:
+                kept.append(each)
+        if copies:
+            more = f" and {counted(len(copies) - 1, 'more file')}" if copies[1:] else ""
+            self._summary.notes.append(f"{copies[0]}{more}: a copy of another input, counted once")
+        return [each for kept in alike.values() for each in kept]
+
+    def _longer_copy(self, one: _Input, other: _Input) -> _Input | None:
+        with (
+            suppress(InputError, OSError),
+            open_source(one.name, self._folder) as first,
+            open_source(other.name, self._folder) as second,
+        ):
+            while ours := first.read(COMPARED_BYTES):
+                while ours and (theirs := second.read(len(ours))):
+                    if not ours.startswith(theirs):
+                        return None
+                    ours = ours[len(theirs) :]
+                if ours:
+                    return one
+            return other if second.read(1) else one
+        return None
+
+    def _readings(
+        self, each: _Input, on_open: Callable[[Source], None] | None, progress: Progress
+    ) -> Iterator[Reading]:
+        own, position = Summary(), 0  # a reader counts in a thread of its own
+        try:
+            with each.source or open_source(each.name, self._folder) as source:
+                if on_open:
+                    on_open(source)
+                if source.file_type == FileType.EMPTY and not source.damage:
+                    raise EmptyLogError("the file is empty")
+                for reading in readings_of(source, own):
+                    yield reading
+                    self._bytes_read += source.position - position
+                    position = source.position
+                    progress.update(self._bytes_read)
+            self.read.append(each.name)
+        except (InputError, OSError) as error:
+            is_quiet_hour = isinstance(error, EmptyLogError) and each.name in self._zeek_logs
+            verdict = unreadable(each.name, cause_of(error))
+            (self._empty if is_quiet_hour else self.errors).append(verdict)
+        self._summary.add(own)
+
+    def _note_other_logs(self) -> None:
+        for group in self._sensors:
+            where = folders.name_of_folder(group)
+            logs = [folders.log_named(name) for name in group]
+            others = [name for name, log in zip(group, logs, strict=True) if not log]
+            if others:
+                kinds = ", ".join(sorted(set(map(folders.other_log_named, others))))
+                self._summary.notes.append(
+                    f"{where}: {counted(len(others), 'other log')} passed over ({kinds})"
+                )
+            if "conn" not in logs:
+                self._summary.notes.append(f"{where}: with no conn.log, no flow was examined")
 
 
 def start_of(name: str) -> int:
     """A pipe can be read only once, so it goes first. A bad file is reported when it is read."""
     with suppress(InputError, OSError):
-        if os.path.isfile(name):
+        if name != STDIN and os.path.isfile(name):
             with open_source(name) as source:
-                return first_time(source)
+                return first_look(source)[0]
     return 0

@@ -8,14 +8,15 @@ from thingwatch.core.file_types import FileType, why_not_traffic
 from thingwatch.core.jit import Records
 from thingwatch.core.source import Source
 from thingwatch.core.summary import Summary
-from thingwatch.traffic.batch import Batch
+from thingwatch.traffic.batch import Batch, Coverage
 from thingwatch.traffic.meter.link import NOT_IP, REASONS
 from thingwatch.traffic.meter.meter import MAX_OPEN_FLOWS
+from thingwatch.traffic.readers.batch_parts import tables_of, times_of
 from thingwatch.traffic.readers.capture import CHUNK_BYTES, CaptureReader
 from thingwatch.traffic.readers.exports.captured import with_exports_read
 from thingwatch.traffic.readers.exports.reasons import BROKEN_EXPORT, NO_TEMPLATE
 from thingwatch.traffic.readers.logs.columns import BROKEN
-from thingwatch.traffic.readers.logs.reader import LogParser, log_batch, read_log
+from thingwatch.traffic.readers.logs.reader import preview, read_log
 from thingwatch.traffic.readers.metering import Reading, metered
 
 SMALLEST_RECORD = 20  # bytes that a packet or a log line takes at the least
@@ -34,20 +35,21 @@ def most_flows(source: Source) -> int:
     return source.size // SMALLEST_RECORD + 1
 
 
-def first_time(source: Source) -> int:
-    """Of its first packet or flow, which it reads."""
+def first_look(source: Source) -> tuple[int, Coverage]:
+    """The time of its first packet or row, which it reads, and what a log's head covers."""
     if source.file_type == FileType.CAPTURE:
-        return int(next(iter(CaptureReader(source, Summary()))).packets["time"][0])
+        return int(
+            next(iter(CaptureReader(source, Summary()))).packets["time"][0]
+        ), Coverage.FLOWS_ONLY
     if source.file_type.is_export:
         from thingwatch.traffic.readers.exports import reader
 
-        return reader.first_time(source)
+        return reader.first_time(source), Coverage.FLOWS_ONLY
     _require_traffic(source)
-    parser = LogParser(source.file_type, source.head)
-    head = source.head[: source.head.rfind(b"\n") + 1]
+    batches, coverage = preview(source)
     # Rows are written as flows end, so a long flow starts well before its file does.
-    ends = [(flows["start"] + flows["duration"]).min() for flows, _ in parser.parse([head])]
-    return int(min(ends, default=0))
+    times = (times_of(*table).min() for batch in batches for table in tables_of(batch))
+    return int(min(times, default=0)), coverage
 
 
 def unreadable_share(summary: Summary) -> float:
@@ -66,7 +68,7 @@ def readings_of(source: Source, summary: Summary) -> Iterable[Reading]:
         return ahead(reader.read_export(source, summary))
     if source.file_type != FileType.CAPTURE:
         _require_traffic(source)
-        return (log_batch(flows) for flows, _ in ahead(read_log(source, summary)))
+        return (batch for batch, _ in ahead(read_log(source, summary)))
     packets = with_exports_read(CaptureReader(source, summary), source, summary)
     return ahead(packets) if source.size is None or source.size > CHUNK_BYTES else packets
 

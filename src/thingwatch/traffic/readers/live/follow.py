@@ -10,17 +10,15 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from thingwatch.core.errors import InputError
 from thingwatch.core.file_types import FileType, file_type_of
 from thingwatch.core.source import HEAD_BYTES
 from thingwatch.core.summary import Summary
 from thingwatch.traffic.batch import Batch
 from thingwatch.traffic.bookmark import Bookmark
+from thingwatch.traffic.readers.batch_parts import joined
 from thingwatch.traffic.readers.logs.lines import BLOCK_BYTES, MAX_LINE_BYTES
-from thingwatch.traffic.readers.logs.reader import LogParser, log_batch
-from thingwatch.traffic.records import FLOW
+from thingwatch.traffic.readers.logs.reader import LogParser
 
 PATIENCE = 0.2  # seconds between looks at a log that is not growing
 CHECKED_BYTES = 512
@@ -53,14 +51,13 @@ class _LogFile:
             return None
         # Of a line past the limit only the tail is parsed, which counts as one broken line.
         lines = block[:end].removeprefix(codecs.BOM_UTF8)
-        batches = [flows for flows, _ in self._parser.parse([lines])] if lines else []
+        batches = [batch for batch, _ in self._parser.parse([lines])] if lines else []
         offset = self.mark.offset + (end or len(block))
         self.mark = replace(self.mark, offset=offset, check=self._check(offset))
         self._has_flows |= bool(batches)
         if not (self._has_flows or self._has_warned):
             self._warn_if_useless(self._parser)
-        flows = np.concatenate([np.zeros(0, FLOW), *batches])
-        return log_batch(flows)._replace(bookmark=self.mark)
+        return joined(batches)._replace(bookmark=self.mark, coverage=self._parser.coverage)
 
     def close(self) -> None:
         self._file.close()

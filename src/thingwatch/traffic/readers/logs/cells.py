@@ -7,7 +7,8 @@ import numpy as np
 from thingwatch.core.addresses import IPV4_MAPPED
 from thingwatch.core.jit import Bytes, Record, rare_step, step
 from thingwatch.core.machine import u8
-from thingwatch.traffic.records import CONN_STATES, ICMP, ICMP6, SECOND, TCP, UDP
+from thingwatch.traffic.meter.framing import LAST_SECOND
+from thingwatch.traffic.records import CONN_STATES, ICMP, ICMP6, SECOND, SERVICES, TCP, UDP
 
 BAD = -1
 NOT_A_NUMBER = -math.inf
@@ -22,18 +23,25 @@ _ISO_SECONDS_END = 19
 _DAYS_BEFORE = np.cumsum([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30])
 
 
-def _words(*texts: str) -> tuple[int, ...]:
+def words(*texts: str) -> tuple[int, ...]:
+    """The numbers that `word` gives for these texts."""
     return tuple(int.from_bytes(text.lower().encode()[:_WORD_BYTES]) for text in texts)
 
 
-_UNSET = _words("", "-", "(empty)", "nan", "na", "null", "none")
-_TRUE = _words("t", "true", "1")
-_STATES = _words(*CONN_STATES)
+_UNSET = words("", "-", "(empty)", "nan", "na", "null", "none")
+_TRUE = words("t", "true", "1")
+_STATES = words(*CONN_STATES)
 _PROTOCOLS = {
     "tcp": TCP, "udp": UDP, "icmp": ICMP, "icmp6": ICMP6, "icmpv6": ICMP6, "ipv6-icmp": ICMP6,
     "igmp": 2, "gre": 47, "esp": 50, "sctp": 132,
 }  # fmt: skip
-_PROTOCOL_NAMES, _PROTOCOL_NUMBERS = _words(*_PROTOCOLS), tuple(_PROTOCOLS.values())
+_PROTOCOL_NAMES, _PROTOCOL_NUMBERS = words(*_PROTOCOLS), tuple(_PROTOCOLS.values())
+_SERVICES = {name: name for name in SERVICES} | {
+    "tls": "ssl", "http2": "http", "failed": "", "unknown": "",  # Suricata's names
+}  # fmt: skip
+_SERVICE_NAMES = words(*_SERVICES)
+_SERVICE_NUMBERS = tuple(map(SERVICES.index, _SERVICES.values()))
+_OTHER_SERVICE = SERVICES.index("other")
 
 
 @step
@@ -47,32 +55,44 @@ def _is_letter(byte: int) -> bool:
 
 
 @step
-def _word(cell: Bytes) -> int:
+def word(cell: Bytes) -> int:
     """Its first letters in lower case, as one number."""
-    word = 0
+    letters = 0
     for at in range(min(len(cell), _WORD_BYTES)):
-        byte = u8(cell, at)
-        word = word << 8 | (byte | _LOWER_CASE if _is_letter(byte) else byte)
-    return word
+        letters = letters << 8 | lower_case(u8(cell, at))
+    return letters
+
+
+@step
+def lower_case(byte: int) -> int:
+    return byte | _LOWER_CASE if _is_letter(byte) else byte
+
+
+@rare_step
+def last_word(cell: Bytes) -> int:
+    start = len(cell)
+    while start and _is_letter(u8(cell, start - 1)):
+        start -= 1
+    return word(cell[start:])
 
 
 @step
 def is_unset(cell: Bytes) -> bool:
     if len(cell) == 0:
         return True
-    return len(cell) <= _WORD_BYTES and not _is_digit(u8(cell, 0)) and _word(cell) in _UNSET
+    return len(cell) <= _WORD_BYTES and not _is_digit(u8(cell, 0)) and word(cell) in _UNSET
 
 
 @step
 def truth(cell: Bytes) -> bool:
-    return _word(cell) in _TRUE
+    return word(cell) in _TRUE
 
 
 @rare_step
 def state(cell: Bytes) -> int:
-    word = _word(cell)
+    letters = word(cell)
     for code in range(len(_STATES)):
-        if _STATES[code] == word:
+        if _STATES[code] == letters:
             return code
     return BAD
 
@@ -84,11 +104,26 @@ def protocol(cell: Bytes) -> int:
         return code if code <= OTHER_PROTOCOL else BAD
     if not (_is_letter(u8(cell, len(cell) - 1)) or _is_digit(u8(cell, len(cell) - 1))):
         return BAD
-    word = _word(cell)
+    letters = word(cell)
     for at in range(len(_PROTOCOL_NAMES)):
-        if _PROTOCOL_NAMES[at] == word:
+        if _PROTOCOL_NAMES[at] == letters:
             return _PROTOCOL_NUMBERS[at]
     return OTHER_PROTOCOL
+
+
+@rare_step
+def service(cell: Bytes) -> int:
+    """The first that a list such as `quic,ssl` names. A minus marks one that Zeek ruled out."""
+    if is_unset(cell) or u8(cell, 0) == _MINUS:
+        return 0
+    end = 0
+    while end < len(cell) and u8(cell, end) != _COMMA:
+        end += 1
+    letters = word(cell[:end])
+    for at in range(len(_SERVICE_NAMES)):
+        if _SERVICE_NAMES[at] == letters:
+            return _SERVICE_NUMBERS[at]
+    return _OTHER_SERVICE
 
 
 @rare_step
@@ -131,6 +166,18 @@ def number(cell: Bytes, may_have_comma: bool) -> float:
     scale = _POWERS_OF_TEN[abs(exponent)]
     size: float = value / scale if exponent < 0 else value * scale
     return -size if is_negative else size
+
+
+@rare_step
+def time(cell: Bytes) -> int:
+    """Microseconds, from seconds or, as Zeek can also write it, milliseconds or ISO 8601."""
+    count = number(cell, True) if len(cell) else NOT_A_NUMBER
+    if count == NOT_A_NUMBER:
+        moment = iso_time(cell)
+    else:
+        scale = 1000 if count > 10 * LAST_SECOND else SECOND
+        moment = int(count * scale + 0.5) if 0 <= count <= 1000 * LAST_SECOND else BAD
+    return moment if 0 <= moment <= LAST_SECOND * SECOND else BAD
 
 
 @rare_step
@@ -185,6 +232,16 @@ def _hex_digit(byte: int) -> int:
         return byte - _ZERO
     value = (byte | _LOWER_CASE) - _A + 10
     return value if 10 <= value < 16 else BAD
+
+
+@rare_step
+def hexadecimal(cell: Bytes) -> int:
+    value = 0
+    for at in range(len(cell)):
+        if _hex_digit(u8(cell, at)) == BAD or at == _MAC_DIGITS:
+            return BAD
+        value = value << 4 | _hex_digit(u8(cell, at))
+    return value if len(cell) else BAD
 
 
 @rare_step

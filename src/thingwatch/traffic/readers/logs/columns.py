@@ -1,25 +1,86 @@
-"""The conn.log columns that we read, under the names that logs give them."""
+"""The columns that we read from Zeek's logs, under the names that logs and shippers give them."""
 
 import re
 from dataclasses import dataclass
 
-COLUMNS = (
+CONN_COLUMNS = (
     "ts", "proto", "ip_proto", "duration", "conn_state", "history", "missed_bytes",
+    "service", "vlan", "event.duration",
     "id.orig_h", "id.orig_p", "orig_pkts", "orig_ip_bytes", "orig_bytes", "orig_l2_addr",
     "local_orig",
     "id.resp_h", "id.resp_p", "resp_pkts", "resp_ip_bytes", "resp_bytes", "resp_l2_addr",
     "local_resp",
 )  # fmt: skip
-TS, PROTO, IP_PROTO, DURATION, CONN_STATE, HISTORY, MISSED_BYTES, ORIG = range(8)
+TS, PROTO, IP_PROTO, DURATION, CONN_STATE, HISTORY, MISSED_BYTES = range(7)
+SERVICE, VLAN, NANOSECONDS, ORIG = range(7, 11)
 # Each side's columns, counted from ORIG or RESP.
 HOST, PORT, PACKETS, IP_BYTES, PAYLOAD, MAC, LOCAL = range(7)
-RESP = COLUMNS.index("id.resp_h")
+RESP = CONN_COLUMNS.index("id.resp_h")
 
 LABELS = ("label", "detailed-label")
+# Lines are split only as far as their last column here, so the commonest logs come first.
+COLUMNS = (
+    *CONN_COLUMNS, *LABELS,
+    "query", "qtype", "qtype_name", "rcode", "rcode_name", "rtt", "answers",
+    "server_name", "established",
+    "method", "host", "uri", "user_agent", "status_code", "username", "resp_mime_types", "call_id",
+    "auth_success", "auth_attempts",
+    "user", "command", "reply_code", "nick",
+    "mac", "msg_types", "assigned_addr", "client_addr", "server_addr", "host_name",
+    "client_software",
+    "_path",
+)  # fmt: skip
+LISTS = ("answers", "msg_types")
+
+# Elastic's modules move some columns to the Elastic Common Schema, and the rest under `zeek.LOG`.
+ELASTIC_PREFIXES = tuple(
+    f"zeek.{log}." for log in ("connection", "conn", "dns", "dhcp", "http", "ssl", "ssh", "ftp")
+)
+OTHER_NAMES = {
+    "ts": ("@timestamp",),
+    "proto": ("network.transport",),
+    "conn_state": ("zeek.connection.state", "connection.state"),
+    "history": ("connection.history",),
+    "service": ("network.protocol",),
+    "vlan": ("network.vlan.id",),
+    "id.orig_h": ("id_orig_h", "source.ip", "source.address"),
+    "id.orig_p": ("id_orig_p", "source.port", "zeek.connection.icmp.type"),
+    "orig_pkts": ("source.packets", "client.packets"),
+    "orig_ip_bytes": ("source.bytes", "client.ip_bytes"),
+    "orig_l2_addr": ("source.mac",),
+    "id.resp_h": ("id_resp_h", "destination.ip", "destination.address"),
+    "id.resp_p": ("id_resp_p", "destination.port", "zeek.connection.icmp.code"),
+    "resp_pkts": ("destination.packets", "server.packets"),
+    "resp_ip_bytes": ("destination.bytes", "server.ip_bytes"),
+    "resp_l2_addr": ("destination.mac",),
+    "query": ("dns.question.name",),
+    "qtype_name": ("dns.question.type",),
+    "rcode_name": ("dns.response_code",),
+    "answers": ("dns.resolved_ip", "dns.answers.data"),
+    "server_name": ("zeek.ssl.server.name", "tls.client.server_name"),
+    "method": ("http.request.method",),
+    "host": ("url.domain",),
+    "uri": ("url.original",),
+    "user_agent": ("user_agent.original",),
+    "status_code": ("http.response.status_code",),
+    "username": ("url.username",),
+    "call_id": ("zeek.sip.call_id",),
+    "auth_success": ("zeek.ssh.auth.success",),
+    "auth_attempts": ("zeek.ssh.auth.attempts",),
+    "reply_code": ("zeek.ftp.reply.code",),
+    "mac": ("zeek.dhcp.address.mac",),
+    "msg_types": ("zeek.dhcp.msg.types",),
+    "assigned_addr": ("zeek.dhcp.address.assigned", "assigned_ip"),
+    "client_addr": ("zeek.dhcp.address.client",),
+    "server_addr": ("zeek.dhcp.address.server",),
+    "host_name": ("zeek.dhcp.hostname",),
+    "client_software": ("zeek.dhcp.software.client",),
+}
+
 REQUIRED = ("ts", "id.orig_h", "id.resp_h", "id.resp_p", "proto")
 OUTCOME = ("conn_state", "resp_pkts")  # one of them must say whether a flow was answered
 BROKEN = "broken line"
-OTHER_LOG = "not a conn.log row"
+OTHER_LOG = "row of another log"
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,14 +90,15 @@ class Layout:
     separator: str
     width: int
     places: dict[str, int]
-    label_places: tuple[int, ...] = ()
 
 
 def _letters(name: str) -> str:
     return re.sub("[^a-z0-9]", "", name.lower())
 
 
-_KNOWN = {_letters(name): name for name in COLUMNS + LABELS}
+_KNOWN = {_letters(name): name for name in COLUMNS if name != "_path"} | {
+    "assignedip": "assigned_addr"  # before Bro 2.6
+}
 
 
 def known_name(name: str) -> str | None:
@@ -45,5 +107,6 @@ def known_name(name: str) -> str | None:
 
 
 def missing_columns(names: set[str]) -> list[str]:
+    """Those that a conn.log needs."""
     lacking = [name for name in REQUIRED if name not in names]
     return lacking if names & set(OUTCOME) else [*lacking, " or ".join(OUTCOME)]

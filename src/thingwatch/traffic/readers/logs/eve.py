@@ -1,119 +1,235 @@
-"""Suricata's EVE flow records, restated in Zeek's columns."""
+"""Suricata's EVE records, as flows and events."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-import polars as pl
+import numpy as np
 
-from thingwatch.traffic.meter.decode import ICMP6_PAIRS, ICMP_PAIRS
-from thingwatch.traffic.readers.logs.columns import BROKEN, Layout
-from thingwatch.traffic.readers.logs.json_lines import as_lines, read_json_lines
-from thingwatch.traffic.records import FIN, RST, SECOND, SYN
+from thingwatch.core.addresses import is_unspecified
+from thingwatch.core.jit import Records
+from thingwatch.traffic.batch import Coverage
+from thingwatch.traffic.events import ARP, DHCP
+from thingwatch.traffic.readers.logs.cells import BAD
+from thingwatch.traffic.readers.logs.eve_flows import EveFlows, connection_keys
+from thingwatch.traffic.readers.logs.event_rows import (
+    DHCP_TYPES,
+    DNS_PORT,
+    FTP_LOGGED_IN,
+    FTP_NOT_LOGGED_IN,
+    Events,
+    ends_of,
+    turn,
+)
+from thingwatch.traffic.readers.logs.shippers import json_tables, wrapped
+from thingwatch.traffic.readers.logs.splitting import JsonSplitter
+from thingwatch.traffic.readers.logs.table import Escapes, Table, Tally
+from thingwatch.traffic.records import TCP, UDP
 
-OTHER_EVENT = "not a flow event"
-ETHERNET_BYTES = 14  # EVE counts the link header, and does not say which link it was
-TCP_OVERHEAD, UDP_OVERHEAD = 40, 28  # IP and transport headers
-TIMESTAMPS, SYN_OPTIONS = 12, 8
-_SIDES = {"orig": ("toserver", "ts"), "resp": ("toclient", "tc")}
-PSH = 0x08
+OTHER_EVENT = "event of another type"
+REMEMBERED_QUERIES = 1 << 13
+DNS_BY_PACKET = 3  # from this version on, a reply's `src_ip` is the server
 
-
-def _texts(*names: str) -> dict[str, pl.DataType]:
-    return dict.fromkeys(names, pl.String())
-
-
-_SCHEMA = {
-    **_texts("event_type", "src_ip", "dest_ip", "src_port", "dest_port", "proto"),
-    **_texts("icmp_type", "icmp_code"),
-    "flow": pl.Struct(
-        _texts("start", "end", "pkts_toserver", "pkts_toclient", "bytes_toserver", "bytes_toclient")
+# Zeek's name for each column, where it has one: its paths in EVE, and in the Elastic Common Schema.
+_FIELDS = {
+    "event_type": ("event_type", ""),
+    "ts": ("timestamp", "@timestamp"),
+    "id.orig_h": ("src_ip", "source.ip"),
+    "id.orig_p": ("src_port", "source.port"),
+    "id.resp_h": ("dest_ip", "destination.ip"),
+    "id.resp_p": ("dest_port", "destination.port"),
+    "proto": ("proto", "network.transport"),
+    "service": ("app_proto", "network.protocol"),
+    "vlan": ("vlan", "network.vlan.id"),
+    "orig_l2_addr": ("ether.src_macs ether.src_mac", "source.mac"),
+    "resp_l2_addr": ("ether.dest_macs ether.dest_mac", "destination.mac"),
+    "icmp_type": ("icmp_type", ""),
+    "icmp_code": ("icmp_code", ""),
+    "start": ("flow.start", "event.start"),
+    "end": ("flow.end", "event.end"),
+    "state": ("flow.state", ""),
+    "orig_pkts": ("flow.pkts_toserver", "source.packets"),
+    "resp_pkts": ("flow.pkts_toclient", "destination.packets"),
+    "orig_frame_bytes": ("flow.bytes_toserver", "source.bytes"),
+    "resp_frame_bytes": ("flow.bytes_toclient", "destination.bytes"),
+    "orig_flags": ("tcp.tcp_flags_ts", ""),
+    "resp_flags": ("tcp.tcp_flags_tc", ""),
+    "dns_type": ("dns.type mdns.type", ""),
+    "dns_version": ("dns.version", ""),
+    "trans_id": ("dns.id", ""),
+    "query": (
+        "dns.rrname dns.queries.rrname mdns.answers.rrname mdns.queries.rrname",
+        "dns.question.name",
     ),
-    "tcp": pl.Struct(_texts("tcp_flags_ts", "tcp_flags_tc")),
-}
+    "qtype": ("", ""),
+    "qtype_name": ("dns.rrtype dns.queries.rrtype", "dns.question.type"),
+    "rcode": ("", ""),
+    "rcode_name": ("dns.rcode", "dns.response_code"),
+    "answers": ("dns.answers.rdata dns.rdata mdns.answers.rdata dns.grouped.A dns.grouped.AAAA",
+                "dns.resolved_ip"),
+    "method": ("http.http_method", "http.request.method"),
+    "host": ("http.hostname", "url.domain"),
+    "uri": ("http.url", "url.original"),
+    "user_agent": ("http.http_user_agent", "user_agent.original"),
+    "status_code": ("http.status", "http.response.status_code"),
+    "authorization": ("http.authorization", ""),
+    "resp_mime_types": ("", ""),  # EVE has only what the server claims
+    "server_name": ("tls.sni quic.sni", "tls.client.server_name"),
+    "command": ("ftp.command", ""),
+    "reply_code": ("ftp.completion_code", ""),
+    "dhcp_type": ("dhcp.dhcp_type", ""),
+    "dhcp_role": ("dhcp.type", ""),
+    "mac": ("dhcp.client_mac", ""),
+    "assigned_addr": ("dhcp.assigned_ip", ""),
+    "client_addr": ("dhcp.client_ip", ""),
+    "router": ("dhcp.routers", ""),
+    "resolver": ("dhcp.dns_servers", ""),
+    "host_name": ("dhcp.hostname", ""),
+    "client_software": ("dhcp.vendor_class_identifier", ""),
+    "opcode": ("arp.opcode", ""),
+    "sender": ("arp.src_ip", ""),
+    "sender_mac": ("arp.src_mac", ""),
+    "target": ("arp.dest_ip", ""),
+    "target_mac": ("arp.dest_mac", ""),
+    "direction": ("direction", ""),
+    "severity": ("alert.severity", "event.severity"),
+    "signature_id": ("alert.signature_id", "rule.id"),
+    "signature": ("alert.signature", "rule.name"),
+    "category": ("alert.category", "rule.category"),
+}  # fmt: skip
+_ELASTIC_PREFIX = "suricata.eve."
 
 
 class Eve:
-    def __init__(self) -> None:
-        self.passed_over: Counter[str] = Counter()
+    def __init__(self, head: bytes, tally: Tally) -> None:
+        self.coverage = Coverage.FLOWS_ONLY
+        self._head, self._tally = head, tally
+        self._flows = EveFlows(tally)
+        self._queries = np.zeros(0, np.int64)  # keys of the latest, oldest first
+        prefixes = ("", _ELASTIC_PREFIX) if b'"suricata' in head else ("",)
+        paths = {
+            name: [prefix + path for prefix in prefixes for path in own.split()] + common.split()
+            for name, (own, common) in _FIELDS.items()
+        }
+        self._splitter = JsonSplitter(wrapped(paths, head), ("answers", "vlan"), Escapes.JSON)
+        self._readers: dict[str, tuple[Coverage, Callable[[Table, Events, Tally], None]]] = {
+            "flow": (Coverage.FLOWS_ONLY, self._flow),  # alerts hold a partial `flow` too
+            "dns": (Coverage.DNS, self._dns),
+            "mdns": (Coverage.FLOWS_ONLY, self._dns),
+            "dhcp": (Coverage.DHCP, _dhcp),
+            "arp": (Coverage.ARP, _arp),
+            "http": (Coverage.HTTP, _http),
+            "tls": (Coverage.TLS, _tls),
+            "quic": (Coverage.FLOWS_ONLY, _quic),
+            "ftp": (Coverage.FLOWS_ONLY, _ftp),  # SSH's and Telnet's logins still do not show
+            "alert": (Coverage.FLOWS_ONLY, _alerts),
+        }
 
-    def lines(self, block: bytes) -> Iterator[tuple[bytes, Layout]]:
-        events, broken = read_json_lines(block, _SCHEMA)
-        # Alerts hold a partial `flow` too, which would count those packets twice.
-        flows = events.filter(pl.col("event_type") == "flow")
-        self.passed_over += Counter({OTHER_EVENT: len(events) - len(flows), BROKEN: broken})
-        counted = flows.lazy().unnest("flow", "tcp").with_columns(**_counts())
-        rows = counted.select(r"^(orig|resp)_.*$", **_endpoints(), **_outcome()).collect()
-        yield as_lines(rows, block)
+    def tables(self, block: bytes) -> Iterator[Table]:
+        return json_tables(self._splitter, block, self._head, self._tally)
+
+    def read(self, table: Table, found: Events) -> None:
+        codes = {name: code for code, name in enumerate(self._readers, 1)}
+        types = table.coded("event_type", codes)
+        self._tally.passed_over[OTHER_EVENT] += int((types == 0).sum())
+        for code, (coverage, read) in enumerate(self._readers.values(), 1):
+            if (chosen := types == code).any():
+                self.coverage |= coverage
+                read(table.where(chosen), found, self._tally)
+
+    def held(self) -> Records | None:
+        return self._flows.release()
 
     def why_nothing(self) -> str:
         return "the EVE log has no flow events; add `flow` to the types of eve-log in suricata.yaml"
 
+    def _flow(self, rows: Table, found: Events, _: Tally) -> None:
+        found.add_rows("flows", self._flows.read(rows))
 
-def _number(text: pl.Expr) -> pl.Expr:
-    return text.cast(pl.Float64, strict=False)
-
-
-def _microseconds(name: str) -> pl.Expr:
-    zoned = pl.col(name).str.replace(r"(T[\d:.]+)$", "${1}Z")  # no zone means UTC
-    return zoned.str.to_datetime("%+", time_unit="us", strict=False).dt.epoch("us")
-
-
-def _flag(direction: str, bit: int) -> pl.Expr:
-    flags = pl.col(f"tcp_flags_{direction}").str.to_integer(base=16, strict=False)
-    return flags.fill_null(0) & bit > 0
-
-
-def _counts() -> dict[str, pl.Expr]:
-    is_tcp = pl.col("proto").str.to_lowercase().is_in(["tcp", "6", "006"])
-    columns = {"is_tcp": is_tcp}
-    for side, (direction, sent_flags) in _SIDES.items():
-        packets = _number(pl.col(f"pkts_{direction}"))
-        ip_bytes = _number(pl.col(f"bytes_{direction}")) - ETHERNET_BYTES * packets
-        stamped = (TCP_OVERHEAD + TIMESTAMPS) * packets + SYN_OPTIONS
-        plain = TCP_OVERHEAD * packets + 2 * SYN_OPTIONS
-        tcp_headers = pl.when(ip_bytes >= stamped).then(stamped).otherwise(plain)
-        headers = pl.when(is_tcp).then(tcp_headers).otherwise(UDP_OVERHEAD * packets)
-        columns[f"{side}_pkts"] = pl.col(f"pkts_{direction}")
-        columns[f"{side}_ip_bytes"] = ip_bytes.clip(0)
-        columns[f"{side}_bytes"] = (ip_bytes - headers).clip(
-            _flag(sent_flags, PSH).cast(pl.Float64)
-        )
-    return columns
+    def _dns(self, rows: Table, found: Events, tally: Tally) -> None:
+        """Suricata also logs replies that nobody asked for, so they are matched here."""
+        rows, ends = ends_of(rows, tally, UDP)
+        is_reply = rows.says("dns_type", "answer", "response")
+        from_server, to_server = (ends[side]["port"] == DNS_PORT for side in ("orig", "resp"))
+        by_packet = rows.counts("dns_version") >= DNS_BY_PACKET
+        turn(ends, is_reply & from_server & (by_packet | ~to_server))
+        keys = connection_keys(ends["orig"], ends["resp"], rows.counts("trans_id"))
+        queries = np.concatenate([self._queries, keys[~is_reply]])
+        self._queries = queries[-REMEMBERED_QUERIES:]
+        found.add_dns(rows, ends, ~is_reply, is_reply, is_reply & np.isin(keys, queries))
 
 
-def _endpoints() -> dict[str, pl.Expr]:
-    replies = {str(request): str(reply) for request, reply in ICMP_PAIRS + ICMP6_PAIRS}
-    paired = pl.col("icmp_type").replace_strict(replies, default=None, return_dtype=pl.String)
-    start, end = _microseconds("start"), _microseconds("end")
-    return {
-        "ts": pl.col("start"),
-        "duration": ((end - start) / SECOND).clip(0),
-        "id.orig_h": pl.col("src_ip"),
-        "id.resp_h": pl.col("dest_ip"),
-        "id.orig_p": pl.coalesce("src_port", "icmp_type", pl.lit("0")),
-        "id.resp_p": pl.coalesce("dest_port", paired, "icmp_code", pl.lit("0")),
-        "proto": pl.col("proto"),
-    }
+def _dhcp(rows: Table, found: Events, tally: Tally) -> None:
+    rows, ends = ends_of(rows, tally, UDP)
+    leases, is_reply = np.zeros(len(rows), DHCP), rows.says("dhcp_role", "reply")
+    assigned, held = rows.addresses("assigned_addr")[0], rows.addresses("client_addr")[0]
+    client = np.where(is_unspecified(assigned["high"], assigned["low"]), held, assigned)
+    client["low"][is_unspecified(client["high"], client["low"])] = 0
+    client["mac"] = rows.macs("mac")
+    # Before Suricata 8, the ends are those of the flow, which the client may have begun.
+    sent_it = ends["orig"]["port"] <= ends["resp"]["port"]
+    server = np.where(sent_it, ends["orig"], ends["resp"])
+    server["mac"], server["port"] = np.where(sent_it, rows.macs("orig_l2_addr"), 0), 0
+    leases["time"], leases["vlan"], leases["client"] = ends["time"], ends["vlan"], client
+    leases["server"][is_reply] = server[is_reply]
+    leases["msg_type"] = rows.coded("dhcp_type", DHCP_TYPES)
+    for name in ("router", "resolver"):
+        leases[name] = rows.addresses(name)[0]
+    for name in ("host_name", "client_software"):
+        leases[name] = found.text(rows, name)
+    found.add_rows("dhcp", leases)
 
 
-def _outcome() -> dict[str, pl.Expr]:
-    """EVE keeps which flags each side sent, but not their order. Other protocols go by counts."""
-    opened, accepted = _flag("ts", SYN), _flag("tc", SYN)
-    silent = _number(pl.col("resp_pkts")) == 0
-    states = {
-        "REJ": _flag("tc", RST) & opened & ~accepted & (pl.col("resp_bytes") == 0),
-        "RSTRH": _flag("tc", RST) & ~opened,
-        "SF": _flag("ts", FIN) & _flag("tc", FIN),
-        "RSTR": _flag("tc", RST),
-        "RSTOS0": _flag("ts", RST) & opened & silent,
-        "RSTO": _flag("ts", RST) & ~silent,
-        "SH": _flag("ts", FIN) & silent,
-        "S2": _flag("ts", FIN),
-        "S3": _flag("tc", FIN),
-        "S0": opened & silent,
-        "S1": opened & accepted,
-        "OTH": pl.lit(True),
-    }
-    state = pl.coalesce(pl.when(holds).then(pl.lit(name)) for name, holds in states.items())
-    has_flags = pl.col("is_tcp") & (pl.col("tcp_flags_ts").fill_null("00") != "00")
-    return {"conn_state": pl.when(has_flags).then(state)}
+def _arp(rows: Table, found: Events, tally: Tally) -> None:
+    holds = {name: rows.addresses(name)[1] for name in ("sender", "target")}
+    rows = rows.where(tally.require(rows, ts=rows.times("ts") != BAD, **holds))
+    messages = np.zeros(len(rows), ARP)
+    messages["time"], messages["vlan"] = rows.times("ts"), rows.vlans()
+    for name in ("sender", "target"):
+        messages[name] = rows.addresses(name)[0]
+        messages[name]["mac"] = rows.macs(f"{name}_mac")
+    sender = messages["sender"]
+    sender["low"][is_unspecified(sender["high"], sender["low"])] = 0
+    messages["is_reply"] = rows.says("opcode", "reply")
+    framed = rows.has("orig_l2_addr")
+    messages["frame_source"] = np.where(framed, rows.macs("orig_l2_addr"), sender["mac"])
+    messages["frame_target"] = np.where(framed, rows.macs("resp_l2_addr"), rows.macs("target_mac"))
+    found.add_rows("arp", messages)
+
+
+def _http(rows: Table, found: Events, tally: Tally) -> None:
+    rows, ends = ends_of(rows, tally, TCP)
+    found.add_http(rows, ends, rows.has("authorization"))
+
+
+def _tls(rows: Table, found: Events, tally: Tally) -> None:
+    found.add_tls(*ends_of(rows, tally, TCP))
+
+
+def _quic(rows: Table, found: Events, tally: Tally) -> None:
+    found.add_tls(*ends_of(rows.where(rows.has("server_name")), tally, UDP))
+
+
+def _ftp(rows: Table, found: Events, tally: Tally) -> None:
+    rows, ends = ends_of(rows.where(rows.says("command", "pass")), tally, TCP)
+    code = rows.counts("reply_code")
+    found.add_logins(ends, "ftp", code == FTP_LOGGED_IN, code == FTP_NOT_LOGGED_IN)
+
+
+def _alerts(rows: Table, found: Events, tally: Tally) -> None:
+    """An alert's ends are its packet's. One for a packet that was not IP has none."""
+    rows, ends = ends_of(rows.where(rows.has("id.orig_h")), tally, TCP)
+    # Before Suricata 7 there is no direction, and the lower port is taken for the server's.
+    is_reply = np.where(
+        rows.has("direction"),
+        rows.says("direction", "to_client"),
+        ends["orig"]["port"] < ends["resp"]["port"],
+    )
+    turn(ends, is_reply)
+    found.add(
+        "ids_alerts",
+        ends,
+        is_orig=~is_reply,
+        severity=np.clip(rows.counts("severity"), 0, np.iinfo("u1").max),
+        signature_id=np.maximum(0, rows.counts("signature_id")),
+        signature=found.text(rows, "signature"),
+        category=found.text(rows, "category"),
+    )

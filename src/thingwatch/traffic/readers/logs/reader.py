@@ -1,11 +1,8 @@
-"""Reads any flow log into batches of flows."""
+"""Reads any Zeek or Suricata log into batches."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Protocol
-
-import numpy as np
 
 from thingwatch.core.errors import InputError
 from thingwatch.core.file_types import FileType
@@ -13,123 +10,115 @@ from thingwatch.core.jit import Records
 from thingwatch.core.source import Source
 from thingwatch.core.summary import Summary
 from thingwatch.core.text import counted
-from thingwatch.traffic.batch import Batch
-from thingwatch.traffic.meter.meter import BATCH_FLOWS
-from thingwatch.traffic.readers.logs import rows
-from thingwatch.traffic.readers.logs.columns import BROKEN, COLUMNS, Layout
+from thingwatch.traffic.batch import Batch, Coverage
+from thingwatch.traffic.readers.logs.columns import BROKEN
+from thingwatch.traffic.readers.logs.eve import Eve
+from thingwatch.traffic.readers.logs.event_rows import Events
 from thingwatch.traffic.readers.logs.lines import line_blocks
+from thingwatch.traffic.readers.logs.table import Table, Tally
+from thingwatch.traffic.readers.logs.zeek import ZeekJson
 from thingwatch.traffic.readers.logs.zeek_text import ZeekText
-from thingwatch.traffic.records import FLOW
 
-_JSON_LIST = re.compile(rb"\s*\[")
+_JSON_LIST = re.compile(rb"\s*\[\s*[{\]]")
 MALFORMED = "a line is cut short or malformed"
 
-LabelledFlows = tuple[
-    Records, list[str] | None
-]  # flows, and their labels if asked for and in the log
+LabelledBatch = tuple[Batch, list[str] | None]  # the labels of its flows, if asked for and there
+
+
+class EmptyLogError(InputError):
+    """The log has no lines but its header, as a quiet hour's has."""
 
 
 class Dialect(Protocol):
-    passed_over: Counter[str]
+    coverage: Coverage  # by what it has read so far
 
-    def lines(self, block: bytes) -> Iterator[tuple[bytes, Layout]]: ...
+    def tables(self, block: bytes) -> Iterator[Table]: ...
+    def read(self, table: Table, found: Events) -> list[str] | None: ...
+    def held(self) -> Records | None: ...
     def why_nothing(self) -> str: ...
-
-
-def _dialect_of(file_type: FileType, head: bytes) -> Dialect:
-    if file_type == FileType.ZEEK_TEXT:
-        return ZeekText()
-    if _JSON_LIST.match(head):
-        raise InputError("the JSON is not one object a line; convert it with jq -c '.[]'")
-    from thingwatch.traffic.readers.logs import (
-        eve,
-        zeek_json,  # only JSON needs Polars
-    )
-
-    return eve.Eve() if file_type == FileType.EVE else zeek_json.ZeekJson(head)
 
 
 class LogParser:
     """Parses the blocks of one log in order, keeping count of what it leaves out."""
 
     def __init__(self, file_type: FileType, head: bytes, with_labels: bool = False) -> None:
-        self._dialect = _dialect_of(file_type, head)
-        self._with_labels = with_labels
-        self._flows = self._broken = self._guessed = 0
-        self._fault: str | None = None
+        self._tally = Tally()
+        self._dialect: Dialect
+        if file_type == FileType.ZEEK_TEXT:
+            self._dialect = ZeekText(self._tally, with_labels)
+        elif _JSON_LIST.match(head):
+            raise InputError("the JSON is not one object a line; convert it with jq -c '.[]'")
+        elif file_type == FileType.EVE:
+            self._dialect = Eve(head, self._tally)
+        else:
+            self._dialect = ZeekJson(head, self._tally, with_labels)
 
-    def parse(self, blocks: Iterable[bytes]) -> Iterator[LabelledFlows]:
+    @property
+    def coverage(self) -> Coverage:
+        return self._dialect.coverage
+
+    def parse(self, blocks: Iterable[bytes]) -> Iterator[LabelledBatch]:
         for block in blocks:
-            for lines, layout in self._dialect.lines(block):
-                yield from self._parse_lines(
-                    lines if lines.endswith(b"\n") else lines + b"\n", layout
-                )
+            for table in self._dialect.tables(block):
+                found, left_out = Events(), self._tally.passed_over.total()
+                labels = self._dialect.read(table, found) if len(table) else None
+                if used := len(table) - (self._tally.passed_over.total() - left_out):
+                    yield self._batch(found, used), labels
+
+    def release(self) -> Iterator[Batch]:
+        """Flows that were waiting for later lines, once none are to come."""
+        if (flows := self._dialect.held()) is not None and len(flows):
+            found = Events()
+            found.add_rows("flows", flows)
+            yield self._batch(found, 0)
 
     def report(self, name: str, summary: Summary) -> None:
-        """Add the counts to `summary`, and raise if no line held a flow."""
-        left_out = self._dialect.passed_over + Counter({BROKEN: self._broken})
-        summary.read += self._flows + left_out.total()
+        """Add the counts to `summary`, and raise if no line was of use."""
+        tally, left_out = self._tally, +self._tally.passed_over
+        summary.read += tally.used + left_out.total()
         summary.skipped += left_out
-        broken, fault = left_out[BROKEN], self._fault or MALFORMED
-        if not self._flows:
-            is_broken = self._broken or 0 < broken == left_out.total()
-            raise InputError(
-                f"no line could be read: {fault}" if is_broken else self._dialect.why_nothing()
-            )
-        if self._guessed:
+        broken, fault = left_out[BROKEN], tally.first_fault or MALFORMED
+        if not tally.used:
+            if tally.first_fault or 0 < broken == left_out.total():
+                raise InputError(f"no line could be read: {fault}")
+            raise (InputError if left_out else EmptyLogError)(self._dialect.why_nothing())
+        if isinstance(self._dialect, Eve) and not tally.flows:
+            summary.notes.append(f"{name}: {self._dialect.why_nothing()}")
+        if tally.guessed:
             summary.notes.append(
-                f"{name}: {counted(self._guessed, 'flow')} had no packet count or no duration, "
+                f"{name}: {counted(tally.guessed, 'flow')} had no packet count or no duration, "
                 "so a flood within one of them would not show"
             )
         if broken:
             summary.notes.append(f"{name}: {counted(broken, BROKEN)} left out (first: {fault})")
 
-    def _parse_lines(self, lines: bytes, layout: Layout) -> Iterator[LabelledFlows]:
-        parsers = np.zeros(1, rows.PARSER)
-        parser, text = parsers[0], np.frombuffer(lines, np.uint8)
-        parser["separator"], parser["width"] = ord(layout.separator), layout.width
-        parser["first_fault"], parser["columns"] = rows.NO_FAULT, rows.UNUSED
-        parser["columns"][list(layout.places.values())] = list(map(COLUMNS.index, layout.places))
-        room = min(BATCH_FLOWS, len(lines))
-        while parser["at"] < len(lines):
-            flows, starts, parser["flows"] = np.empty(room, FLOW), np.empty(room, np.int64), 0
-            rows.parse_lines(text, parsers, flows, starts)
-            if count := int(parser["flows"]):
-                self._flows += count
-                has_labels = self._with_labels and layout.label_places
-                yield flows[:count], _labels(lines, starts[:count], layout) if has_labels else None
-        self._broken += int(parser["broken"])
-        self._guessed += int(parser["guessed"])
-        if self._fault is None and parser["first_fault"] >= 0:
-            name = COLUMNS[parser["first_fault"]]
-            cell = lines[parser["fault_start"] : parser["fault_end"]][:40].decode(errors="replace")
-            self._fault = f"{name} cannot be {cell!r}" if cell else f"{name} is missing"
-
-
-def _labels(lines: bytes, starts: Records, layout: Layout) -> list[str]:
-    labels = []
-    for start in starts.tolist():
-        cells = (
-            lines[start : lines.index(b"\n", start)]
-            .decode(errors="replace")
-            .split(layout.separator)
-        )
-        labels.append(" ".join(cells[place].strip() for place in layout.label_places))
-    return labels
-
-
-def log_batch(flows: Records) -> Batch:
-    now = int((flows["start"] + flows["duration"]).max(initial=0))
-    return Batch(now=now, flows=flows, read=len(flows))
+    def _batch(self, found: Events, lines: int) -> Batch:
+        batch = found.batch()
+        self._tally.used += lines
+        self._tally.flows += len(batch.flows)
+        return batch._replace(coverage=self.coverage, read=lines)
 
 
 def read_log(
     source: Source, summary: Summary, with_labels: bool = False
-) -> Iterator[LabelledFlows]:
+) -> Iterator[LabelledBatch]:
     parser = LogParser(source.file_type, source.head, with_labels)
     yield from parser.parse(line_blocks(source))
-    parser.report(source.name, summary)
+    yield from ((batch, None) for batch in parser.release())
+    try:
+        parser.report(source.name, summary)
+    except InputError as error:
+        if source.damage:
+            raise InputError(source.damage) from error
+        raise
     if source.damage:
         summary.skip("cut short")
         summary.unread_share = max(summary.unread_share, source.unread_share())
         summary.notes.append(f"{source.name}: {source.damage}; the rest was not read")
+
+
+def preview(source: Source) -> tuple[list[Batch], Coverage]:
+    """What the whole lines of a log's head hold."""
+    parser, head = LogParser(source.file_type, source.head), source.head
+    batches = [batch for batch, _ in parser.parse([head[: head.rfind(b"\n") + 1] or head])]
+    return [*batches, *parser.release()], parser.coverage

@@ -2,7 +2,6 @@
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -14,7 +13,10 @@ from thingwatch.traffic.readers.logs.columns import (
     known_name,
     missing_columns,
 )
-from thingwatch.traffic.readers.logs.rows import MAX_COLUMNS
+from thingwatch.traffic.readers.logs.event_rows import Events
+from thingwatch.traffic.readers.logs.splitting import MAX_COLUMNS, text_tables
+from thingwatch.traffic.readers.logs.table import Table, Tally
+from thingwatch.traffic.readers.logs.zeek import LOGS, ZeekRows
 
 ABOVE_HEADER = "above the header"
 _FIRST_HEADER = re.compile(rb"(?i)#fields|id[._ ]?orig[._ ]?h")
@@ -23,34 +25,36 @@ _NEXT_FIELDS = re.compile(rb"#fields(?<![^\n]#fields)\W")  # at the start of a l
 _JOINED_LABELS = re.compile(r"\s{3}label")  # IoT-23 hangs its labels on the last column
 
 
-class ZeekText:
+class ZeekText(ZeekRows):
     """Finds the layout of each stretch of lines. A new `#fields` line may come at any point."""
 
-    def __init__(self) -> None:
-        self.passed_over: Counter[str] = Counter()
+    def __init__(self, tally: Tally, with_labels: bool) -> None:
+        super().__init__(tally, with_labels)
+        self._log = LOGS["conn"]
         self._header = b""
         self._layout: Layout | None = None
         self._refusal = "no header line names the columns; a Zeek log starts with #fields"
 
-    def lines(self, block: bytes) -> Iterator[tuple[bytes, Layout]]:
+    def tables(self, block: bytes) -> Iterator[Table]:
         at = 0
         while at < len(block):
             start, end = self._next_header(block, at)
             lines = block[at:start]
             if self._layout is None:
                 rows = sum(bool(line.strip()) and line[:1] != b"#" for line in lines.splitlines())
-                self.passed_over[OTHER_LOG if self._header else ABOVE_HEADER] += rows
+                self._tally.passed_over[OTHER_LOG if self._header else ABOVE_HEADER] += rows
             elif not self._header.startswith(_FIELDS) and b'"' in lines:
-                yield (
-                    _unquoted(lines, self._layout.separator),
-                    replace(self._layout, separator="\t"),
-                )
-            else:
-                yield lines, self._layout
+                tabbed = _unquoted(lines, self._layout.separator)
+                yield from text_tables(tabbed, replace(self._layout, separator="\t"), self._tally)
+            elif lines:
+                yield from text_tables(lines, self._layout, self._tally)
             if start < end:
                 self._header = block[start:end].strip()
                 self._layout = self._read_header()
             at = end
+
+    def read(self, table: Table, found: Events) -> list[str] | None:
+        return self._read(self._log, table, found)
 
     def why_nothing(self) -> str:
         return self._refusal
@@ -77,17 +81,31 @@ class ZeekText:
         if len(names) > MAX_COLUMNS:
             raise InputError(f"the header has more than {MAX_COLUMNS:,} columns")
         places = {known: at for at, name in enumerate(names) if (known := known_name(name))}
-        label_places = tuple(places.pop(name) for name in LABELS if name in places)
         if _JOINED_LABELS.search(names[-1]):
-            label_places = (len(names) - 1,)
+            places[LABELS[0]] = len(names) - 1
+        log, missing = _log_with(set(places)), missing_columns(set(places))
         if len(names) == 1:
             self._refusal = "the columns are not separated by tabs, commas, semicolons or bars"
-        elif missing := missing_columns(set(places)):
-            self._refusal = f"not a Zeek conn.log: it has no column {', '.join(missing)}"
+        elif log is None or (log == "conn" and missing):
+            self._refusal = (
+                f"not one of Zeek's {', '.join(LOGS)} logs; "
+                f"as a conn.log it has no column {', '.join(missing)}"
+            )
         else:
-            self._refusal = "the log has no flows"
-            return Layout(separator, len(names), places, label_places)
+            self._refusal = "the log has no flows" if log == "conn" else "the log has no rows"
+            self._log = LOGS[log]
+            self.coverage |= self._log.coverage
+            return Layout(separator, len(names), places)
         return None
+
+
+def _log_with(columns: set[str]) -> str | None:
+    has_ends = {"id.orig_h", "id.resp_h"} <= columns
+    for name, log in LOGS.items():
+        is_marked = columns & set(log.marks) and not columns & set(log.unless)
+        if is_marked and "ts" in columns and (has_ends or name == "dhcp"):
+            return name
+    return None
 
 
 def _unquoted(lines: bytes, separator: str) -> bytes:

@@ -248,14 +248,14 @@ def test_a_log_with_no_durations_says_what_it_cannot_show():
 def test_eve_flow_records():
     summary = Summary()
     ping = eve(proto="ICMP", icmp_type=8, icmp_code=0, src_port=None, dest_port=None, tcp=None)
-    flows = flows_of(eve("alert") + eve() + ping + eve("dns", flow=None), summary)
+    flows = flows_of(eve("stats") + eve() + ping + eve("netflow"), summary)
     assert flows.select(
         "ts", "duration", "proto", "id.orig_p", "id.resp_p", "orig_ip_bytes"
     ).rows() == [
         (1700000000.25, 1.5, "tcp", 40000, 443, 1000),
         (1700000000.25, 1.5, "icmp", 8, 0, 1000),
     ]
-    assert (summary.read, summary.skipped) == (4, {"not a flow event": 2})
+    assert (summary.read, summary.skipped) == (4, {"event of another type": 2})
 
 
 @pytest.mark.parametrize(

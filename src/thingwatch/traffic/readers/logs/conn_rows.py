@@ -1,6 +1,8 @@
-"""Lines of separated cells to flow records. A line that makes no sense is counted and left out."""
+"""Rows of a conn.log to flow records. A row that makes no sense is counted and left out."""
 
 import math
+
+import numpy as np
 
 from thingwatch.core.jit import Bytes, Record, Records, kernel, rare_step, record, step
 from thingwatch.core.machine import u8
@@ -9,7 +11,7 @@ from thingwatch.traffic.meter.framing import LAST_SECOND
 from thingwatch.traffic.readers.logs import cells
 from thingwatch.traffic.readers.logs.cells import BAD, OTHER_PROTOCOL
 from thingwatch.traffic.readers.logs.columns import (
-    COLUMNS,
+    CONN_COLUMNS,
     CONN_STATE,
     DURATION,
     HISTORY,
@@ -19,87 +21,67 @@ from thingwatch.traffic.readers.logs.columns import (
     LOCAL,
     MAC,
     MISSED_BYTES,
+    NANOSECONDS,
     ORIG,
     PACKETS,
     PAYLOAD,
     PORT,
     PROTO,
     RESP,
+    SERVICE,
     TS,
+    VLAN,
 )
+from thingwatch.traffic.readers.logs.table import MAX_COUNT, MAX_PORT, MAX_VLAN, Table, Tally
 from thingwatch.traffic.records import FLOW, HISTORY_LETTERS, SECOND
 
-MAX_COLUMNS = 1000
-UNUSED = len(COLUMNS)  # where the cells that we do not read go
-NO_FAULT, WRONG_WIDTH = -1, -2  # otherwise a fault is the column at fault
+NO_FAULT = -1  # otherwise a fault is the column at fault
 UNSET = -1
-MAX_COUNT, MAX_PORT = 10**15, 65535
 MOST_AT_ONCE, UNHURRIED_GAP = 20, 0.05  # packets in a flow of no duration; seconds between more
 FULL_PACKET, TCP_HEADERS, OTHER_HEADERS = 1400, 40, 28
-_NEWLINE, _SPACE, _COMMENT, _LAST_ASCII = b"\n #~"
+_SPACE, _LAST_ASCII = b" ~"
 _RESP_SILENT = (records.S0, records.SH, records.RSTOS0)
 
-PARSER = record(
-    separator="i8",
-    width="i8",
-    columns=("u1", MAX_COLUMNS),  # for each place in a line
-    at="i8",
+_PARSER = record(
     flows="i8",
-    broken="i8",
     guessed="i8",  # flows whose rate the log does not give
     first_fault="i8",
-    fault_start="i8",
-    fault_end="i8",
-    fault="i8",  # of the line in hand, as are the spans of its cells
-    starts=("i8", UNUSED + 1),
-    ends=("i8", UNUSED + 1),
+    fault="i8",  # of the row in hand, as are the spans of its cells
+    starts=("i8", len(CONN_COLUMNS)),
+    ends=("i8", len(CONN_COLUMNS)),
     blank=FLOW,
 )
+_CONN_WIDTH = len(CONN_COLUMNS)
+
+
+def flows_in(table: Table, tally: Tally) -> tuple[Records, Table]:
+    """The flows, and the rows that gave them."""
+    parsers, flows = np.zeros(1, _PARSER), np.empty(len(table), FLOW)
+    parser, is_sound = parsers[0], np.empty(len(table), np.bool_)
+    parser["first_fault"] = NO_FAULT
+    _read_rows(table.text, table.spans, table.rows, parsers, flows, is_sound)
+    tally.guessed += int(parser["guessed"])
+    if parser["first_fault"] != NO_FAULT:
+        faulty = table.where(~is_sound)
+        tally.reject(faulty, CONN_COLUMNS[parser["first_fault"]])
+    return flows[: parser["flows"]], table.where(is_sound)
 
 
 @kernel
-def parse_lines(text: Bytes, parsers: Records, flows: Records, line_starts: Records) -> None:
-    """Go on from `parser.at` until the text ends or `flows` is full. It ends with a newline."""
+def _read_rows(
+    text: Bytes, spans: Records, rows: Records, parsers: Records, flows: Records, is_sound: Records
+) -> None:
     parser = parsers[0]
-    while parser.at < len(text) and parser.flows < len(flows):
-        line_starts[parser.flows] = start = parser.at
-        if not _split(text, parser) or u8(text, start) == _COMMENT:
-            continue
-        flows[parser.flows] = parser.blank
-        if parser.fault == NO_FAULT:
-            _read_flow(text, parser, flows[parser.flows])
-        if parser.fault == NO_FAULT:
-            parser.flows += 1
-            continue
-        parser.broken += 1
+    for at in range(len(rows)):
+        for column in range(_CONN_WIDTH):
+            span = spans[rows[at], column]
+            parser.starts[column], parser.ends[column] = span.start, span.start + span.length
+        flows[parser.flows], parser.fault = parser.blank, NO_FAULT
+        _read_flow(text, parser, flows[parser.flows])
+        is_sound[at] = parser.fault == NO_FAULT
+        parser.flows += is_sound[at]
         if parser.first_fault == NO_FAULT:
-            parser.first_fault, column = parser.fault, max(0, parser.fault)
-            parser.fault_start, parser.fault_end = parser.starts[column], parser.ends[column]
-
-
-@step
-def _split(text: Bytes, parser: Record) -> bool:
-    """Find the cells of the next line. Returns whether any holds something."""
-    at, separator = parser.at, parser.separator
-    place = filled = 0
-    byte = separator
-    while byte != _NEWLINE:
-        start, byte = at, u8(text, at)
-        while byte != separator and byte != _NEWLINE:
-            at += 1
-            byte = u8(text, at)
-        end = at
-        while start < end and u8(text, start) <= _SPACE:
-            start += 1
-        while start < end and u8(text, end - 1) <= _SPACE:
-            end -= 1
-        column = parser.columns[place] if place < parser.width else UNUSED
-        parser.starts[column], parser.ends[column] = start, end
-        at, place = at + 1, place + 1
-        filled = place if start < end else filled
-    parser.at = at
-    parser.fault = NO_FAULT if filled <= parser.width <= place else WRONG_WIDTH
-    return filled > 0
+            parser.first_fault = parser.fault
 
 
 @step
@@ -115,19 +97,22 @@ def _require(parser: Record, column: int, holds: bool) -> None:
 
 @step
 def _read_flow(text: Bytes, parser: Record, flow: Record) -> None:
-    flow.start = _time(text[_span(parser, TS)])
-    _require(parser, TS, 0 <= flow.start <= LAST_SECOND * SECOND)
+    flow.start = cells.time(text[_span(parser, TS)])
+    _require(parser, TS, flow.start != BAD)
     cell = text[_span(parser, PROTO)]
     protocol = BAD if cells.is_unset(cell) else cells.protocol(cell)
     _require(parser, PROTO, protocol != BAD)
     numbered = _count(text, parser, IP_PROTO, MAX_COUNT)
     flow.protocol = numbered if 0 <= numbered <= OTHER_PROTOCOL else protocol
     cell = text[_span(parser, DURATION)]
-    has_duration = not cells.is_unset(cell)
-    seconds = 0.0 if not has_duration else cells.number(cell, True)
+    nanoseconds = _count(text, parser, NANOSECONDS, math.inf)
+    has_duration = not cells.is_unset(cell) or nanoseconds != UNSET
+    seconds = max(0, nanoseconds) / 1e9 if cells.is_unset(cell) else cells.number(cell, True)
     _require(parser, DURATION, -LAST_SECOND <= seconds <= LAST_SECOND)
     flow.duration = int(min(seconds, LAST_SECOND) * SECOND + 0.5) if seconds > 0 else 0
     flow.missed_bytes = max(0, _count(text, parser, MISSED_BYTES, math.inf))
+    flow.service = cells.service(text[_span(parser, SERVICE)])
+    flow.vlan = max(0, _count(text, parser, VLAN, math.inf)) & MAX_VLAN
     _read_history(text[_span(parser, HISTORY)], parser, flow)
     cell = text[_span(parser, CONN_STATE)]
     has_state = not cells.is_unset(cell)
@@ -150,16 +135,6 @@ def _read_flow(text: Bytes, parser: Record, flow: Record) -> None:
         text[_span(parser, ORIG + PACKETS)]
     )
     parser.guessed += not has_rate and parser.fault == NO_FAULT
-
-
-@step
-def _time(cell: Bytes) -> int:
-    """From seconds or, as Zeek can also write it, milliseconds or ISO 8601."""
-    count = cells.number(cell, True) if len(cell) else cells.NOT_A_NUMBER
-    if count == cells.NOT_A_NUMBER:
-        return cells.iso_time(cell)
-    scale = 1000 if count > 10 * LAST_SECOND else SECOND
-    return int(count * scale + 0.5) if 0 <= count <= 1000 * LAST_SECOND else BAD
 
 
 @rare_step

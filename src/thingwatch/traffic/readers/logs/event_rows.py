@@ -1,0 +1,178 @@
+"""Builds the events of a batch from rows of a table. Zeek's logs and EVE share this."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from thingwatch.core.addresses import is_group, is_private
+from thingwatch.core.jit import Bytes, Records, record
+from thingwatch.traffic import events
+from thingwatch.traffic.batch import Batch
+from thingwatch.traffic.readers.batch_parts import joined_rows, latest_time, rows_at
+from thingwatch.traffic.readers.logs.cells import BAD
+from thingwatch.traffic.readers.logs.table import MAX_PORT, Table, Tally
+from thingwatch.traffic.records import ENDPOINT, SERVICES
+
+# Columns have Zeek's names in both kinds of log.
+ENDS = record(time="i8", orig=ENDPOINT, resp=ENDPOINT, vlan="u2", protocol="u1")
+QTYPES = {
+    "A": 1, "NS": 2, "CNAME": 5, "SOA": 6, "NULL": 10, "WKS": 11, "PTR": 12, "HINFO": 13, "MX": 15,
+    "TXT": 16, "SIG": 24, "KEY": 25, "AAAA": 28, "SRV": 33, "NAPTR": 35, "DS": 43, "SSHFP": 44,
+    "RRSIG": 46, "NSEC": 47, "DNSKEY": 48, "TLSA": 52, "SVCB": 64, "HTTPS": 65, "SPF": 99,
+    "IXFR": 251, "AXFR": 252, "ANY": 255, "*": 255, "CAA": 257,
+}  # fmt: skip
+RCODES = {"FORMERR": 1, "SERVFAIL": 2, "NXDOMAIN": 3, "NOTIMP": 4, "REFUSED": 5, "NOTAUTH": 9}
+DHCP_TYPES = {kind.name: kind.value for kind in events.DhcpType}
+DNS_PORT, MDNS_PORT, LLMNR_PORT, NETBIOS_PORT = 53, 5353, 5355, 137
+FTP_LOGGED_IN, FTP_NOT_LOGGED_IN = 230, 530
+_TEXT_TYPES = (QTYPES["TXT"], QTYPES["NULL"])  # what looks like an address in these is none
+
+
+def ends_of(rows: Table, tally: Tally, protocol: int, time: str = "ts") -> tuple[Table, Records]:
+    """The rows that say when and between whom, and that. `protocol` is the log's usual one."""
+    ends = np.zeros(len(rows), ENDS)
+    ends["time"] = rows.times(time)
+    holds = {time: ends["time"] != BAD}
+    for side in ("orig", "resp"):
+        ends[side], holds[f"id.{side}_h"] = rows.addresses(f"id.{side}_h")
+        ports = rows.counts(f"id.{side}_p")
+        ends[side]["port"], holds[f"id.{side}_p"] = np.maximum(0, ports), ports <= MAX_PORT
+    ends["vlan"] = rows.vlans()
+    stated = rows.protocols("proto")
+    ends["protocol"] = np.where(stated == BAD, protocol, stated)
+    is_sound = tally.require(rows, **holds)
+    return rows.where(is_sound), rows_at(ends, is_sound)
+
+
+def turn(ends: Records, chosen: Records) -> None:
+    """Swap the two ends of the chosen rows."""
+    ends["orig"][chosen], ends["resp"][chosen] = ends["resp"][chosen], ends["orig"][chosen]
+
+
+class Events:
+    """Gathers rows for a batch. Only the cells that they name are copied into its text."""
+
+    def __init__(self) -> None:
+        self._tables: defaultdict[str, list[Records]] = defaultdict(list)
+        self._texts: list[Bytes] = [np.zeros(0, np.uint8)]
+        self._text_bytes = 0
+
+    def batch(self) -> Batch:
+        tables: dict[str, Any] = {name: joined_rows(parts) for name, parts in self._tables.items()}
+        batch = Batch(now=0, text=np.concatenate(self._texts), **tables)
+        return batch._replace(now=latest_time(batch))
+
+    def add_rows(self, table: str, rows: Records) -> None:
+        if len(rows):
+            self._tables[table].append(rows)
+
+    def add(self, table: str, ends: Records, **fields: Any) -> None:
+        """A row for each of `ends`, with those of its fields that the table has."""
+        rows = np.zeros(len(ends), Batch._field_defaults[table].dtype)
+        shared = set(ends.dtype.names or ()) & set(rows.dtype.names or ())
+        for name, values in ({name: ends[name] for name in shared} | fields).items():
+            rows[name] = values
+        self.add_rows(table, rows)
+
+    def text(self, rows: Table, name: str, is_host: bool = False) -> Records:
+        return self._kept(*rows.texts(name, is_host))
+
+    def add_dns(self, rows: Table, ends: Records, is_query: Records, is_reply: Records,
+                is_matched: Records) -> None:  # fmt: skip
+        is_local = _is_local_naming(ends)
+        is_mdns = (ends["orig"]["port"] == MDNS_PORT) & is_local & is_reply
+        if is_mdns.any():
+            self._add_announcements(rows.where(is_mdns), ends[is_mdns])
+        if is_local.any():
+            rows, ends = rows.where(~is_local), rows_at(ends, ~is_local)
+            is_query, is_reply, is_matched = (
+                a[~is_local] for a in (is_query, is_reply, is_matched)
+            )
+        query = self.text(rows, "query", is_host=True)
+        qtype = _number_or_name(rows, "qtype", QTYPES)
+        rcode = np.minimum(_number_or_name(rows, "rcode", RCODES), np.iinfo("u1").max)
+        flags = {"is_query": is_query, "is_reply": is_reply, "is_matched": is_matched}
+        self.add("dns", ends, **flags, rcode=rcode, qtype=qtype, query=query)
+        answering = np.flatnonzero(is_reply & ~np.isin(qtype, _TEXT_TYPES))
+        addresses, places = rows.where(answering).listed_addresses("answers")
+        at = answering[places]
+        found = {"high": addresses["high"], "low": addresses["low"]}
+        self.add(
+            "dns_answers", rows_at(ends, at), **found, is_matched=is_matched[at], query=query[at]
+        )
+
+    def add_http(self, rows: Table, ends: Records, has_credentials: Records) -> None:
+        status = rows.counts("status_code")
+        self.add(
+            "http",
+            ends,
+            is_request=rows.has("method", "uri", "host"),
+            is_response=status > 0,
+            has_credentials=has_credentials,
+            status_code=np.clip(status, 0, MAX_PORT),
+            host=self.text(rows, "host", is_host=True),
+            resp_mime_type=self.text(rows, "resp_mime_types"),
+            **{name: self.text(rows, name) for name in ("method", "uri", "user_agent")},
+        )
+
+    def add_tls(self, rows: Table, ends: Records) -> None:
+        self.add("tls", ends, server_name=self.text(rows, "server_name", is_host=True))
+
+    def add_logins(
+        self, ends: Records, service: str, succeeded: Records, failed: Records, attempts: Any = 1
+    ) -> None:
+        outcome = np.select(
+            [succeeded, failed], [events.LoginOutcome.SUCCEEDED, events.LoginOutcome.FAILED]
+        )
+        attempts = np.clip(attempts, 1, np.iinfo("u2").max)
+        self.add(
+            "logins", ends, service=SERVICES.index(service), outcome=outcome, auth_attempts=attempts
+        )
+
+    def _add_announcements(self, rows: Table, ends: Records) -> None:
+        """A name is a host's own only if it gives that host's address."""
+        addresses, at = rows.listed_addresses("answers")
+        sender = ends["orig"][at]
+        own = set(at[(addresses["high"] == sender["high"]) & (addresses["low"] == sender["low"])])
+        said = {}
+        for row, query in enumerate(rows.strings("query")):
+            labels = query.rstrip(".").split(".")
+            if len(labels) == 2 and labels[1] == "local" and row in own:
+                said[row] = labels[0], ""
+            elif labels[-2:] in (["_tcp", "local"], ["_udp", "local"]) and "_dns-sd" not in labels:
+                said[row] = "", ".".join(labels[-3:-1])
+        if said:
+            names, types = map(self._spelled, zip(*said.values(), strict=True))
+            self.add("announcements", ends[list(said)], host_name=names, device_type=types)
+
+    def _spelled(self, strings: tuple[str, ...]) -> Records:
+        texts = [string.encode() for string in strings]
+        spans = np.zeros(len(texts), events.TEXT)
+        spans["length"] = list(map(len, texts))
+        spans["start"] = np.cumsum(spans["length"]) - spans["length"]
+        return self._kept(spans, np.frombuffer(b"".join(texts), np.uint8))
+
+    def _kept(self, spans: Records, text: Bytes) -> Records:
+        spans["start"] += self._text_bytes
+        self._texts.append(text)
+        self._text_bytes += len(text)
+        return spans
+
+
+def _number_or_name(rows: Table, name: str, codes: dict[str, int]) -> Records:
+    numbers = rows.counts(name)
+    if (unset := numbers == BAD).any():
+        numbers[unset] = rows.where(unset).coded(f"{name}_name", codes)
+    return np.minimum(numbers, MAX_PORT)
+
+
+def _is_local_naming(ends: Records) -> Records:
+    """mDNS, LLMNR and NetBIOS. Some public resolvers also listen on port 5353."""
+    resp, ports = ends["resp"], (MDNS_PORT, LLMNR_PORT, NETBIOS_PORT)
+    is_local = np.asarray(is_group(resp["high"], resp["low"]) | (resp["port"] == NETBIOS_PORT))
+    maybe = (resp["port"] != DNS_PORT) & (
+        np.isin(resp["port"], ports) | np.isin(ends["orig"]["port"], ports)
+    )
+    is_local[maybe] |= is_private(resp[maybe])
+    return is_local

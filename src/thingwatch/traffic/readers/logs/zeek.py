@@ -1,0 +1,168 @@
+"""Rows of Zeek's conn, dns, dhcp, http, ssl, ssh and ftp logs, as flows and events."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from thingwatch.core.jit import Records
+from thingwatch.traffic.batch import Coverage
+from thingwatch.traffic.events import DHCP, DhcpType
+from thingwatch.traffic.readers.logs import columns
+from thingwatch.traffic.readers.logs.cells import BAD
+from thingwatch.traffic.readers.logs.columns import LABELS, OTHER_LOG, OUTCOME, known_name
+from thingwatch.traffic.readers.logs.conn_rows import flows_in
+from thingwatch.traffic.readers.logs.event_rows import (
+    DHCP_TYPES,
+    FTP_NOT_LOGGED_IN,
+    Events,
+    ends_of,
+)
+from thingwatch.traffic.readers.logs.shippers import json_tables, wrapped
+from thingwatch.traffic.readers.logs.splitting import JsonSplitter
+from thingwatch.traffic.readers.logs.table import Escapes, Table, Tally
+from thingwatch.traffic.records import TCP, UDP
+
+_KEY = re.compile(rb'"([\w. -]{1,40})"\s*:')
+_FTP_FAILURES = 400  # reply codes from here on
+
+
+def _dns(rows: Table, found: Events, tally: Tally) -> None:
+    """Zeek takes the name from a reply too, but the type only from the query."""
+    rows, ends = ends_of(rows, tally, UDP)
+    is_reply = rows.has("rcode", "rcode_name", "answers")
+    is_query = rows.has("qtype", "qtype_name", "rtt") | ~is_reply
+    found.add_dns(rows, ends, is_query, is_reply, is_query & is_reply)
+
+
+def _dhcp(rows: Table, found: Events, tally: Tally) -> None:
+    rows = rows.where(tally.require(rows, ts=rows.times("ts") != BAD))
+    leases = np.zeros(len(rows), DHCP)
+    assigned, is_assigned = rows.addresses("assigned_addr")
+    leases["time"] = rows.times("ts")
+    leases["client"] = np.where(is_assigned, assigned, rows.addresses("client_addr")[0])
+    leases["client"]["mac"] = rows.macs("mac")
+    leases["server"] = rows.addresses("server_addr")[0]
+    last = rows.coded("msg_types", DHCP_TYPES, last=True)
+    is_undone = np.isin(last, (DhcpType.DECLINE, DhcpType.NAK, DhcpType.RELEASE))
+    leases["msg_type"] = np.where(is_assigned & ~is_undone, DhcpType.ACK, last)
+    for name in ("host_name", "client_software"):
+        leases[name] = found.text(rows, name)
+    found.add_rows("dhcp", leases)
+
+
+def _http(rows: Table, found: Events, tally: Tally) -> None:
+    rows, ends = ends_of(rows, tally, TCP)
+    found.add_http(rows, ends, rows.has("username"))
+
+
+def _ssl(rows: Table, found: Events, tally: Tally) -> None:
+    found.add_tls(*ends_of(rows, tally, TCP))
+
+
+def _ssh(rows: Table, found: Events, tally: Tally) -> None:
+    reached = (rows.counts("auth_attempts") > 0) | rows.has("auth_success")
+    rows, ends = ends_of(rows.where(reached), tally, TCP)
+    outcome = rows.says("auth_success", "t", "true"), rows.says("auth_success", "f", "false")
+    found.add_logins(ends, "ssh", *outcome, rows.counts("auth_attempts"))
+
+
+def _ftp(rows: Table, found: Events, tally: Tally) -> None:
+    """Zeek logs PASS only if told to, but a later command that works shows a login as well."""
+    rows, ends = ends_of(rows, tally, TCP)
+    code, is_password = rows.counts("reply_code"), rows.says("command", "pass")
+    is_later = ~rows.says("command", "user", "pass", "auth", "feat", "syst", "opts", "quit")
+    is_later &= rows.has("user") & ~rows.says("user", "<unknown>")
+    succeeded = (is_password | is_later) & (code > 0) & (code < _FTP_FAILURES)
+    failed = (is_password | is_later) & (code == FTP_NOT_LOGGED_IN)
+    chosen = np.flatnonzero(is_password | succeeded | failed)
+    _, first = np.unique(ends[["orig", "resp"]][chosen], return_index=True)
+    chosen = np.union1d(chosen[first], np.flatnonzero(is_password))
+    found.add_logins(ends[chosen], "ftp", succeeded[chosen], failed[chosen])
+
+
+class Log(NamedTuple):
+    marks: tuple[str, ...]  # a row with any of these columns is of this log
+    unless: tuple[str, ...]  # but for one with any of these
+    coverage: Coverage
+    read: Callable[[Table, Events, Tally], None] | None
+
+
+LOGS = {
+    "conn": Log(OUTCOME, (), Coverage.FLOWS_ONLY, None),
+    "dns": Log(("query", "qtype", "qtype_name", "rcode", "rcode_name"), (), Coverage.DNS, _dns),
+    "dhcp": Log(("msg_types", "assigned_addr"), (), Coverage.DHCP, _dhcp),
+    "http": Log(("method", "uri", "status_code"), ("call_id",), Coverage.HTTP, _http),
+    "ssl": Log(("server_name", "established"), (), Coverage.TLS, _ssl),
+    "ssh": Log(("auth_attempts", "auth_success"), (), Coverage.LOGINS, _ssh),
+    "ftp": Log(("reply_code",), ("nick",), Coverage.LOGINS, _ftp),
+}
+
+
+class ZeekRows:
+    """What the text and the JSON forms share."""
+
+    def __init__(self, tally: Tally, with_labels: bool) -> None:
+        self.coverage = Coverage.FLOWS_ONLY
+        self._tally = tally
+        self._with_labels = with_labels
+
+    def held(self) -> Records | None:
+        return None
+
+    def _read(self, log: Log, rows: Table, found: Events) -> list[str] | None:
+        self.coverage |= log.coverage
+        if log.read:
+            log.read(rows, found, self._tally)
+            return None
+        flows, rows = flows_in(rows, self._tally)
+        found.add_rows("flows", flows)
+        if not (self._with_labels and rows.has(*LABELS).any()):
+            return None
+        return list(map(" ".join, zip(*map(rows.strings, LABELS), strict=True)))
+
+
+class ZeekJson(ZeekRows):
+    """Unset fields are left out of a line, so each line shows by itself which log it is of."""
+
+    def __init__(self, head: bytes, tally: Tally, with_labels: bool) -> None:
+        super().__init__(tally, with_labels)
+        keys = Counter(key.decode() for key in _KEY.findall(head))
+        spelled = {known_name(key): key for key, _ in reversed(keys.most_common())}
+        is_elastic = any(key == "zeek" or key.startswith("zeek.") for key in keys)
+        prefixes = columns.ELASTIC_PREFIXES if is_elastic else ()
+        paths = {
+            name: [
+                name,
+                *(prefix + name for prefix in prefixes),
+                *columns.OTHER_NAMES.get(name, ()),
+                *([spelled[name]] if name in spelled and name in _RESPELLED else []),
+            ]
+            for name in columns.COLUMNS
+        }
+        paths["host"].append(paths["host"].pop(0))  # a shipper's own name is under `host` too
+        self._head = head
+        self._splitter = JsonSplitter(
+            wrapped(paths, head), columns.LISTS, Escapes.JSON | Escapes.ZEEK
+        )
+
+    def tables(self, block: bytes) -> Iterator[Table]:
+        return json_tables(self._splitter, block, self._head, self._tally)
+
+    def read(self, table: Table, found: Events) -> list[str] | None:
+        labels, rest = None, table.where(~table.has("_path") | table.says("_path", *LOGS))
+        other = len(table)
+        for log in LOGS.values():
+            if len(rest) and (chosen := rest.has(*log.marks) & ~rest.has(*log.unless)).any():
+                labels = self._read(log, rest.where(chosen), found) or labels
+                rest, other = rest.where(~chosen), other - int(chosen.sum())
+        self._tally.passed_over[OTHER_LOG] += other
+        return labels
+
+    def why_nothing(self) -> str:
+        return f"no line is a row of one of Zeek's {', '.join(LOGS)} logs"
+
+
+_RESPELLED = {*columns.CONN_COLUMNS, *LABELS}
