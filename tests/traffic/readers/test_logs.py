@@ -131,7 +131,7 @@ def test_every_form_gives_the_same_flows(form, step):
 
 
 def test_one_misspelled_key_or_stray_header_word_costs_one_line_at_most():
-    assert len(flows_of(objects() + objects().replace(b"id.resp_h", b"id_resp_h", 1))) == 5
+    assert len(flows_of(objects() + objects().replace(b"id.resp_h", b"ID_resp_h", 1))) == 5
     assert len(flows_of(tabs().replace(b"ssl,http", b"#fields"))) == 3
 
 
@@ -184,7 +184,7 @@ def test_a_broken_line_is_counted_and_the_rest_is_read(content, fault):
         (without("conn_state", "resp_pkts"), "no column conn_state or resp_pkts"),
         (tabs().replace(b"\t", b" "), "not separated"),
         (tabs(rows=[["XXXX.XX", *row[1:]] for row in ROWS]), "ts cannot be 'XXXX.XX'"),
-        (b'{"ts":1,"id.orig_h":"10.0.0.1","query":"a"}\n', "not a Zeek conn.log"),
+        (b'{"ts":1,"id.orig_h":"10.0.0.1","name":"a"}\n', "no line is a row of one of Zeek"),
         (b'{"event_type":"stats"}\n', "no flow events"),
         (b"[" + objects().replace(b"\n", b",") + b"{}]", "not one object a line"),
     ],

@@ -111,7 +111,12 @@ def interleaved_batches(streams: Iterable[Stream], coverage: Coverage) -> Iterat
         while (until := _next_cut(waiting, reached)) is not None:
             due, waiting = _divided(waiting, until)
             rows = gathered([(part.table, part.rows, part.text) for part in due])
-            yield about._replace(now=rows.now, text=rows.text, **dict(tables_of(rows)))
+            yield rows._replace(
+                coverage=about.coverage,
+                is_untimed=about.is_untimed,
+                sampling=about.sampling,
+                read=about.read,
+            )
             about = about._replace(read=0)
 
 
