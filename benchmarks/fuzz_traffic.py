@@ -12,8 +12,8 @@ import random
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
 
 from tests.traffic import test_captures, test_meter
-from tests.traffic.readers import test_logs
 from tests.traffic.packets import CLIENT, SERVER, icmp, ip, pcap, pcapng, source_of, talk, udp
+from tests.traffic.readers import test_logs
 from thingwatch.core.errors import InputError
 from thingwatch.core.summary import Summary
 from thingwatch.outputs.json_lines import json_line, plain
