@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from thingwatch.learning.verbs import train as train
     from thingwatch.scanning.demo import demo as demo
     from thingwatch.scanning.flows import flows as flows
+    from thingwatch.scanning.intel import list_intel as list_intel
+    from thingwatch.scanning.intel import update_intel as update_intel
     from thingwatch.scanning.scan import scan as scan
     from thingwatch.traffic.incidents import Alert as Alert
 
@@ -46,6 +48,7 @@ _HOMES = {
     "scanning.demo": ("demo",),
     "files.write_image": ("write_image",),
     "scanning.flows": ("flows",),
+    "scanning.intel": ("list_intel", "update_intel"),
     "scanning.scan": ("scan",),
     "gateway.serve": ("serve",),
     "gateway.watch": ("watch",),

@@ -9,6 +9,10 @@ import typer
 from thingwatch.core.text import printable
 
 Config = Annotated[Path | None, typer.Option(help="A TOML file of settings; options overrule it.")]
+Intel = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="PATH", help="An indicator list, or a folder of them. Repeatable."),
+]
 HomeNet = Annotated[
     list[str] | None,
     typer.Option(metavar="CIDR", help="Where your devices are. Default: private ranges."),

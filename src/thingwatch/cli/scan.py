@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from thingwatch.cli.gateway import HomeNet
+from thingwatch.cli.gateway import Config, HomeNet, Intel
 from thingwatch.outputs.formats import Format, writer_of
 
 if TYPE_CHECKING:
@@ -32,6 +32,8 @@ def scan(
         Path | None, typer.Option(help="Use the device baselines in this folder, and add to them.")
     ] = None,
     cluster: Cluster = None,
+    intel: Intel = None,
+    config: Config = None,
 ) -> None:
     """Find infected and attacked devices in traffic, or judge files and rows with a model.
 
@@ -47,6 +49,8 @@ def scan(
         report=report,
         state=state,
         cluster=cluster,
+        intel=intel,
+        config=config,
     )
     raise typer.Exit(print_scan(run, output_format).exit_code)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from thingwatch.cli.gateway import Config, HomeNet, show_messages
+from thingwatch.cli.gateway import Config, HomeNet, Intel, show_messages
 from thingwatch.outputs.formats import Format, writer_of
 
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ def watch(
         LiveFormat, typer.Option("--format", help="How to print.")
     ] = LiveFormat.TEXT,
     home_net: HomeNet = None,
+    intel: Intel = None,
     model: Annotated[Path | None, typer.Option(help="Your own device detector.")] = None,
     baselines: Annotated[
         bool | None,
@@ -80,6 +81,7 @@ def watch(
         exporters=exporters,
         state=state,
         home_net=home_net,
+        intel=intel,
         model=model,
         baselines=baselines,
         learning_hours=learning_hours,

@@ -39,7 +39,11 @@ class Watch:
         self._settings = settings
         self._feed = Feed(stream, settings.watch)
         self.summary = self._feed.summary
-        judges = Judges(settings.model, settings.home_net)
+        judges = Judges(
+            settings.model, settings.home_net, intel=settings.indicators(), allow=settings.allow
+        )
+        for note in [] if judges.intel is None else judges.intel.notes:
+            log.info("%s", note)
         for model in judges.not_for_traffic:  # the settings file names serve's models too
             log.warning(
                 "%s is a %s model, which only serve uses", model.path, model.card.input_kind

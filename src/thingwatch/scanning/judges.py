@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from thingwatch.core.errors import InputError, input_fault
 from thingwatch.core.file_types import FileType, why_not_traffic
@@ -18,6 +18,8 @@ from thingwatch.scanning.judge import Judge
 from thingwatch.traffic.readers.logs.folders import networks_in
 
 if TYPE_CHECKING:
+    from thingwatch.intel.allow import AllowRule
+    from thingwatch.intel.indicators import Indicators
     from thingwatch.scanning.traffic import TrafficJudge
 
 _NEEDS_MODEL = {
@@ -35,8 +37,15 @@ class Judges:
     """The user's models; the shipped detector takes the traffic that none of them is for."""
 
     def __init__(
-        self, models: Sequence[PathLike], home_net: Sequence[str], folder: str = ""
+        self,
+        models: Sequence[PathLike],
+        home_net: Sequence[str],
+        folder: str = "",
+        intel: "Indicators | None" = None,
+        allow: "Sequence[AllowRule]" = (),
     ) -> None:
+        self.intel = intel
+        self.allow = tuple(allow)
         self._home_net = home_net
         self._folder = folder
         self._models = [open_model(os.path.join(folder, path)) for path in models]
@@ -46,7 +55,8 @@ class Judges:
     def __reduce__(self) -> tuple[object, ...]:
         """A cluster's worker opens the models itself, once a run, from our working folder."""
         paths = tuple(os.path.abspath(model.path) for model in self._models)
-        return _reopened, (paths, tuple(self._home_net), os.path.abspath(self._folder), self._run)
+        folder = os.path.abspath(self._folder)
+        return _reopened, (self._run, paths, tuple(self._home_net), folder, self.intel, self.allow)
 
     @property
     def kinds(self) -> set[InputKind]:
@@ -147,5 +157,5 @@ class Judges:
 
 
 @lru_cache(maxsize=1)
-def _reopened(models: tuple[str, ...], home_net: tuple[str, ...], folder: str, _run: str) -> Judges:
-    return Judges(models, home_net, folder)
+def _reopened(_run: str, *arguments: Any) -> Judges:
+    return Judges(*arguments)

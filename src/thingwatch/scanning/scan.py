@@ -32,7 +32,7 @@ class Scan:
     """An iterator of verdicts. `summary` is complete, and the report written, when they run out."""
 
     def __init__(self, paths: list[str], judges: Judges, options: _Options) -> None:
-        self.summary = Summary()
+        self.summary = Summary(notes=[] if judges.intel is None else judges.intel.notes)
         self._paths = paths
         self._names = list(dict.fromkeys(walk(paths, stay_inside=True)))
         self._judges = judges
@@ -108,10 +108,14 @@ def scan(
     report: PathLike | None = None,
     state: PathLike | None = None,
     cluster: str | None = None,
+    intel: Paths | None = None,
+    config: PathLike | None = None,
 ) -> Scan:
     """Judge captures, flow logs, tables and files. A path may be a folder, or `-` for stdin.
 
-    An input that cannot be read gives an `error` verdict, and the scan goes on.
+    An input that cannot be read gives an `error` verdict, and the scan goes on. `intel` names
+    indicator lists. `config` is a settings file, which gives more of them, allow rules, and
+    `model` and `home_net` where those are not given here.
     """
     names, models = names_in(*paths), names_in(model or ())
     if not names:
@@ -119,7 +123,14 @@ def scan(
     if cluster and STDIN in names:
         raise UsageError("a cluster's workers cannot read this machine's stdin")
     networks = [home_net] if isinstance(home_net, Network) else home_net or ()
-    judges = Judges(models, [str(network) for network in networks])
+    indicators, allow = None, []
+    if intel or config:
+        from thingwatch.scanning.settings import ScanSettings, read_settings
+
+        settings = read_settings(ScanSettings, config)
+        models, networks = models or names_in(settings.model), networks or settings.home_net
+        indicators, allow = settings.indicators(*names_in(intel or ())), settings.allow
+    judges = Judges(models, [str(network) for network in networks], intel=indicators, allow=allow)
     if (merge or state) and (len(models) > 1 or judges.kinds - {InputKind.TRAFFIC}):
         raise UsageError("--merge and --state take one model at most: a device detector")
     if state and cluster:

@@ -1,0 +1,63 @@
+import sys
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from thingwatch.cli import learning
+from thingwatch.core.summary import EXIT_ERROR
+from thingwatch.core.text import counted, duration_text, printable
+
+intel = typer.Typer(no_args_is_help=True, help="Fetch indicator feeds, or list them.")
+
+
+@intel.command()
+def update(
+    config: Annotated[Path, typer.Option(help="The TOML file of settings that names the feeds.")],
+) -> None:
+    """Fetch the feeds that the settings name.
+
+    A feed that fails keeps its old copy, and the exit code is then 2.
+    """
+    from thingwatch.scanning.intel import update_intel
+
+    updates = update_intel(config)
+    for each in updates:
+        if each.indicators is None:
+            print(
+                printable(f"thingwatch: {each.name} is not updated: {each.error}"), file=sys.stderr
+            )
+        else:
+            print(f"{each.name}: {counted(each.indicators, 'indicator')}")
+    raise typer.Exit(EXIT_ERROR if any(each.error for each in updates) else 0)
+
+
+@intel.command("list")
+def list_(
+    paths: Annotated[
+        list[Path] | None, typer.Argument(metavar="[PATH]...", help="Lists, or folders of them.")
+    ] = None,
+    config: Annotated[Path | None, typer.Option(help="Also the lists of these settings.")] = None,
+    printed: learning.PrintAs = learning.Printed.TEXT,
+) -> None:
+    """Show each list's size and age, and what was left out of it."""
+    from pydantic_core import to_jsonable_python
+
+    from thingwatch.scanning.intel import list_intel
+
+    lists = list_intel(paths or (), config=config)
+    if printed != learning.Printed.TEXT:
+        learning.print_json(to_jsonable_python(lists))
+        return
+    width = max(len(each.name) for each in lists)
+    for each in lists:
+        sizes = ", ".join(f"{kind} {count:,}" for kind, count in each.indicators.items())
+        told = "not fetched yet"
+        if each.updated:
+            age = duration_text(time.time() - each.updated.timestamp())
+            total = counted(sum(each.indicators.values()), "indicator")
+            told = f"{total}, {age} old" + (f": {sizes}" if sizes else "")
+        learning.print_lines(
+            [f"{each.name:{width}}  {told}", *(f"    left out {why}" for why in each.left_out)]
+        )

@@ -1,0 +1,116 @@
+"""Allow rules: findings that the operator has declared harmless."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from ipaddress import IPv4Network, IPv6Network, ip_network
+from typing import Annotated, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from thingwatch.intel.indicator import LAST_PORT, domain_of, refanged
+
+_MAC = re.compile(r"(?i)[0-9a-f]{2}([:-][0-9a-f]{2}){5}|[0-9a-f]{4}(\.[0-9a-f]{4}){2}|[0-9a-f]{12}")
+_MEANT_AS_ADDRESS = re.compile(r"\d+\.[\d.*/ -]+(:\d+)?|.*[:/].*")
+
+
+def _not_a_truth_value(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("give a number")
+    return value
+
+
+class AllowRule(BaseModel):
+    """Each field that is given must match."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
+
+    device: str | None = Field(default=None, min_length=1)  # an address, range, MAC or name
+    peer: str | None = Field(default=None, min_length=1)  # an address, range or domain
+    port: Annotated[int, BeforeValidator(_not_a_truth_value)] | None = Field(
+        default=None, ge=0, le=LAST_PORT
+    )
+    label: str | None = Field(default=None, min_length=1)
+    note: str
+
+    @field_validator("device")
+    @classmethod
+    def _device(cls, device: str | None) -> str | None:
+        if device is None or _network(device):
+            return device
+        if _MAC.fullmatch(device):
+            return bytes.fromhex(re.sub("[:.-]", "", device)).hex(":")
+        if _MEANT_AS_ADDRESS.fullmatch(device):
+            raise ValueError(f"{device!r} is not an address, a range, a MAC or a name")
+        return device
+
+    @field_validator("peer")
+    @classmethod
+    def _peer(cls, peer: str | None) -> str | None:
+        if peer is None or _network(peer := refanged(peer)):
+            return peer
+        if domain := domain_of(peer):
+            return domain
+        raise ValueError(f"{peer!r} is not an address, a range or a domain; a port goes in `port`")
+
+    @field_validator("label")
+    @classmethod
+    def _label(cls, label: str | None) -> str | None:
+        return label and re.sub(r"[\s_]+", "-", label.lower())
+
+    @model_validator(mode="after")
+    def _is_narrow(self) -> Self:
+        if (self.device, self.peer, self.port, self.label) == (None,) * 4:
+            raise ValueError("name a device, peer, port or label, or it would silence everything")
+        return self
+
+    def __str__(self) -> str:
+        given = self.model_dump(exclude_none=True, exclude={"note"})
+        return ", ".join(f"{name} {value}" for name, value in given.items())
+
+    def matches(
+        self,
+        *,
+        addresses: Iterable[str] = (),
+        mac: str | None = None,
+        name: str | None = None,
+        peer: str | None = None,
+        peer_name: str | None = None,
+        port: int | None = None,
+        label: str | None = None,
+    ) -> bool:
+        """Whether it covers a finding on that device. What is unknown matches no given field."""
+        return (
+            self.port in (None, port)
+            and self.label in (None, label)
+            and (self.peer is None or _is_peer(self.peer, peer, peer_name))
+            and (self.device is None or _is_device(self.device, addresses, mac, name))
+        )
+
+
+def _is_device(wanted: str, addresses: Iterable[str], mac: str | None, name: str | None) -> bool:
+    # A device chooses its own name, so one that looks like an address or a MAC proves nothing.
+    if _network(wanted):
+        return any(_holds(wanted, address) for address in addresses)
+    if _MAC.fullmatch(wanted):
+        return wanted == (mac or "").lower()
+    return wanted.casefold().removesuffix(".local") == (name or "").casefold()
+
+
+def _is_peer(wanted: str, address: str | None, name: str | None) -> bool:
+    if _network(wanted):
+        return _holds(wanted, address or "")
+    return f".{name or ''}".lower().rstrip(".").endswith(f".{wanted}")
+
+
+def _holds(network: str, address: str) -> bool:
+    outer, inner = _network(network), _network(address)
+    return bool(outer and inner and inner[0] in outer and inner[-1] in outer)
+
+
+@lru_cache(maxsize=4096)
+def _network(text: str) -> IPv4Network | IPv6Network | None:
+    try:
+        return ip_network(text, strict=False)
+    except ValueError:
+        return None

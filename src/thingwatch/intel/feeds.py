@@ -1,0 +1,69 @@
+"""Fetches the feeds that the settings name. Nothing else in thingwatch calls out for them."""
+
+from dataclasses import dataclass
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any
+from urllib.error import HTTPError, URLError
+from urllib.request import HTTPRedirectHandler, Request, build_opener
+
+from thingwatch import __version__
+from thingwatch.core.atomic import atomic_file
+from thingwatch.core.errors import InputError, cause_of
+from thingwatch.intel.lists import MAX_LIST_BYTES, UNREAD, read_list
+
+SILENT_SECONDS = 30
+
+
+@dataclass(frozen=True, slots=True)
+class FeedUpdate:
+    """With an `error`, the copy from before is kept."""
+
+    name: str
+    indicators: int | None
+    error: str | None
+
+
+class _SafeRedirects(HTTPRedirectHandler):
+    def redirect_request(self, request: Request, *answer: Any) -> Request | None:
+        onward = super().redirect_request(request, *answer)
+        if onward and onward.type not in ("https", request.type):
+            raise InputError(f"the server redirects from {request.type} to {onward.type}")
+        return onward
+
+
+def fetch_feed(name: str, url: str, headers: dict[str, str], file: Path) -> FeedUpdate:
+    """Replace `file`, if what the server sends is whole and is a list."""
+    try:
+        with atomic_file(file) as draft:
+            _download(url, headers, draft)
+            found = read_list(draft)
+            if found.left_out[UNREAD] > len(found.families):
+                raise InputError(f"most of it is no indicator, such as {found.examples[UNREAD]!r}")
+            if not found.families:
+                raise InputError("it has no indicators")
+        return FeedUpdate(name, len(found.families), None)
+    # No message holds the URL, as some feeds take a key in it.
+    except HTTPError as error:
+        cause = f"the server answers {error.code} {error.reason}"
+    except URLError as error:
+        cause = cause_of(error.reason) if isinstance(error.reason, Exception) else str(error.reason)
+    except (HTTPException, ValueError):
+        cause = "the server's answer is not valid HTTP, or is cut short"
+    except (InputError, OSError) as error:
+        cause = cause_of(error)
+    return FeedUpdate(name, None, cause)
+
+
+def _download(url: str, headers: dict[str, str], file: Path) -> None:
+    request = Request(url, headers={"User-Agent": f"thingwatch/{__version__}"})
+    for header, value in headers.items():
+        request.add_unredirected_header(header, value)  # a key is for this server alone
+    opener = build_opener(_SafeRedirects)
+    with opener.open(request, timeout=SILENT_SECONDS) as answer, file.open("wb") as stored:
+        while chunk := answer.read(1 << 20):
+            stored.write(chunk)
+            if stored.tell() > MAX_LIST_BYTES:
+                raise InputError(f"it is larger than {MAX_LIST_BYTES >> 20} MiB")
+        if answer.length:  # what Content-Length promised and never came
+            raise InputError("the download is cut short")

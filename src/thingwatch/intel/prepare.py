@@ -1,0 +1,118 @@
+"""Turns indicator lists into the arrays that look-ups use."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from thingwatch.core.addresses import HALVES
+from thingwatch.core.errors import InputError
+from thingwatch.core.jit import Records
+from thingwatch.intel.cache import LISTED, ListSummary, Prepared, list_name
+from thingwatch.intel.indicator import Indicator, IndicatorType
+from thingwatch.intel.kernels import ENTRY, NO_HIT, RUN, SIGN, Numbers, address_key, text_keys
+from thingwatch.intel.lists import read_list
+
+
+def prepare(files: Sequence[Path]) -> Prepared:
+    """An indicator's hit number is its place among those of all the lists."""
+    indicators: list[Indicator] = []
+    families: dict[str, int] = {}
+    lists, rows = [], []
+    for number, file in enumerate(files):
+        try:
+            found = read_list(file)
+        except InputError as error:
+            raise InputError(f"the indicator list {file}: {error}") from error
+        indicators += found.families
+        rows += [
+            (number, families.setdefault(family, len(families)), each.type)
+            for each, family in found.families.items()
+        ]
+        counts = Counter(each.type for each in found.families)
+        sizes = {kind.name.lower(): counts[kind] for kind in sorted(counts)}
+        left_out = [
+            f"{count:,} {reason}, such as {found.examples[reason]!r}"
+            for reason, count in found.left_out.items()
+        ]
+        lists.append(ListSummary(list_name(file), sizes, left_out))
+    listed = np.array(rows, LISTED)
+
+    def hits_of(*kinds: IndicatorType) -> Numbers:
+        return np.flatnonzero(np.isin(listed["type"], kinds))
+
+    text, text_ends = _joined([each.text.encode() for each in indicators])
+    named = hits_of(IndicatorType.DOMAIN, IndicatorType.URL, IndicatorType.PATH)
+    addresses = _address_entries(indicators, hits_of(IndicatorType.ADDRESS))
+    arrays = {
+        "listed": listed,
+        "text": text,
+        "text_ends": text_ends,
+        "runs": _runs((hit, indicators[hit].key) for hit in hits_of(IndicatorType.RANGE).tolist()),
+    }
+    for name, entries in (
+        ("address", addresses),
+        ("name", _name_entries(indicators, named)),
+        ("hash", _hash_entries(indicators, hits_of(IndicatorType.HASH))),
+    ):
+        arrays[f"{name}_buckets"], arrays[f"{name}_entries"] = _in_buckets(entries)
+    return Prepared(lists, list(families), arrays)
+
+
+def _joined(texts: list[bytes]) -> tuple[Records, Numbers]:
+    return np.frombuffer(b"".join(texts), np.uint8), np.cumsum([0, *map(len, texts)])
+
+
+def _entries(keys: Numbers, hits: Numbers) -> Records:
+    entries = np.zeros(len(hits), ENTRY)
+    entries["key"], entries["hit"] = keys, hits
+    return entries
+
+
+def _address_entries(indicators: list[Indicator], hits: Numbers) -> Records:
+    chosen = [indicators[hit] for hit in hits.tolist()]
+    halves = np.frombuffer(b"".join(each.key for each in chosen), ">i8").astype(np.int64)
+    entries = _entries(address_key(halves[::2], halves[1::2]), hits)
+    entries["port"] = [each.port for each in chosen]
+    return entries
+
+
+def _name_entries(indicators: list[Indicator], hits: Numbers) -> Records:
+    keys = np.empty(len(hits), np.int64)
+    if len(hits):
+        text_keys(*_joined([indicators[hit].key for hit in hits.tolist()]), keys)
+    return _entries(keys, hits)
+
+
+def _hash_entries(indicators: list[Indicator], hits: Numbers) -> Records:
+    starts = b"".join(indicators[hit].key[:8] for hit in hits.tolist())
+    return _entries(np.frombuffer(starts, ">i8"), hits)
+
+
+def _in_buckets(entries: Records) -> tuple[Records, Records]:
+    count = 1 << len(entries).bit_length()
+    buckets = entries["key"] & (count - 1)
+    starts = np.zeros(count + 1, np.int32)
+    starts[1:] = np.bincount(buckets, minlength=count).cumsum()
+    return starts, entries[np.argsort(buckets, kind="stable")]
+
+
+def _runs(ranges: Iterable[tuple[int, bytes]]) -> Records:
+    """Where ranges overlap, the narrowest gives the hit."""
+    size = HALVES.size
+    waiting = [(int.from_bytes(key[:size]), int.from_bytes(key[size:]), hit) for hit, key in ranges]
+    edges = sorted({0, *(edge for first, last, _ in waiting for edge in (first, last + 1))})
+    waiting.sort(reverse=True)
+    holding: list[tuple[int, int, int]] = []
+    runs = []
+    for edge in edges:
+        while waiting and waiting[-1][0] <= edge:
+            first, last, hit = waiting.pop()
+            heapq.heappush(holding, (last - first, hit, last))
+        while holding and holding[0][2] < edge:
+            heapq.heappop(holding)
+        high, low = HALVES.unpack(edge.to_bytes(size))
+        runs.append((high ^ SIGN, low ^ SIGN, holding[0][1] if holding else NO_HIT))
+    return np.array(runs, RUN)

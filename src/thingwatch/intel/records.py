@@ -1,0 +1,154 @@
+"""Indicators in rows and in JSON: CSV feeds, Zeek's intel files, MISP, STIX and their like."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+from urllib.parse import urlsplit
+
+from thingwatch.core.names import column_key
+
+Entry = tuple[str, str]  # an indicator as it was written, and its family or ""
+
+_VALUE_COLUMN = re.compile(
+    r"(indicator|ioc|observable)s?(value)?|value|(dst|dest|destination|c2)?ip(v[46])?(addr(ess)?)?"
+    r"(es|s)?|address(es)?|(cidr|network|subnet|range|domain(name)?|host(name)?|fqdn|url|tlsh)s?"
+    r"|(file)?(md5|sha1|sha256)(hash|sum)?|(file)?hash(es)?"
+)
+_PORT_COLUMNS = ("dstport", "destport", "destinationport", "port")
+_FAMILY_COLUMNS = ("malwareprintable", "family", "malwarefamily", "malware", "signature")
+_TYPE_COLUMNS = ("type", "indicatortype", "ioctype")
+_OTHER_TYPE = re.compile(r"(?i)file_?(name|path)|mail|link|text|comment|cert|ja3|imphash|pubkey")
+_BLANK = ("", "-", "n/a", "na", "none", "null", "unknown", "unknown malware", "(empty)", "tnull")
+_FALSE = ("0", "f", "false", "no")
+_PLATFORM_TAG = re.compile(
+    r"(?i)\d\d-bit|arm\w*|mips\w*|x86[\w-]*|elf|exe|dll|apk|sh|zip|ascii|opendir|encoded|ua-\w+"
+    r"|powerpc|sparc|superh|m68k|hta|js|ps1|vbs|lnk|doc|censys|script|none"
+)
+_NOT_INDICATORS = re.compile(r"(?i)ref|source|link|meta|tags?$|author|report|allow|white")
+_MISP_TYPE = re.compile(r"ip-(src|dst)|domain|hostname|ip|url|md5|sha1|sha256|tlsh")
+_MISP_FAMILY = re.compile(r'misp-galaxy:(?:malpedia|botnet|ransomware|rat|tool)="(.+)"')
+_COMPARISON = re.compile(r"([\w-]+:\S+?)\s*(=|ISSUBSET)\s*(?:'((?:[^'\\]|\\.)*)'|(\d+))")
+_STIX_HASH = re.compile(r"(?i)file:hashes\.'?(md5|sha-?1|sha-?256|tlsh)'?")
+_STIX_VALUE = re.compile(r"(ipv[46]-addr:|domain-name:|url:|network-traffic:dst_ref\.)value")
+_STIX_DETAIL = re.compile(r"network-traffic:(dst_ref\.type|protocols.*|dst_port)")
+
+_key = lru_cache(maxsize=1024)(column_key)
+
+
+@lru_cache(maxsize=1024)
+def is_value_column(name: str) -> bool:
+    return _VALUE_COLUMN.fullmatch(_key(name)) is not None
+
+
+def row_entries(row: Mapping[str, str]) -> Iterator[Entry]:
+    """Only the columns that hold indicators: the others name references and reporters."""
+    cells = {
+        _key(n): text for n, cell in row.items() if (text := cell.strip()).lower() not in _BLANK
+    }
+    if cells.get("toids", "").lower() in _FALSE or _OTHER_TYPE.search(_first(cells, _TYPE_COLUMNS)):
+        return
+    family, port = _first(cells, _FAMILY_COLUMNS), _first(cells, _PORT_COLUMNS)
+    if not family and "urlhauslink" in cells:
+        tags = cells.get("tags", "").split(",")
+        family = next((tag for tag in tags if not _PLATFORM_TAG.fullmatch(tag)), "")
+    url_host = _host_of(cells.get("url", ""))
+    for name, value in cells.items():
+        if is_value_column(name) and value.lower() != url_host:
+            yield _with_port(value, port), family
+
+
+def json_entries(node: Any) -> Iterator[Entry]:
+    if isinstance(node, str):
+        yield node, ""
+    elif isinstance(node, list):
+        for item in node:
+            yield from json_entries(item)
+    elif not isinstance(node, dict):
+        return
+    elif "Attribute" in node or "Object" in node:
+        yield from _misp_entries(node, "")
+    elif isinstance(node.get("objects"), list) or "pattern" in node:
+        yield from _stix_entries(node.get("objects", [node]))
+    else:
+        cells = {name: str(v) for name, v in node.items() if not isinstance(v, list | dict)}
+        yield from row_entries(cells)
+        is_row = any(map(is_value_column, cells))
+        for name, inner in node.items():
+            is_wanted = is_value_column(name) or not (is_row or _NOT_INDICATORS.search(name))
+            if name not in cells and is_wanted:
+                yield from json_entries(inner)
+
+
+def _first(cells: Mapping[str, str], names: tuple[str, ...]) -> str:
+    return next((cells[name] for name in names if name in cells), "")
+
+
+def _host_of(url: str) -> str | None:
+    try:
+        return urlsplit(url).hostname if url else None
+    except ValueError:
+        return None
+
+
+def _with_port(value: str, port: str) -> str:
+    """Only a bare address takes one."""
+    if port.isdigit() and re.fullmatch(r"[0-9.\[\]]+", value):
+        return f"{value}:{port}"
+    if port.isdigit() and re.fullmatch(r"[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:]*", value):
+        return f"[{value}]:{port}"
+    return value
+
+
+def _misp_entries(event: dict[str, Any], family: str) -> Iterator[Entry]:
+    """An event, or one of its objects. Attributes without `to_ids` are context."""
+    tags = (_MISP_FAMILY.match(tag["name"]) for tag in event.get("Tag") or ())
+    family = next((found[1] for found in tags if found), family)
+    attributes = [each for each in event.get("Attribute") or () if not each.get("deleted")]
+    ports = [each["value"] for each in attributes if each.get("object_relation") == "dst-port"]
+    for attribute in attributes:
+        if str(attribute.get("to_ids")).lower() in ("true", "1"):
+            types = attribute["type"].split("|")
+            parts = dict(zip(types, attribute["value"].rsplit("|", len(types) - 1), strict=False))
+            for value in (value for name, value in parts.items() if _MISP_TYPE.fullmatch(name)):
+                for port in [parts["port"]] if "port" in parts else ports or [""]:
+                    yield _with_port(value, str(port)), family
+    for inner in event.get("Object") or ():
+        if not inner.get("deleted"):
+            yield from _misp_entries(inner, family)
+
+
+def _stix_entries(objects: list[dict[str, Any]]) -> Iterator[Entry]:
+    malware = {each["id"]: each.get("name", "") for each in objects if each["type"] == "malware"}
+    families = {
+        each["source_ref"]: malware[each["target_ref"]]
+        for each in objects
+        if each.get("relationship_type") == "indicates" and each["target_ref"] in malware
+    }
+    for each in objects:
+        is_stix = each["type"] == "indicator" and each.get("pattern_type", "stix") == "stix"
+        if is_stix and not each.get("revoked") and "benign" not in each.get("indicator_types", ()):
+            told = re.search(r"(?i)family: ([\w-]+)", each.get("description", ""))
+            family = families.get(each.get("id")) or (told[1] if told else "")
+            for value in _pattern_values(each["pattern"]):
+                yield value, "" if family.lower() in _BLANK else family
+
+
+def _pattern_values(pattern: str) -> Iterator[str]:
+    """A pattern that asks for more than a list can say is yielded whole, so it counts as unread."""
+    if re.search(r"\(.* OR .*\)", pattern) and " AND " in pattern:
+        yield f"? {pattern}"
+        return
+    for alternative in pattern.split(" OR "):
+        terms = [
+            (path, text or number) for path, _, text, number in _COMPARISON.findall(alternative)
+        ]
+        values = [value for path, value in terms if _STIX_VALUE.fullmatch(path)]
+        details = {path: value for path, value in terms if _STIX_DETAIL.fullmatch(path)}
+        conditions = len(re.split(" AND | FOLLOWEDBY ", alternative))
+        if hashes := [value for path, value in terms if _STIX_HASH.fullmatch(path)]:
+            yield from hashes
+        elif len(values) == 1 and 1 + len(details) == conditions:
+            yield _with_port(values[0], details.get("network-traffic:dst_port", ""))
+        else:
+            yield f"? {alternative}"
