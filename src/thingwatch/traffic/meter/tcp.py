@@ -69,7 +69,7 @@ def _note_by_tens(entry: Record, letter: int, count: int, from_orig: bool) -> No
 
 
 @step
-def _distance(later: int, earlier: int) -> int:
+def distance(later: int, earlier: int) -> int:
     return int(np.int32(later - earlier))
 
 
@@ -77,7 +77,7 @@ def _distance(later: int, earlier: int) -> int:
 def _count_sent(entry: Record, sender: Record, packet: Record, from_orig: bool) -> None:
     payload = 0 if packet.flags & RST else packet.payload_bytes
     end = packet.sequence + payload + (1 if packet.flags & SYN else 0)
-    advance = _distance(end, sender.next_sequence)
+    advance = distance(end, sender.next_sequence)
     if sender.state == RESET or (packet.flags & (SYN | RST) and abs(advance) > WILD_JUMP):
         return
     if advance > 0 and sender.state != CLOSED:
@@ -97,7 +97,7 @@ def _count_acknowledged(entry: Record, end: Record, packet: Record, is_orig: boo
     if end.state == SILENT:
         end.first_sequence = packet.acknowledged - 1
         return
-    beyond = _distance(packet.acknowledged, end.next_sequence)
+    beyond = distance(packet.acknowledged, end.next_sequence)
     if beyond < 0 or end.state == RESET:
         return
     unseen = beyond if beyond > 1 and end.state != CLOSED else 0  # one more is its FIN

@@ -1,13 +1,38 @@
 """Gives each segment that the meter picked to the parser that its content calls for."""
 
 from thingwatch.core.jit import Bytes, Record, Records, kernel, step
+from thingwatch.core.machine import u8
 from thingwatch.core.slots import ABSENT
-from thingwatch.traffic.protocols import arp, dhcp, dns
-from thingwatch.traffic.protocols.state import BATCH_ROWS, BATCH_TEXT
-from thingwatch.traffic.records import ARP_FRAME, ICMP6, SERVICES, UDP
+from thingwatch.traffic.meter.tcp import distance
+from thingwatch.traffic.protocols import announcements, arp, dhcp, dns, http, logins, telnet, tls
+from thingwatch.traffic.protocols.payloads import add_payload, read_echo
+from thingwatch.traffic.protocols.services import (
+    DHCP,
+    DNS,
+    FTP,
+    HTTP,
+    IRC,
+    NO_SERVICE,
+    RTSP,
+    SMTP,
+    SSDP,
+    SSH,
+    SSL,
+    TELNET,
+    is_mail_greeting,
+    tcp_service,
+    udp_service,
+)
+from thingwatch.traffic.protocols.state import BATCH_ROWS, BATCH_TEXT, is_overwritten, within_budget
+from thingwatch.traffic.protocols.words import NO_WORD, SPACE, find_byte, word_at, words
+from thingwatch.traffic.records import ARP_FRAME, ICMP, ICMP6, TCP, UDP
 
-DNS, DHCP = SERVICES.index("dns"), SERVICES.index("dhcp")
-LOCAL_NAME_PORTS = (137, 5353, 5355)
+LOCAL_NAME_PORTS = (137, announcements.MDNS_PORT, 5355)  # NetBIOS, mDNS and LLMNR
+ECHO_REQUEST, ECHO_REPLY, ECHO6_REQUEST, ECHO6_REPLY = 8, 0, 128, 129
+# How many segments or datagrams of one side are read.
+TELLING_SERVICE, AS_PAYLOADS, AWAITING_PROMPT, ANNOUNCING, IN_DIALOGUE = 3, 6, 24, 64, 1 << 12
+MOST_HTTP_MESSAGES = 1 << 11
+_SEARCH = words(b"m-search ")
 
 
 @kernel
@@ -27,33 +52,188 @@ def parse_segments(
             return False
         segment = segments[parser.next_segment]
         parser.next_segment += 1
+        conversation = parser.lone if segment.slot == ABSENT else conversations[segment.slot]
         if segment.slot == ABSENT:
             parser.lone = parser.blank
         elif segment.is_first:
             conversations[segment.slot] = parser.blank
-        conversation = parser.lone if segment.slot == ABSENT else conversations[segment.slot]
         if segment.is_record:
-            flows[segment.number].service = conversation.service
+            _fill_in(parser, conversation, flows[segment.number], chunk[:0])
         elif not conversation.is_done:
             packet = packets[segment.number]
-            _read(parser, conversation, packet, chunk[packet.payload_start : packet.payload_end])
+            data = chunk[packet.payload_start : packet.payload_end]
+            if packet.part == ARP_FRAME:
+                arp.read_arp(parser, packet, data)
+            elif packet.protocol == TCP:
+                _read_tcp(parser, conversation, segment, packet, data)
+            elif packet.protocol == UDP:
+                _read_udp(parser, conversation, segment, packet, data)
+            else:
+                _read_icmp(parser, packet, data)
         if segment.slot != ABSENT:
             is_done[segment.slot] = conversation.is_done
     return True
 
 
 @step
-def _read(parser: Record, conversation: Record, packet: Record, data: Bytes) -> None:
-    if packet.part == ARP_FRAME:
-        arp.read_arp(parser, packet, data)
-    elif packet.protocol == ICMP6 and packet.source.port in (arp.SOLICITATION, arp.ADVERTISEMENT):
+def _read_icmp(parser: Record, packet: Record, data: Bytes) -> None:
+    kind, is_ipv6 = packet.source.port, packet.protocol == ICMP6
+    is_icmp = is_ipv6 or packet.protocol == ICMP  # first fragments of any protocol come here
+    request, reply = (ECHO6_REQUEST, ECHO6_REPLY) if is_ipv6 else (ECHO_REQUEST, ECHO_REPLY)
+    if is_ipv6 and kind in (arp.SOLICITATION, arp.ADVERTISEMENT):
         arp.read_neighbour(parser, packet, data)
-    elif packet.protocol != UDP:
-        conversation.is_done = True
-    elif dhcp.is_dhcp(data):
+    elif kind in (request, reply) and is_icmp and within_budget(parser, packet):
+        read_echo(parser, packet, data, kind == reply)
+
+
+@step
+def _read_udp(
+    parser: Record, conversation: Record, segment: Record, packet: Record, data: Bytes
+) -> None:
+    speaker = conversation.orig if segment.from_orig else conversation.resp
+    speaker.segments += 1
+    source, target = packet.source.port, packet.target.port
+    if dhcp.is_dhcp(data):
         conversation.service = DHCP
         dhcp.read_dhcp(parser, packet, data)
-    elif packet.source.port in LOCAL_NAME_PORTS or packet.target.port in LOCAL_NAME_PORTS:
-        conversation.is_done = True
+    elif (source in LOCAL_NAME_PORTS or target in LOCAL_NAME_PORTS) and dns.PORT not in (
+        source,
+        target,
+    ):
+        conversation.service, conversation.is_done = DNS, speaker.segments == ANNOUNCING
+        if source == announcements.MDNS_PORT:
+            announcements.read_mdns(parser, packet, data)
     elif dns.read_dns(parser, packet, data):
         conversation.service = DNS
+    else:
+        service = conversation.service = conversation.service or udp_service(packet, data)
+        if service == SSDP and word_at(data, 0, _SEARCH) == NO_WORD:
+            announcements.read_ssdp(parser, packet, data)
+        is_shown = speaker.segments == 1 and service in (NO_SERVICE, SSDP)
+        if is_shown and (segment.is_established or within_budget(parser, packet)):
+            add_payload(parser, packet, data, segment.from_orig, False)
+        if service != DNS and dns.PORT not in (source, target):
+            last = ANNOUNCING if service == SSDP else TELLING_SERVICE
+            conversation.is_done = speaker.segments >= last
+
+
+@step
+def _read_tcp(
+    parser: Record, conversation: Record, segment: Record, packet: Record, data: Bytes
+) -> None:
+    from_orig = segment.from_orig
+    speaker = conversation.orig if from_orig else conversation.resp
+    other = conversation.resp if from_orig else conversation.orig
+    _forget_overwritten(parser, speaker)
+    ahead = distance(packet.sequence, speaker.next_sequence)
+    if not speaker.segments or distance(packet.sequence, speaker.first_sequence) < 0:
+        speaker.first_sequence, ahead = packet.sequence, 0  # or it was overtaken by the next
+    data = data[max(0, -ahead) :]
+    if not len(data):
+        return
+    if ahead > 0:  # bytes were lost, so what is held has no sequel
+        _report_held(parser, conversation, speaker, packet, data[:0])
+        speaker.is_in_head = False
+    speaker.next_sequence = packet.sequence + packet.payload_bytes
+    speaker.segments += 1
+    conversation.last_time = packet.time
+    service = _service(conversation, speaker, packet, data, from_orig)
+    if service == HTTP:
+        if other.held.length and not http.is_interim(data):
+            _report_held(parser, conversation, other, _turned(parser, packet), data[:0])
+        http.read_http(parser, conversation, speaker, packet, data)
+        conversation.is_done = conversation.messages >= MOST_HTTP_MESSAGES
+    elif service == SSL:
+        if speaker.held.length or tls.is_client_hello(data):
+            tls.read_hello(parser, speaker, packet, data)
+        conversation.is_done = speaker.held.length + other.held.length == 0
+    elif service == DNS:
+        dns.read_dns_stream(parser, speaker, packet, data)
+    elif service in (NO_SERVICE, IRC, RTSP):
+        conversation.is_done = speaker.segments == AWAITING_PROMPT
+        is_shown = speaker.segments <= AS_PAYLOADS and not _may_be_password(packet, data)
+        if is_shown and (segment.is_established or within_budget(parser, packet)):
+            add_payload(parser, packet, data, from_orig, False)
+    else:
+        conversation.is_done = speaker.segments == IN_DIALOGUE
+        if service == SSH:
+            logins.read_ssh(parser, conversation, packet, data, from_orig)
+        elif service == FTP:
+            logins.read_ftp(parser, conversation, packet, data)
+        elif service == TELNET:
+            telnet.read_telnet(parser, conversation, packet, data, from_orig)
+        else:
+            conversation.is_done = service != SMTP or speaker.segments == AS_PAYLOADS
+
+
+@step
+def _service(
+    conversation: Record, speaker: Record, packet: Record, data: Bytes, from_orig: bool
+) -> int:
+    service: int = conversation.service
+    if tls.is_client_hello(data) and not speaker.held.length:  # also through a proxy, or STARTTLS
+        service = SSL
+    elif service == FTP and is_mail_greeting(data):
+        service = SMTP
+    elif service == NO_SERVICE:
+        if speaker.segments <= TELLING_SERVICE:
+            service = tcp_service(packet, data)
+        if service == NO_SERVICE and telnet.prompt_in(data) in (telnet.USER, telnet.PASSWORD):
+            service = TELNET
+        orig_port = packet.source.port if from_orig else packet.target.port
+        conversation.client_is_orig = orig_port not in telnet.PORTS
+    conversation.service = service
+    return service
+
+
+@step
+def _may_be_password(packet: Record, data: Bytes) -> bool:
+    """One word to Telnet's port, whose prompt was not seen."""
+    is_word = u8(data, 0) > SPACE and find_byte(data, 0, SPACE) == len(data)
+    return packet.target.port in telnet.PORTS and is_word
+
+
+@step
+def _fill_in(parser: Record, conversation: Record, flow: Record, nothing: Bytes) -> None:
+    """Complete a flow's record, and report what its conversation was still waiting for."""
+    flow.service = conversation.service
+    if flow.protocol != TCP or conversation.is_done:
+        return
+    orig, resp, packet = conversation.orig, conversation.resp, parser.packet
+    packet.time, packet.vlan, packet.protocol = conversation.last_time, flow.vlan, TCP
+    packet.source, packet.target = flow.orig.at, flow.resp.at
+    if conversation.awaits_outcome and not flow.provisional:
+        outcome = logins.last_outcome(conversation)
+        logins.add_login(parser, conversation, packet, conversation.client_is_orig, outcome)
+    if conversation.service == HTTP:
+        flow.has_unfinished_request = http.is_unfinished(orig) or http.is_unfinished(resp)
+        _report_held(parser, conversation, orig, packet, nothing)
+        packet.source, packet.target = flow.resp.at, flow.orig.at
+        _report_held(parser, conversation, resp, packet, nothing)
+
+
+@step
+def _report_held(
+    parser: Record, conversation: Record, speaker: Record, packet: Record, nothing: Bytes
+) -> None:
+    """An HTTP message is reported as far as it came. The start of any other is of no use."""
+    _forget_overwritten(parser, speaker)
+    if conversation.service == HTTP and speaker.held.length:
+        http.read_http(parser, conversation, speaker, packet, nothing)
+    speaker.held.length = 0
+
+
+@step
+def _forget_overwritten(parser: Record, speaker: Record) -> None:
+    if speaker.held.length and is_overwritten(parser, speaker.held):
+        parser.overwritten += 1
+        speaker.held.length = 0
+
+
+@step
+def _turned(parser: Record, packet: Record) -> Record:
+    """A stand-in for a packet that goes the other way."""
+    turned = parser.packet
+    turned.time, turned.vlan, turned.protocol = packet.time, packet.vlan, TCP
+    turned.source, turned.target = packet.target, packet.source
+    return turned

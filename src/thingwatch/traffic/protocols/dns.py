@@ -11,6 +11,7 @@ from thingwatch.traffic.protocols.state import (
     exchange,
     hold,
     in_text,
+    is_cut,
     mix,
     set_ends,
 )
@@ -36,13 +37,11 @@ def read_dns(parser: Record, packet: Record, message: Bytes) -> bool:
     flags, questions = be16(message, FLAGS), be16(message, QUESTIONS)
     is_reply = flags & REPLY != 0
     on_port = packet.source.port == PORT or packet.target.port == PORT
-    is_ordinary = questions == 1 and flags & (OPCODE | RESERVED) == 0
     is_bare_error = questions == 0 and is_reply and flags & RCODE != 0 and len(message) == HEADER
-    if not (is_ordinary or (on_port and (questions == 1 or is_bare_error))):
+    if not (questions == 1 or is_bare_error if on_port else is_plausible(message)):
         return False
     end = after_name(message, HEADER) if questions else HEADER
-    has_fields = end != BROKEN and end + QUESTION_FIELDS <= len(message)
-    if end == BROKEN or not (on_port or (has_fields and _is_plausible(message, end))):
+    if end == BROKEN:
         return False
     row = add_row(parser, parser.dns, packet)
     set_ends(row, packet, not is_reply)
@@ -50,7 +49,7 @@ def read_dns(parser: Record, packet: Record, message: Bytes) -> bool:
     name = parser.text[in_text(row.query)]
     make_lower(name)
     row.is_query, row.is_reply = not is_reply, is_reply
-    row.qtype = be16(message, end) if has_fields else 0
+    row.qtype = be16(message, end) if end + QUESTION_FIELDS <= len(message) else 0
     key = mix(checksum(name), be16(message, 0))
     asked = exchange(parser, row.orig, row.resp, key, packet.time, UNASKED if is_reply else 0)
     if is_reply:
@@ -59,8 +58,14 @@ def read_dns(parser: Record, packet: Record, message: Bytes) -> bool:
     return True
 
 
-@step
-def _is_plausible(message: Bytes, fields: int) -> bool:
+@rare_step
+def is_plausible(message: Bytes) -> bool:
+    """For a message that holds a whole header."""
+    if be16(message, QUESTIONS) != 1 or be16(message, FLAGS) & (OPCODE | RESERVED):
+        return False
+    fields = after_name(message, HEADER)
+    if fields == BROKEN or fields + QUESTION_FIELDS > len(message):
+        return False
     records = be16(message, ANSWERS) + be16(message, AUTHORITIES)
     most = MOST_RECORDS if be16(message, FLAGS) & REPLY else 0
     return be16(message, fields + QUESTION_CLASS) == CLASS_INTERNET and records <= most
@@ -87,8 +92,7 @@ def read_dns_stream(parser: Record, speaker: Record, packet: Record, data: Bytes
         speaker.held.length = 0
     for _ in range(MOST_MESSAGES_A_SEGMENT):
         end = LENGTH_PREFIX + (be16(data, 0) if len(data) >= LENGTH_PREFIX else 0)
-        is_cut = packet.payload_end - packet.payload_start < packet.payload_bytes
-        if len(data) < min(end, MOST_HELD) and not is_cut:
+        if len(data) < min(end, MOST_HELD) and not is_cut(packet):
             hold(parser, speaker.held, data)
             return
         if not read_dns(parser, packet, data[LENGTH_PREFIX:end]):

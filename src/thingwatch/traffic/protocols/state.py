@@ -21,7 +21,7 @@ TABLES = {
     "echoes": events.ECHO,
 }
 
-RING_BYTES, MOST_HELD = 1 << 23, 1 << 13
+RING_BYTES, RING_MARGIN, MOST_HELD = 1 << 23, 1 << 18, 1 << 13
 HELD = record(position="i8", length="i8")  # bytes in the ring, which newer ones overwrite
 
 REQUEST_SETS, REQUEST_WAYS, REPLY_WITHIN, UNASKED = 1 << 13, 4, 60 * SECOND, -1
@@ -35,22 +35,32 @@ SPEAKER = record(
     held=HELD,  # the start of a message whose rest is to come
     first_sequence="i4",
     next_sequence="i4",
+    message_end="i4",  # the sequence number after its HTTP request or SSH packet
     segments="i4",
-    stage="u1",  # each parser has its own stages
+    stage="u1",  # of SSH
+    is_in_head="?",  # of an HTTP request
 )
 CONVERSATION = record(
+    service="u1",
+    is_done="?",  # nothing more is read
+    client_is_orig="?",
+    last_time="i8",
     orig=SPEAKER,
     resp=SPEAKER,
-    host=HELD,  # of the HTTP request that waits for its response
-    uri=HELD,
-    began="i8",  # when the held request did
-    expected="i8",  # bytes of an HTTP body still to come; the size of SSH's first reply
     messages="i4",
-    status_code="u2",
-    service="u1",
-    client_is_orig="?",
-    has_unfinished_request="?",
-    is_done="?",  # nothing more is read
+    # The last HTTP request.
+    host=HELD,
+    uri=HELD,
+    has_credentials="?",
+    asked_head="?",
+    # A login.
+    awaits_outcome="?",
+    has_user="?",  # in FTP
+    stage="u1",  # of Telnet
+    acceptance_bytes="i4",  # the sizes of an SSH server's replies, and how many were of each kind
+    failure_bytes="i4",
+    failures="u2",
+    other_replies="u2",
 )
 PARSER = record(
     next_segment="i8",
@@ -67,6 +77,8 @@ PARSER = record(
     **{
         name: record(used="i8", rows=(row, BATCH_ROWS + ROW_MARGIN)) for name, row in TABLES.items()
     },
+    name=events.TEXT,
+    line=("u1", MOST_HELD),
     text=("u1", BATCH_TEXT + TEXT_MARGIN),
     ring=("u1", RING_BYTES),
 )
@@ -109,11 +121,22 @@ def in_text(span: Record) -> slice:
     return slice(span.start, span.start + span.length)
 
 
+@step
+def is_cut(packet: Record) -> bool:
+    """Whether the snap length took some of its payload."""
+    return bool(packet.payload_end - packet.payload_start < packet.payload_bytes)
+
+
+@step
+def is_overwritten(parser: Record, held: Record) -> bool:
+    """Or may be, by the time that one packet is parsed."""
+    return bool(parser.ring_position + RING_MARGIN - held.position > RING_BYTES)
+
+
 @rare_step
 def in_ring(parser: Record, held: Record) -> slice:
     """Where held bytes are. Kernels that count no references cannot return the array itself."""
-    if held.length and parser.ring_position + 2 * MOST_HELD - held.position > RING_BYTES:
-        parser.overwritten += 1
+    if parser.ring_position + 2 * MOST_HELD - held.position > RING_BYTES:
         held.length = 0
     start = held.position % RING_BYTES
     return slice(start, start + held.length)

@@ -7,12 +7,16 @@ from thingwatch.core.machine import u8
 
 NO_WORD = -1
 NEWLINE, RETURN, SPACE, DOT, COLON = b"\n\r .:"
-_ANY_BYTE = ord("?")
+_ANY_BYTE, _ZERO, _NINE = b"?09"
+_LARGEST_NUMBER = 1 << 30
 _LOWER_CASE = np.frombuffer(bytes(range(256)).lower(), np.uint8)
 
 
 def words(*listed: bytes) -> Bytes:
-    """A list for kernels: each word after its length. A `?` stands for any byte."""
+    """A list for kernels: each word after its length.
+
+    A `?` stands for any byte, and may also lie before the start of the data.
+    """
     return np.frombuffer(b"".join(bytes([len(word)]) + word.lower() for word in listed), np.uint8)
 
 
@@ -27,9 +31,9 @@ def word_at(data: Bytes, at: int, listed: Bytes) -> int:
     start = number = 0
     while start < len(listed):
         length, same = u8(listed, start), 0
-        while same < length and 0 <= at <= len(data) - length:
+        while same < length and at + length <= len(data):
             letter = u8(listed, start + 1 + same)
-            if letter != lower(u8(data, at + same)) and letter != _ANY_BYTE:
+            if letter != _ANY_BYTE and (at + same < 0 or letter != lower(u8(data, at + same))):
                 break
             same += 1
         if same == length:
@@ -66,6 +70,18 @@ def trimmed(data: Bytes, start: int, end: int) -> slice:
     while start < end and u8(data, end - 1) <= SPACE:
         end -= 1
     return slice(start, end)
+
+
+@rare_step
+def number_at(data: Bytes, at: int) -> int:
+    """The decimal number that follows any spaces, or zero."""
+    number = 0
+    while at < len(data) and u8(data, at) == SPACE:
+        at += 1
+    while at < len(data) and _ZERO <= u8(data, at) <= _NINE:
+        number = min(10 * number + u8(data, at) - _ZERO, _LARGEST_NUMBER)
+        at += 1
+    return number
 
 
 @rare_step

@@ -70,6 +70,12 @@ def _notes(meter: Meter) -> Iterator[str]:
             f"over {MAX_OPEN_FLOWS:,} flows were open at once, so "
             f"{counted(meter.evicted, 'flow')} were evicted: logged early, with no packet lost"
         )
+    if meter.parser.over_budget:
+        packets = counted(meter.parser.over_budget, "packet")
+        yield f"{packets} in floods were counted, but their content was not examined"
+    if meter.parser.overwritten:
+        messages = counted(meter.parser.overwritten, "unfinished message")
+        yield f"{messages} waited too long among too many others, and were not examined"
     if meter.incomplete_datagrams:
         datagrams = counted(meter.incomplete_datagrams, "datagram")
         yield f"{datagrams} lacked fragments; the rest of each is counted"
