@@ -16,6 +16,8 @@ from numba.core import caching, event
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
+from thingwatch.core.step_compiler import StepCompiler
+
 Record: TypeAlias = Any  # one row of a structured array; Numba reads its fields as attributes
 Records: TypeAlias = NDArray[Any]
 Bytes: TypeAlias = NDArray[np.uint8]
@@ -23,6 +25,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels allocate nothing, and counting references to their arguments would double their time.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_STEP = _OPTIONS | {"pipeline_class": StepCompiler}
 _PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(rb"(?m)^from thingwatch\.([\w.]+) import (.+)")
 _numba: Any = numba
@@ -40,12 +43,13 @@ def kernel(function: Function) -> Function:
 
 def step(function: Function) -> Function:
     """Let kernels call a function, which is compiled into them."""
-    return cast(Function, cast(Any, register_jitable)(forceinline=True, **_OPTIONS)(function))
+    return cast(Function, cast(Any, register_jitable)(forceinline=True, **_STEP)(function))
 
 
 def rare_step(function: Function) -> Function:
     """A step off the hot path. It stays a call, which keeps compile time down."""
-    return cast(Function, cast(Any, register_jitable)(**_OPTIONS)(function))
+    # Left unsaid, `forceinline` would be inherited from the caller.
+    return cast(Function, cast(Any, register_jitable)(forceinline=False, **_STEP)(function))
 
 
 def record(**fields: Any) -> np.dtype[np.void]:
