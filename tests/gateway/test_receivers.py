@@ -1,45 +1,65 @@
+import getpass
 import json
-import queue
+import logging
 import re
+import signal
 import socket
 import threading
+import time
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from datetime import UTC, datetime
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from itertools import product
+from types import SimpleNamespace
 
 import pytest
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
-from tests.gateway.home import CAMERA, CLOUD, capture, named, port_scan, routine
+from tests.gateway.home import CAMERA, CLOUD, PLUG, calls, capture, named, port_scan, routine
 from tests.gateway.tools import THINGWATCH, free_port, program, until
+from thingwatch.core.verdict import Status
 from thingwatch.gateway.alerts import delivery as workers
+from thingwatch.gateway.alerts.backlog import Backlog
+from thingwatch.gateway.alerts.broker import Broker
 from thingwatch.gateway.alerts.community_id import community_id
 from thingwatch.gateway.alerts.eve import eve_event
 from thingwatch.gateway.alerts.mqtt import Mqtt
+from thingwatch.gateway.alerts.notify import notifiers
+from thingwatch.gateway.alerts.receiver import FIRST_RETRY, RefusedError
+from thingwatch.gateway.alerts.trial import example_alert
 from thingwatch.gateway.alerts.webhook import Webhook
 from thingwatch.store.database import Database
+from thingwatch.store.marks import Pulse, set_mark
 from thingwatch.store.outbox import OutboxCursor, post
+from thingwatch.store.views import status_view
 from thingwatch.traffic.analyzers.baselines.departures import BEACON, NEW_SERVICE, VOLUME
 from thingwatch.traffic.analyzers.baselines.observation import Example, Role
 from thingwatch.traffic.analyzers.windows.signals import Behaviour
+from thingwatch.traffic.incidents import Event
 
+ALERT = example_alert(datetime(2026, 1, 1, tzinfo=UTC))
 SCAN = named(0, CAMERA, "<!here> é\n<1>forged".encode()) + port_scan(1, 200, 1000, target=CLOUD)
 
 
 @pytest.fixture
 def hook():
-    """A webhook that answers with the statuses in `answers`, and then with 204."""
+    """A webhook that answers with the statuses in `answers`, and then by `answer`."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             server.posts.append((self.path, self.headers["Authorization"], body))
-            self.send_response(server.answers.pop(0) if server.answers else 204)
+            self.send_response(server.answers.pop(0) if server.answers else server.answer(body))
+            self.send_header("Retry-After", server.retry_after)
             self.send_header("Location", "/elsewhere")
             self.end_headers()
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.posts, server.answers = [], []
+        server.answer, server.retry_after = lambda _: 204, ""
         server.url = f"http://127.0.0.1:{server.server_port}/hook?key=1"
         threading.Thread(target=server.serve_forever, args=(0.02,)).start()
         yield server
@@ -116,20 +136,76 @@ def test_a_webhook_is_tried_until_it_takes_the_alert(hook, start):
     assert "(!here)" in body["text"]
 
 
-@pytest.mark.parametrize("refusals", [1, 2])
-def test_a_refused_alert_is_passed_over_only_if_a_later_one_is_taken(
-    watched, hook, tmp_path, caplog, refusals
-):
-    alert = watched(SCAN).alerts[0]
-    hook.answers += [400] * refusals
-    with Database(tmp_path / "outbox", writer=True) as database:
+@pytest.fixture
+def outbox(hook):
+    """Posts numbered alerts for the webhook, whose `deliver` is tried by hand."""
+    with Database(None) as database:
         cursor = OutboxCursor(database, "webhook")
-        post(database, [replace(alert, incident=number) for number in (7, 8)])
-        worker = workers.DeliveryWorker(database, Webhook(hook.url))
-        until(lambda: not cursor.waiting())
-        assert workers.dismiss([worker]) == []
-    assert [body["incident"] for _, _, body in hook.posts] == [7, 8] * refusals
-    assert ("incident 7, which is passed over" in caplog.text) == (refusals == 1)
+        set_mark(database, Pulse("", 0, True, 0, 0, 0, receivers=["webhook"]))
+        yield SimpleNamespace(
+            database=database,
+            post=lambda *numbers: post(database, [replace(ALERT, incident=n) for n in numbers]),
+            deliver=Backlog(cursor, Webhook(hook.url)).deliver,
+            view=lambda: status_view(database).receivers[0],
+        )
+
+
+@pytest.mark.parametrize("status", [400, 403])
+@pytest.mark.parametrize("spell", range(1, 9))
+def test_a_spell_of_refusals_loses_nothing_wherever_it_ends(hook, outbox, status, spell):
+    hook.answers += [status] * spell
+    outbox.post(1, 2, 3, 4)
+    while outbox.view().waiting:
+        with suppress(RefusedError):
+            outbox.deliver()
+    assert sorted(body["incident"] for _, _, body in hook.posts[spell:]) == [1, 2, 3, 4]
+    assert (outbox.view().lost, outbox.view().error) == (0, None)
+
+
+def test_many_refused_alerts_block_no_later_one_and_are_counted(hook, outbox, caplog):
+    hook.answer = lambda body: 400 if body["incident"] <= 70 else 204
+    outbox.post(*range(1, 71))
+    for _ in range(3):
+        with pytest.raises(RefusedError):
+            outbox.deliver()
+    assert (len(hook.posts), outbox.view().lost) == (72, 0)
+    outbox.post(71)
+    outbox.deliver()
+    assert [body["incident"] for _, _, body in hook.posts].count(71) == 1
+    assert (outbox.view().waiting, outbox.view().lost) == (0, 70)
+    assert "incident 70, which is passed over" in caplog.text
+
+
+def test_a_403_may_be_a_rate_limit_so_it_gets_time(hook, outbox):
+    hook.answers += [403, 204, 403, 403]
+    outbox.post(1, 2)
+    for _ in range(2):
+        with pytest.raises(RefusedError):
+            outbox.deliver()
+    outbox.deliver()
+    assert [body["incident"] for _, _, body in hook.posts] == [1, 2, 1, 1, 1]
+    assert (outbox.view().waiting, outbox.view().lost) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("header", "seconds"), [("120", 120), ("date", 120), ("9" * 400, 3600), ("soon", 0), ("nan", 0)]
+)
+def test_retry_after_is_seconds_or_a_date(hook, header, seconds):
+    hook.retry_after = formatdate(time.time() + 120, usegmt=True) if header == "date" else header
+    hook.answers.append(429)
+    with pytest.raises(OSError, match="429") as raised:
+        Webhook(hook.url).send(ALERT)
+    assert getattr(raised.value, "seconds", 0) == pytest.approx(seconds, abs=30)
+
+
+def test_a_busy_receiver_is_left_alone_even_at_the_end(hook, outbox):
+    hook.retry_after, hook.answers = "600", [503]
+    outbox.post(1)
+    worker = workers.DeliveryWorker(outbox.database, Webhook(hook.url))
+    until(lambda: outbox.view().error)
+    worker.news.set()
+    time.sleep(1.5 * FIRST_RETRY)
+    assert (workers.dismiss([worker]), len(hook.posts)) == (["webhook"], 1)
 
 
 def test_a_hung_receiver_stalls_nothing_and_gets_its_alerts_after_a_restart(
@@ -147,36 +223,154 @@ def test_a_hung_receiver_stalls_nothing_and_gets_its_alerts_after_a_restart(
     ]
 
 
-def broker(start, folder, anonymous):
+def broker(start, folder, anonymous="true", rights="readwrite"):
     port = free_port()
-    (folder / "broker.conf").write_text(f"listener {port} 127.0.0.1\nallow_anonymous {anonymous}\n")
+    (folder / "acl").write_text(f"topic {rights} #\n")
+    settings = f"listener {port} 127.0.0.1\nallow_anonymous {anonymous}\nacl_file {folder}/acl\n"
+    (folder / "broker.conf").write_text(f"{settings}user {getpass.getuser()}\n")
     start(program("mosquitto"), "-c", folder / "broker.conf").said("running")
     return port
 
 
-def test_mosquitto_passes_alerts_on(watched, start, tmp_path):
-    port, messages, granted = broker(start, tmp_path, "true"), queue.Queue(), []
+@contextmanager
+def subscribed(port):
+    """The latest message on each topic."""
+    messages, granted = {}, []
     client = Client(CallbackAPIVersion.VERSION2)
-    client.on_message = lambda _client, _data, message: messages.put(message)
+    client.on_message = lambda _client, _data, message: messages.update({message.topic: message})
     client.on_subscribe = lambda *_: granted.append(True)
     client.connect("127.0.0.1", port)
-    client.subscribe("home/#", qos=1)
+    client.subscribe("#", qos=1)
     client.loop_start()
     until(lambda: granted)
-    watched(SCAN, mqtt=f"mqtt://127.0.0.1:{port}/home/alerts")
-    message = messages.get(timeout=30)
+    yield messages
     client.disconnect()
+
+
+def test_mosquitto_passes_alerts_on(watched, start, tmp_path):
+    with subscribed(port := broker(start, tmp_path)) as messages:
+        watched(SCAN, mqtt=f"mqtt://127.0.0.1:{port}/home/alerts")
+        (message,) = until(lambda: list(messages.values()))
     assert (message.topic, message.qos) == ("home/alerts", 1)
     assert json.loads(message.payload)["subject"] == CAMERA
 
 
-def test_a_refused_mqtt_login_is_no_delivery(watched, start, tmp_path):
+def test_a_message_that_the_brokers_acl_denies_is_no_delivery(start, tmp_path):
+    port = broker(start, tmp_path, rights="read")
+    with pytest.raises(OSError, match="refused the message: not authorized"):
+        Mqtt(f"mqtt://127.0.0.1:{port}").send(ALERT)
+
+
+def test_a_broker_that_knows_no_mqtt_5_still_gets_alerts():
+    def serve():
+        for _ in range(2):
+            with server.accept()[0] as connection:
+                levels.append(level := connection.recv(4096).partition(b"MQTT")[2][0])
+                connection.sendall(bytes([0x20, 2, 0, level != 4]))  # CONNACK
+                if level == 4:
+                    number = connection.recv(4096).partition(b"thingwatch/alerts")[2][:2]
+                    connection.sendall(b"\x40\2" + number)  # PUBACK
+
+    levels = []
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=serve, daemon=True).start()
+        Mqtt(f"mqtt://127.0.0.1:{server.getsockname()[1]}").send(ALERT)
+    assert levels == [5, 4]
+
+
+def test_home_assistant_gets_a_sensor_for_each_device(start, tmp_path):
+    def sensors():
+        configs = (m.payload for topic, m in list(messages.items()) if topic.endswith("/config"))
+        return [json.loads(config) for config in configs if config]
+
+    def problems():
+        states = (json.loads(messages[sensor["state_topic"]].payload) for sensor in sensors())
+        return {state["address"]: state["problem"] for state in states}
+
+    url = f"mqtt://127.0.0.1:{(port := broker(start, tmp_path))}"
+    gone = "homeassistant/binary_sensor/thingwatch_alerts/gone/config"
+    with Broker(url).connect() as connection:
+        connection.publish(gone, "{}", retain=True)
+    with subscribed(port) as messages:
+        running = start(*THINGWATCH, "watch", "-", "--mqtt", url, "--home-assistant")
+        until(lambda: gone in messages and not messages[gone].payload)
+        running.feed(capture(calls([0], PLUG) + SCAN))
+        until(lambda: problems().get(CAMERA) == "ON" and problems().get(PLUG) == "OFF")
+        assert {sensor["device_class"] for sensor in sensors()} == {"problem"}
+        assert len({sensor["unique_id"] for sensor in sensors()}) == len(problems())
+        (availability,) = {sensor["availability_topic"] for sensor in sensors()}
+        assert messages[availability].payload == b"online"
+        running.end(signal.SIGKILL)
+        until(lambda: messages[availability].payload == b"offline")
+
+
+def test_home_assistant_keeps_the_last_state_after_a_proper_end(watched, start, tmp_path):
+    port = broker(start, tmp_path)
+    watched(SCAN, mqtt=f"mqtt://127.0.0.1:{port}/gate", home_assistant=True)
+    with subscribed(port) as messages:
+        assert until(lambda: messages.get("gate/status")).payload == b"offline"
+        until(lambda: any(b'"problem": "ON"' in each.payload for each in list(messages.values())))
+
+
+def test_notify_waits_for_its_service_and_keeps_its_address_secret(watched, hook, state, caplog):
+    caplog.set_level(logging.INFO)
+    url = f"json://me:s3cret@127.0.0.1:{hook.server_port}/s3cret"
+    hook.answer = lambda _: 302
+    first = watched(SCAN, notify=[url])
+    assert "notify json has not taken every alert" in first.summary.notes[-1]
+    hook.answer, hook.posts = lambda _: 200, []
+    watched(routine(100, 101), notify=url)
+    (_, _, body), *_ = hook.posts
+    assert CAMERA in body["title"]
+    stored = b"".join(path.read_bytes() for path in state.iterdir())
+    assert "s3cret" not in caplog.text + str(first.summary) + stored.decode("latin-1")
+
+
+def test_notify_tells_only_news_that_is_grave_enough(hook):
+    (notifier,) = notifiers([f"json://127.0.0.1:{hook.server_port}"], Status.MALICIOUS)
+    for verdict, event in product((Status.SUSPICIOUS, Status.MALICIOUS), Event):
+        notifier.send(replace(ALERT, kind="incident", name="<@all>", verdict=verdict, event=event))
+    assert [body["type"] for _, _, body in hook.posts] == ["failure"] * 2
+    assert '"(_all)"' in hook.posts[0][2]["message"]
+
+
+def test_a_wrong_notify_address_is_named_by_its_place_alone(run):
+    done = run("watch", "--test-alert", "--notify", "json://127.0.0.1", "--notify", "no://s3cret")
+    assert (done.returncode, "s3cret" in done.stderr) == (2, False)
+    assert "notify address 2" in done.stderr
+
+
+def test_a_test_alert_says_how_each_receiver_took_it(run, hook, tmp_path):
+    hook.answers.append(401)
+    notify = ["--notify", f"json://127.0.0.1:{hook.server_port}", "--notify-level", "malicious"]
+    done = run("watch", "--test-alert", "--webhook", hook.url, "--eve", tmp_path / "eve", *notify)
+    lines = ["eve: delivered", "webhook: it answered with status 401", "notify json: delivered"]
+    assert (done.returncode, done.stdout.splitlines()) == (2, lines)
+    assert "This is a test" in hook.posts[1][2]["message"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+def test_a_signal_that_comes_twice_does_not_skip_the_last_save(start, state, number):
+    with socket.create_server(("127.0.0.1", 0)) as hung:  # which draws the ending out
+        webhook = f"http://127.0.0.1:{hung.getsockname()[1]}/"
+        options = ["--state", state, "--format", "jsonl", "--webhook", webhook]
+        running = start(*THINGWATCH, "watch", "-", *options)
+        running.feed(capture(SCAN))
+        until(lambda: running.printed("incident"))
+        running.process.send_signal(number)
+        time.sleep(0.1)
+        assert running.end(number) == 1
+    with Database(state) as database:
+        assert not status_view(database).watching
+
+
+def test_a_refused_mqtt_login_is_no_delivery(start, tmp_path):
     port = broker(start, tmp_path, "false")
     with pytest.raises(OSError, match="refused"):
-        Mqtt(f"mqtt://127.0.0.1:{port}").send(watched(SCAN).alerts[0])
+        Mqtt(f"mqtt://127.0.0.1:{port}").send(ALERT)
 
 
-def test_a_courier_outlives_any_error_of_its_receiver(watched):
+def test_a_worker_outlives_any_error_of_its_receiver(watched):
     class Fickle:
         name, tries = "fickle", 0
 

@@ -1,17 +1,28 @@
+import math
 import signal
 import sys
+import time
 from contextlib import closing
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from thingwatch.cli.gateway import Config, HomeNet, Intel, show_messages
+from thingwatch.core.summary import EXIT_ERROR
 from thingwatch.outputs.formats import Format, writer_of
 
 if TYPE_CHECKING:
     from thingwatch.gateway.watch import Watch
+
+SAME_SIGNAL_SECONDS = 1
+
+
+class NotifyLevel(StrEnum):
+    SUSPICIOUS = "suspicious"
+    ATTACKED = "attacked"
+    MALICIOUS = "malicious"
 
 
 class LiveFormat(StrEnum):
@@ -62,6 +73,19 @@ def watch(
     ] = None,
     webhook: Annotated[str | None, typer.Option(help="Post alerts to this URL.")] = None,
     mqtt: Annotated[str | None, typer.Option(help="Publish to mqtt://HOST/TOPIC.")] = None,
+    home_assistant: Annotated[
+        bool | None, typer.Option(help="With --mqtt: a sensor for each device in Home Assistant.")
+    ] = None,
+    notify: Annotated[
+        list[str] | None,
+        typer.Option(metavar="URL", help="Tell a phone, a chat or a mailbox, by an Apprise URL."),
+    ] = None,
+    notify_level: Annotated[
+        NotifyLevel | None, typer.Option(help="The least verdict to tell. Default: suspicious.")
+    ] = None,
+    test_alert: Annotated[
+        bool, typer.Option("--test-alert", help="Send each receiver a test alert, and exit.")
+    ] = False,
 ) -> None:
     """Watch live traffic, learn each device and raise alerts. It only listens.
 
@@ -71,6 +95,17 @@ def watch(
     from thingwatch.gateway.watch import watch as start
 
     show_messages()
+    receivers: dict[str, Any] = {
+        "eve": eve,
+        "syslog": syslog,
+        "webhook": webhook,
+        "mqtt": mqtt,
+        "home_assistant": home_assistant,
+        "notify": notify,
+        "notify_level": notify_level and notify_level.value,
+    }
+    if test_alert:
+        raise typer.Exit(_test_receivers(config, receivers))
     run = start(
         stream,
         config=config,
@@ -85,20 +120,40 @@ def watch(
         model=model,
         baselines=baselines,
         learning_hours=learning_hours,
-        eve=eve,
-        syslog=syslog,
-        webhook=webhook,
-        mqtt=mqtt,
+        **receivers,
     )
+    _stop_on_signals(run)
+    _print(run, Format(output_format))
+    raise typer.Exit(run.summary.exit_code)
+
+
+def _stop_on_signals(run: "Watch") -> None:
+    """`timeout` and service managers repeat a signal. Only a later Ctrl-C ends it unsaved."""
+    stopped_at = math.inf
 
     def stop(number: int, _: object) -> None:
-        signal.signal(number, signal.SIG_DFL)  # a second one ends it at once
-        run.stop()
+        nonlocal stopped_at
+        if number == signal.SIGINT and time.monotonic() > stopped_at + SAME_SIGNAL_SECONDS:
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+        if stopped_at == math.inf:  # setting an event twice from a handler can deadlock
+            stopped_at = time.monotonic()
+            run.stop()
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
-    _print(run, Format(output_format))
-    raise typer.Exit(run.summary.exit_code)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+        signal.signal(signal.SIGHUP, stop)
+
+
+def _test_receivers(config: Path | None, receivers: dict[str, Any]) -> int:
+    from thingwatch.gateway.alerts.trial import send_test_alert
+    from thingwatch.gateway.settings import load_settings
+
+    failures = send_test_alert(load_settings(config, receivers))
+    for name, cause in failures.items():
+        typer.echo(f"{name}: {cause or 'delivered'}")
+    return EXIT_ERROR if any(failures.values()) else 0
 
 
 def _print(run: "Watch", output_format: Format) -> None:

@@ -1,6 +1,6 @@
 """The settings of `watch` and `serve`, from a TOML file and from arguments."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -44,6 +44,9 @@ class AlertSettings(Section):
     webhook: str | None = None
     webhook_token: str | None = Field(default=None, pattern=r"^[ -~]+$")
     mqtt: str | None = None
+    home_assistant: bool = False
+    notify: Texts = []
+    notify_level: Literal["suspicious", "attacked", "malicious"] = "suspicious"
 
 
 class ServeSettings(Section):

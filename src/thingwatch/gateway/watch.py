@@ -10,7 +10,7 @@ from typing import Any
 from thingwatch.core.errors import UsageError
 from thingwatch.core.source import PathLike
 from thingwatch.core.verdict import DeviceVerdict
-from thingwatch.gateway.alerts.delivery import DeliveryWorker, dismiss, receivers_of
+from thingwatch.gateway.alerts.delivery import Worker, dismiss, receivers_of, start_workers
 from thingwatch.gateway.feed import Feed
 from thingwatch.gateway.loop import Loop
 from thingwatch.gateway.settings import Settings, load_settings
@@ -52,7 +52,7 @@ class Watch:
         if others:
             raise UsageError("watch takes one device detector; name only one")
         self._receivers = receivers_of(settings, stream)
-        self._workers: list[DeliveryWorker] = []
+        self._workers: list[Worker] = []
         self._news = threading.Event()
 
     def stop(self) -> None:
@@ -65,7 +65,7 @@ class Watch:
             names = [CALLER, *(receiver.name for receiver in self._receivers)]
             loop = Loop(self._feed, self._judge, database, self._settings.watch, names, self._wake)
             self._feed.start(get_mark(database, Bookmark))
-            self._workers = [DeliveryWorker(database, receiver) for receiver in self._receivers]
+            self._workers = start_workers(database, self._receivers, self._settings.alerts)
             kept = f"state in {database.folder}" if database.folder else "no --state: no baselines"
             log.info("watching %s (%s)", self._feed.name, kept)
             with ThreadPoolExecutor(1) as pool:

@@ -26,11 +26,11 @@ class OutboxCursor:
             *(name, database.last_id("outbox")),
         )
 
-    def waiting(self) -> list[tuple[int, Alert]]:
+    def waiting(self, after: int = 0) -> list[tuple[int, Alert]]:
         rows = self._database.run(
             "SELECT id, body FROM outbox WHERE id > "
-            "(SELECT delivered FROM receivers WHERE name = ?) ORDER BY id LIMIT ?",
-            *(self.name, BATCH_ALERTS),
+            "(SELECT max(delivered, ?) FROM receivers WHERE name = ?) ORDER BY id LIMIT ?",
+            *(after, self.name, BATCH_ALERTS),
         )
         return [(number, loaded(Alert, body)) for number, body in rows]
 
@@ -40,5 +40,17 @@ class OutboxCursor:
             *(number, self.name),
         )
 
+    def pass_over(self, number: int) -> None:
+        """Count the next alert as lost, unless retention has done so already."""
+        self._database.run(
+            "UPDATE receivers SET delivered = ?, lost = lost + 1 WHERE name = ? AND delivered < ?",
+            *(number, self.name, number),
+        )
+
     def fail(self, cause: str) -> None:
-        self._database.run("UPDATE receivers SET error = ? WHERE name = ?", cause, self.name)
+        self._database.run(
+            "UPDATE receivers SET error = ? WHERE name = ? AND error IS NOT ?",
+            cause,
+            self.name,
+            cause,
+        )

@@ -3,18 +3,26 @@
 import logging
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import Protocol
 
 from thingwatch.core.atomic import refuse_overwrite
-from thingwatch.core.errors import cause_of
-from thingwatch.gateway.alerts.receiver import Receiver, RefusedError
-from thingwatch.gateway.settings import Settings
+from thingwatch.core.errors import UsageError, cause_of
+from thingwatch.core.verdict import Status
+from thingwatch.gateway.alerts.backlog import Backlog
+from thingwatch.gateway.alerts.receiver import (
+    FIRST_RETRY,
+    LONGEST_RETRY,
+    BusyError,
+    Receiver,
+    RefusedError,
+)
+from thingwatch.gateway.settings import AlertSettings, Settings
 from thingwatch.store.database import FILE, Database, StateError
 from thingwatch.store.outbox import OutboxCursor
-from thingwatch.traffic.incidents import Alert
 
-FIRST_RETRY, LONGEST_RETRY = 0.5, 60  # seconds
-LAST_CHANCE = 3
+LAST_CHANCE = 3  # seconds
 
 log = logging.getLogger("thingwatch")
 
@@ -42,16 +50,41 @@ def receivers_of(settings: Settings, stream: str | None) -> list[Receiver]:
         from thingwatch.gateway.alerts.mqtt import Mqtt
 
         receivers.append(Mqtt(alerts.mqtt))
+    elif alerts.home_assistant:
+        raise UsageError("--home-assistant goes with --mqtt")
+    if alerts.notify:
+        from thingwatch.gateway.alerts.notify import notifiers
+
+        receivers += notifiers(alerts.notify, Status(alerts.notify_level))
     return receivers
 
 
-class DeliveryWorker:
-    """An alert is confirmed after it is sent, so a crash in between repeats it."""
+def start_workers(
+    database: Database, receivers: list[Receiver], alerts: AlertSettings
+) -> "list[Worker]":
+    workers: list[Worker] = [DeliveryWorker(database, receiver) for receiver in receivers]
+    if alerts.mqtt and alerts.home_assistant:
+        from thingwatch.gateway.alerts.broker import Broker
+        from thingwatch.gateway.alerts.home_assistant import HomeAssistant
 
+        workers.append(HomeAssistant(database, Broker(alerts.mqtt)))
+    return workers
+
+
+class Worker(Protocol):
+    """A thread that passes on what the watch has saved."""
+
+    news: threading.Event
+
+    def wind_down(self) -> None: ...
+    def join(self, deadline: float) -> None: ...
+
+
+class DeliveryWorker:
     def __init__(self, database: Database, receiver: Receiver) -> None:
         self.cursor = OutboxCursor(database, receiver.name)
         self.news = threading.Event()
-        self._receiver = receiver
+        self._backlog = Backlog(self.cursor, receiver)
         self._closing = threading.Event()
         self._failure: str | None = None
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -62,52 +95,37 @@ class DeliveryWorker:
         while True:
             self.news.clear()
             is_last_try = self._closing.is_set()
-            is_done = self._try()
+            error = self._try()
             if is_last_try:
                 return
-            if is_done:
+            if error is None:
                 pause = FIRST_RETRY
                 self.news.wait()
-            else:
-                self._closing.wait(pause)
-                pause = min(2 * pause, LONGEST_RETRY)
+                continue
+            if isinstance(error, BusyError):
+                if self._closing.wait(max(FIRST_RETRY, error.seconds)):
+                    return
+            else:  # after a refusal, a new alert may well be taken
+                (self.news if isinstance(error, RefusedError) else self._closing).wait(pause)
+            pause = min(2 * pause, LONGEST_RETRY)
 
-    def _try(self) -> bool:
-        name = self._receiver.name
+    def _try(self) -> Exception | None:
+        name = self.cursor.name
         try:
-            while waiting := self.cursor.waiting():
-                self._deliver(waiting)
-        except StateError:
-            return False  # the watch meets it too, and says so
-        except Exception as error:  # whatever a receiver raises, its courier must live on
+            self._backlog.deliver()
+        except StateError as error:
+            return error  # the watch meets it too, and says so
+        except Exception as error:  # whatever a receiver raises, its worker must live on
             if self._failure is None:
                 log.warning("%s: %s; its alerts wait, and are tried again", name, cause_of(error))
-            if self._failure != (cause := cause_of(error)):
-                self._failure = cause
-                with suppress(StateError):
-                    self.cursor.fail(cause)
-            return False
+            self._failure = cause_of(error)
+            with suppress(StateError):
+                self.cursor.fail(self._failure)
+            return error
         if self._failure:
             self._failure = None
             log.info("%s takes alerts again", name)
-        return True
-
-    def _deliver(self, waiting: list[tuple[int, Alert]]) -> None:
-        """A refused alert is given up only once a later one shows that the receiver works."""
-        refused: list[tuple[Alert, RefusedError]] = []
-        for number, alert in waiting:
-            try:
-                self._receiver.send(alert)
-            except RefusedError as error:
-                refused.append((alert, error))
-                continue
-            self.cursor.confirm(number)
-            for lost, cause in refused:
-                message = "%s refuses an alert of incident %s, which is passed over: %s"
-                log.warning(message, self._receiver.name, lost.incident, cause)
-            refused.clear()
-        if refused:
-            raise refused[0][1]
+        return None
 
     def wind_down(self) -> None:
         self._closing.set()
@@ -117,11 +135,12 @@ class DeliveryWorker:
         self._thread.join(max(0, deadline - time.monotonic()))
 
 
-def dismiss(workers: list[DeliveryWorker]) -> list[str]:
+def dismiss(workers: Sequence[Worker]) -> list[str]:
     """Give each a last chance, and name those that still have alerts to deliver."""
     deadline = time.monotonic() + LAST_CHANCE
     for worker in workers:
         worker.wind_down()
     for worker in workers:
         worker.join(deadline)
-    return [worker.cursor.name for worker in workers if worker.cursor.waiting()]
+    cursors = (worker.cursor for worker in workers if isinstance(worker, DeliveryWorker))
+    return [cursor.name for cursor in cursors if cursor.waiting()]

@@ -1,0 +1,75 @@
+"""Works through one receiver's alerts, in order, without letting a refused one block the rest."""
+
+import logging
+import time
+from collections.abc import Iterator
+
+from thingwatch.gateway.alerts.receiver import Receiver, RefusedError
+from thingwatch.store.outbox import OutboxCursor
+from thingwatch.traffic.incidents import Alert
+
+log = logging.getLogger("thingwatch")
+
+
+class Backlog:
+    """A receiver that refuses an alert may be refusing all of them, for a spell.
+
+    So an alert is given up only if it is still refused after a later one has been taken. An alert
+    is confirmed after it is sent, so a crash in between repeats it.
+    """
+
+    def __init__(self, cursor: OutboxCursor, receiver: Receiver) -> None:
+        self._cursor, self._receiver = cursor, receiver
+        self._taken: set[int] = set()  # beyond the cursor, which waits at a refused one
+        self._last_taken = self._last_tried = 0
+        self._singled_out: dict[int, float] = {}  # since when, by this machine's clock
+
+    def deliver(self) -> None:
+        """Raises if any alert is left."""
+        while True:
+            last_taken = self._last_taken
+            if not (refusal := self._pass()):
+                return
+            if self._last_taken == last_taken:
+                raise refusal
+
+    def _pass(self) -> RefusedError | None:
+        refusal = None
+        for number, alert in self._waiting():
+            is_known_to_fail = refusal and self._last_taken < number <= self._last_tried
+            if number not in self._taken and not is_known_to_fail:
+                self._last_tried = max(self._last_tried, number)
+                try:
+                    self._receiver.send(alert)
+                except RefusedError as error:
+                    if not self._is_hopeless(number, error) or refusal:
+                        refusal = refusal or error
+                    else:
+                        self._give_up(number, alert, error)
+                    continue
+                self._taken.add(number)
+                self._singled_out.pop(number, None)
+                self._last_taken = max(self._last_taken, number)
+            if not refusal:
+                self._cursor.confirm(number)
+                self._taken.remove(number)
+        return refusal
+
+    def _waiting(self) -> Iterator[tuple[int, Alert]]:
+        after = 0
+        while page := self._cursor.waiting(after):
+            yield from page
+            after = page[-1][0]
+
+    def _is_hopeless(self, number: int, error: RefusedError) -> bool:
+        now = time.monotonic()
+        return (
+            number < self._last_taken
+            and now >= self._singled_out.setdefault(number, now) + error.patience
+        )
+
+    def _give_up(self, number: int, alert: Alert, error: RefusedError) -> None:
+        self._cursor.pass_over(number)
+        del self._singled_out[number]
+        message = "%s refuses an alert of incident %s, which is passed over: %s"
+        log.warning(message, self._receiver.name, alert.incident, error)

@@ -1,0 +1,50 @@
+"""Sends a test alert straight to each receiver, past the outbox."""
+
+from datetime import UTC, datetime
+
+from thingwatch.core.errors import UsageError, cause_of
+from thingwatch.core.verdict import Evidence, Status
+from thingwatch.gateway.alerts.delivery import receivers_of
+from thingwatch.gateway.alerts.receiver import TEST
+from thingwatch.gateway.settings import Settings
+from thingwatch.traffic.analyzers.baselines.observation import Example, Role
+from thingwatch.traffic.incidents import Alert, Event
+from thingwatch.traffic.records import TCP
+
+SOURCE, TARGET = "192.0.2.1", "192.0.2.2"  # reserved for documentation
+
+
+def send_test_alert(settings: Settings) -> dict[str, str | None]:
+    """For each receiver, why it did not take the alert, or None if it did."""
+    if not (receivers := receivers_of(settings, None)):
+        raise UsageError("name a receiver to test: --notify, --webhook, --mqtt, --syslog or --eve")
+    failures: dict[str, str | None] = {}
+    for receiver in receivers:
+        try:
+            receiver.send(example_alert(datetime.now(UTC)))
+            failures[receiver.name] = None
+        except OSError as error:
+            failures[receiver.name] = cause_of(error)
+    return failures
+
+
+def example_alert(now: datetime) -> Alert:
+    return Alert(
+        kind=TEST,
+        event=Event.OPENED,
+        time=now,
+        incident=0,
+        revision=1,
+        device=0,
+        subject=SOURCE,
+        mac=None,
+        name="test",
+        verdict=Status.SUSPICIOUS,
+        label="scan",
+        role=Role.SOURCE,
+        score=0,
+        first_seen=now,
+        last_seen=now,
+        evidence=(Evidence("This is a test. Nothing was found."),),
+        flow=Example(SOURCE, 40000, TARGET, 23, TCP),
+    )
