@@ -11,8 +11,9 @@ from thingwatch.traffic.readers.exports import frames
 from thingwatch.traffic.readers.exports.frames import Parsed, count
 from thingwatch.traffic.readers.exports.reasons import NOT_A_FLOW
 from thingwatch.traffic.readers.logs.columns import BROKEN
-from thingwatch.traffic.readers.logs.json_lines import read_json_lines
 from thingwatch.traffic.readers.logs.lines import MAX_LINE_BYTES, OVERLONG
+from thingwatch.traffic.readers.logs.splitting import JsonSplitter
+from thingwatch.traffic.readers.logs.table import Escapes, Table, Tally
 from thingwatch.traffic.records import TCP, UDP
 
 ADVICE = "print it with: nfdump -R FOLDER -o json"
@@ -80,6 +81,7 @@ class NfdumpJson:
 
     def __init__(self) -> None:
         self.notes: list[str] = []
+        self._splitter = JsonSplitter(_NAMES, (), Escapes(0))
         self._unfinished = b""
 
     def parse(self, block: bytes) -> Parsed:
@@ -88,9 +90,20 @@ class NfdumpJson:
         start, end = max(0, text.find(b"{")), text.rfind(b"}") + 1
         self._unfinished = text[end:][-MAX_LINE_BYTES:]
         lines = _BETWEEN_OBJECTS.sub(b"}\n{", text[start:end].translate(None, b"\r\n"))
-        cells, broken = read_json_lines(lines or b"\n", dict.fromkeys(_ALL_NAMES, pl.String()))
-        broken += block == OVERLONG or (not block and b"{" in text)
-        return _parsed(_named(cells), Counter({BROKEN: broken}))
+        tally = Tally()
+        rows = pl.concat(map(_frame_of, self._splitter.tables(lines, tally)))
+        tally.passed_over[BROKEN] += block == OVERLONG or (not block and b"{" in text)
+        return _parsed(rows, tally.passed_over)
+
+
+def _frame_of(table: Table) -> pl.DataFrame:
+    columns = {}
+    for name in _NAMES:
+        spans, text = table.texts(name)
+        lines = np.insert(text, spans["start"] + spans["length"], ord("\n")).tobytes()
+        cells = pl.Series([lines.decode(errors="replace")]).str.split("\n")[0]
+        columns[name] = cells.head(len(table)).replace("", None)
+    return pl.DataFrame(columns)
 
 
 def _named(cells: pl.DataFrame) -> pl.DataFrame:
