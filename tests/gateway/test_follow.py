@@ -1,25 +1,31 @@
+import gzip
 import json
 import queue
 import random
 import signal
 import threading
 import time
+import zlib
 
 import pytest
 
-from tests.gateway.home import ZEEK_HEADER, capture, port_scan, zeek_scan
+from tests.gateway.home import MINUTE, START, ZEEK_HEADER, capture, port_scan, zeek_scan
 from tests.gateway.tools import THINGWATCH, until
 from thingwatch.core.errors import InputError, UsageError
 from thingwatch.core.summary import Summary
 from thingwatch.gateway.watch import watch
 from thingwatch.store import views
+from thingwatch.store.bodies import dumped, loaded
 from thingwatch.store.database import Database
+from thingwatch.traffic.batch import Coverage
+from thingwatch.traffic.bookmark import Bookmark
 from thingwatch.traffic.readers.live.follow import follow
 
 
 class Follower:
     def __init__(self, path, bookmark=None):
         self.summary, self.flows, self.bookmark = Summary(), 0, bookmark
+        self.batches = []
         self._stop, self._pieces = threading.Event(), queue.Queue()
         pieces = follow(path, bookmark, self.summary, self._stop)
         self._thread = threading.Thread(
@@ -31,14 +37,16 @@ class Follower:
         while self.flows < flows:
             piece = self._pieces.get(timeout=90)
             self.flows += len(piece.flows)
-            self.bookmark = piece.bookmark
+            self.batches.append(piece)
+            self.bookmark = piece.bookmark and loaded(Bookmark, dumped(piece.bookmark))
         assert self.flows == flows
         return self
 
     def stop(self):
         self._stop.set()
         self._thread.join()
-        assert self.summary.read - self.summary.skipped.total() == self.flows
+        events = sum(len(batch.dns) for batch in self.batches)
+        assert self.summary.read - self.summary.skipped.total() == self.flows + events
         return self.bookmark
 
 
@@ -157,3 +165,87 @@ def test_a_truncated_zeek_log_goes_on_without_its_header_even_after_a_restart(lo
     bookmark = Follower(log, bookmark).reach(3).stop()
     log.write_text(zeek_scan(3, 4))
     Follower(log, bookmark).reach(4).stop()
+
+
+def packed(path, text):
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(gzip.compress(text.encode()))
+
+
+@pytest.mark.parametrize("is_released_form", [False, True])
+def test_every_file_that_was_rotated_meanwhile_is_read_once(log, caplog, is_released_form):
+    log.write_text(ZEEK_HEADER + zeek_scan(1, 10))
+    bookmark = Follower(log).reach(10).stop()
+    if is_released_form:
+        content = log.read_bytes()
+        fields = {"path": str(log), "inode": log.stat().st_ino, "offset": len(content)}
+        fields |= {"check": zlib.crc32(content[-512:]), "header": bookmark.header}
+        bookmark = loaded(Bookmark, json.dumps(fields))
+    packed(log.with_name("conn.log.4.gz"), ZEEK_HEADER + zeek_scan(0, 100))
+    packed(log.with_name("conn.log.3.gz"), log.read_text() + zeek_scan(2, 3))
+    packed(log.with_name("conn.log.2.gz"), ZEEK_HEADER + zeek_scan(3, 4))
+    log.with_name("conn.log.2").write_text(ZEEK_HEADER + zeek_scan(3, 4))
+    log.with_name("conn.log.1").write_text(zeek_scan(4, 5))
+    log.unlink()
+    log.write_text(ZEEK_HEADER + zeek_scan(5, 6))
+    follower = Follower(log, bookmark).reach(18)
+    follower.stop()
+    assert [len(batch.flows) for batch in follower.batches] == [3, 4, 5, 6]
+    assert not caplog.text
+
+
+def test_files_after_a_lost_one_are_still_read(log, caplog):
+    bookmark = Follower(log).reach(10).stop()
+    packed(log.with_name("conn.log.1.gz"), ZEEK_HEADER + zeek_scan(3, 4))
+    log.write_text(ZEEK_HEADER + zeek_scan(4, 5))
+    Follower(log, bookmark).reach(9).stop()
+    assert "rotated away" in caplog.text
+
+
+@pytest.mark.parametrize("writer_appends", [True, False])
+def test_copytruncate_loses_no_line(log, writer_appends):
+    batches = follow(log, None, Summary(), threading.Event())
+    assert len(next(batches).flows) == 10
+    append(log, zeek_scan(1, 5))
+    size = log.with_name("conn.log.1").write_bytes(log.read_bytes())
+    log.write_bytes(bytes(0 if writer_appends else size) + zeek_scan(2, 7).encode())
+    assert [len(next(batches).flows) for _ in range(2)] == [5, 7]
+
+
+def test_a_log_that_does_not_exist_yet_is_waited_for(tmp_path, caplog):
+    path = tmp_path / "zeek" / "conn.log"
+    follower = Follower(path)
+    until(lambda: "does not exist yet" in caplog.text)
+    path.parent.mkdir()
+    for part in (ZEEK_HEADER[:5], ZEEK_HEADER[5:], zeek_scan(0, 3)):
+        append(path, part)
+        time.sleep(0.25)
+    follower.reach(3).stop()
+
+
+def dns_log(minute):
+    names = "ts id.orig_h id.orig_p id.resp_h id.resp_p proto query qtype rcode answers"
+    row = f"{START + minute * MINUTE - 1} 10.1.0.1 5000 10.1.0.9 53 udp a.test 1 0 203.0.113.1"
+    return f"#fields {names}\n{row}\n".replace(" ", "\t")
+
+
+def test_a_zeekcontrol_folder_is_followed_across_a_restart_with_answers_first(tmp_path):
+    day, current = tmp_path / "2026-01-01", tmp_path / "current"
+    packed(day / "conn.00:00:00-01:00:00.log.gz", ZEEK_HEADER + zeek_scan(0, 2))
+    packed(day / "dns.00:00:00-01:00:00.log.gz", dns_log(0))
+    current.mkdir()
+    (current / "conn.log").write_text(ZEEK_HEADER + zeek_scan(60, 3))
+    (current / "dns.log").write_text(dns_log(60))
+    (current / "weird.log").write_text("#fields\tts\tname\n1\tx\n")
+    first = Follower(tmp_path).reach(5)
+    bookmark = first.stop()
+    assert [(len(b.dns), len(b.flows)) for b in first.batches] == [(1, 0), (1, 0), (0, 2), (0, 3)]
+    assert all(batch.coverage == Coverage.DNS for batch in first.batches)
+    rotated = (current / "conn.log").read_text() + zeek_scan(61, 4)
+    packed(day / "conn.01:00:00-02:00:00.log.gz", rotated)
+    packed(day / "dns.01:00:00-02:00:00.log.gz", dns_log(60))
+    (current / "conn.log").write_text(ZEEK_HEADER + zeek_scan(120, 5))
+    (current / "dns.log").write_text(dns_log(120))
+    second = Follower(tmp_path, bookmark).reach(9)
+    second.stop()
+    assert [(len(b.dns), len(b.flows)) for b in second.batches] == [(1, 0), (0, 4), (0, 5)]

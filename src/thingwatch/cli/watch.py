@@ -38,7 +38,9 @@ def watch(
     bpf: Annotated[
         str | None, typer.Option("--filter", help="With --interface: a filter as for tcpdump.")
     ] = None,
-    follow: Annotated[Path | None, typer.Option(help="Follow a Zeek conn.log or EVE log.")] = None,
+    follow: Annotated[
+        Path | None, typer.Option(help="Follow a Zeek folder, or a Zeek or EVE log.")
+    ] = None,
     netflow: Annotated[
         str | None,
         typer.Option(metavar="HOST:PORT", help="Collect NetFlow 5 and 9 and IPFIX here."),

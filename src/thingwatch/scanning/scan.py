@@ -14,6 +14,7 @@ from thingwatch.core.summary import Summary
 from thingwatch.core.verdict import Result, RowVerdicts, Verdict, unreadable
 from thingwatch.models.card import InputKind
 from thingwatch.scanning.judges import Judges
+from thingwatch.scanning.sequels import Sequels
 from thingwatch.scanning.spread import spread
 
 Network = str | IPv4Network | IPv6Network
@@ -54,11 +55,14 @@ class Scan:
             from thingwatch.outputs.report import ReportWriter
 
             page = ReportWriter(self._options.report)
+        sequels = Sequels()
         for result in self._judged():
             self.summary.count(result)
+            sequels.add(result)
             if page:
                 page.write(result)
             yield result
+        self.summary.notes += sequels.notes()
         if page:
             page.finish(self.summary)
 

@@ -52,7 +52,7 @@ def _in_turn(streams: Iterable[Stream], delay: int) -> Iterator[tuple[Reading, i
     while running:
         reached, number, readings = heapq.heappop(running)
         if (reading := next(readings, None)) is not None:
-            heapq.heappush(running, (_reach(reading, reached), number, readings))
+            heapq.heappush(running, (reach_of(reading, reached), number, readings))
         open_those_due()
         yield (
             Batch(now=0) if reading is None else reading,
@@ -61,7 +61,8 @@ def _in_turn(streams: Iterable[Stream], delay: int) -> Iterator[tuple[Reading, i
         )
 
 
-def _reach(reading: Reading, before: int) -> int:
+def reach_of(reading: Reading, before: int) -> int:
+    """The time up to which an input has been read, once it has given this."""
     if isinstance(reading, PacketBatch):
         return int(reading.packets["time"][-1])
     tables = dict(tables_of(reading)) if isinstance(reading, Batch) else {}

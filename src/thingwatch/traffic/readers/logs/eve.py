@@ -15,6 +15,7 @@ from thingwatch.traffic.readers.logs.event_rows import (
     DNS_PORT,
     FTP_LOGGED_IN,
     FTP_NOT_LOGGED_IN,
+    DnsRoles,
     Events,
     ends_of,
     turn,
@@ -54,6 +55,7 @@ _FIELDS = {
     "resp_flags": ("tcp.tcp_flags_tc", ""),
     "dns_type": ("dns.type mdns.type", ""),
     "dns_version": ("dns.version", ""),
+    "ttl": ("dns.ttl", ""),
     "trans_id": ("dns.id", ""),
     "query": (
         "dns.rrname dns.queries.rrname mdns.answers.rrname mdns.queries.rrname",
@@ -154,7 +156,12 @@ class Eve:
         keys = connection_keys(ends["orig"], ends["resp"], rows.counts("trans_id"))
         queries = np.concatenate([self._queries, keys[~is_reply]])
         self._queries = queries[-REMEMBERED_QUERIES:]
-        found.add_dns(rows, ends, ~is_reply, is_reply, is_reply & np.isin(keys, queries))
+        # Version 1 has an event for each record of a reply, under that record's own name.
+        is_record = is_reply & rows.has("ttl")
+        goes_on = np.zeros(len(rows), np.bool_)
+        goes_on[1:] = is_record[1:] & is_record[:-1] & (keys[1:] == keys[:-1])
+        is_matched = is_reply & np.isin(keys, queries)
+        found.add_dns(rows, ends, DnsRoles(~is_reply, is_reply, is_matched, goes_on))
 
 
 def _dhcp(rows: Table, found: Events, tally: Tally) -> None:

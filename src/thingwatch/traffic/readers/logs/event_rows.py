@@ -1,7 +1,7 @@
 """Builds the events of a batch from rows of a table. Zeek's logs and EVE share this."""
 
 from collections import defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,15 @@ DHCP_TYPES = {kind.name: kind.value for kind in events.DhcpType}
 DNS_PORT, MDNS_PORT, LLMNR_PORT, NETBIOS_PORT = 53, 5353, 5355, 137
 FTP_LOGGED_IN, FTP_NOT_LOGGED_IN = 230, 530
 _TEXT_TYPES = (QTYPES["TXT"], QTYPES["NULL"])  # what looks like an address in these is none
+
+
+class DnsRoles(NamedTuple):
+    """For each row."""
+
+    is_query: Records
+    is_reply: Records
+    is_matched: Records
+    goes_on: Records  # it is one more record of the reply in the row before
 
 
 def ends_of(rows: Table, tally: Tally, protocol: int, time: str = "ts") -> tuple[Table, Records]:
@@ -78,22 +87,23 @@ class Events:
     def text(self, rows: Table, name: str, is_host: bool = False) -> Records:
         return self._kept(*rows.texts(name, is_host))
 
-    def add_dns(self, rows: Table, ends: Records, is_query: Records, is_reply: Records,
-                is_matched: Records) -> None:  # fmt: skip
+    def add_dns(self, rows: Table, ends: Records, roles: DnsRoles) -> None:
         is_local = _is_local_naming(ends)
-        is_mdns = (ends["orig"]["port"] == MDNS_PORT) & is_local & is_reply
+        is_mdns = (ends["orig"]["port"] == MDNS_PORT) & is_local & roles.is_reply
         if is_mdns.any():
             self._add_announcements(rows.where(is_mdns), ends[is_mdns])
         if is_local.any():
             rows, ends = rows.where(~is_local), rows_at(ends, ~is_local)
-            is_query, is_reply, is_matched = (
-                a[~is_local] for a in (is_query, is_reply, is_matched)
-            )
-        query = self.text(rows, "query", is_host=True)
+            roles = DnsRoles(*(each[~is_local] for each in roles))
+        is_query, is_reply, is_matched, goes_on = roles
+        first = np.maximum.accumulate(np.where(goes_on, 0, np.arange(len(rows))))
+        query = self.text(rows, "query", is_host=True)[first]
         qtype = _number_or_name(rows, "qtype", QTYPES)
         rcode = np.minimum(_number_or_name(rows, "rcode", RCODES), np.iinfo("u1").max)
-        flags = {"is_query": is_query, "is_reply": is_reply, "is_matched": is_matched}
-        self.add("dns", ends, **flags, rcode=rcode, qtype=qtype, query=query)
+        fields = {"is_query": is_query, "is_reply": is_reply, "is_matched": is_matched}
+        fields |= {"rcode": rcode, "qtype": qtype, "query": query}
+        messages = {name: values[~goes_on] for name, values in fields.items()}
+        self.add("dns", rows_at(ends, ~goes_on), **messages)
         answering = np.flatnonzero(is_reply & ~np.isin(qtype, _TEXT_TYPES))
         addresses, places = rows.where(answering).listed_addresses("answers")
         at = answering[places]

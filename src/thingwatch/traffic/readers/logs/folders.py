@@ -12,7 +12,8 @@ from thingwatch.core.source import open_source
 READ_LOGS = ("conn", "dns", "dhcp", "http", "ssl", "ssh", "ftp")
 # conn.log, conn.00:00:00-01:00:00.log.gz, conn.log.1.gz, conn.log.labeled, json_streaming_conn.log
 _STAMP = r"(?:\.\d+|[._-]\d\d[\d._:+TZ-]{6,})?"
-_ENDING = _STAMP + r"\.(?:log|json)(?:[.-](?:\d+|json|labeled|gz|zst|xz|bz2))*"
+_TAIL = r"(?:[.-](?:\d+|json|labeled|gz|zst|xz|bz2))*"
+_ENDING = rf"{_STAMP}(?P<suffix>\.log|\.json){_TAIL}"
 _READ_LOG = re.compile(rf"(?i)(?P<prefix>.*[._-])??(?P<log>{'|'.join(READ_LOGS)}){_ENDING}")
 _ANY_LOG = re.compile(rf"(?i)(?P<log>[a-z][\w-]*?){_ENDING}")
 # These are written beside the logs, and are either not in Zeek's format or repeat conn.log's rows.
@@ -30,6 +31,21 @@ def log_named(name: str) -> str | None:
     found = _READ_LOG.fullmatch(os.path.basename(name))
     is_read = found and not _BY_PRODUCTS.fullmatch(other_log_named(name))
     return found["log"].lower() if found and is_read else None
+
+
+def live_name(name: str) -> str | None:
+    """`conn.log` for any file that it was rotated into, if this is one of the logs that we read."""
+    found = _READ_LOG.fullmatch(name) if log_named(name) else None
+    return "".join(filter(None, found.group("prefix", "log", "suffix"))) if found else None
+
+
+def rotated(suffix: str) -> str:
+    """A pattern for what follows the stem, in the names that a log with this suffix is given."""
+    return f"{_STAMP}{re.escape(suffix)}{_TAIL}"
+
+
+def is_day_folder(folder: str) -> bool:
+    return bool(_DAY_FOLDERS.search(folder))
 
 
 def other_log_named(name: str) -> str:

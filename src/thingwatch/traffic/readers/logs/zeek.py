@@ -17,6 +17,7 @@ from thingwatch.traffic.readers.logs.conn_rows import flows_in
 from thingwatch.traffic.readers.logs.event_rows import (
     DHCP_TYPES,
     FTP_NOT_LOGGED_IN,
+    DnsRoles,
     Events,
     ends_of,
 )
@@ -34,7 +35,8 @@ def _dns(rows: Table, found: Events, tally: Tally) -> None:
     rows, ends = ends_of(rows, tally, UDP)
     is_reply = rows.has("rcode", "rcode_name", "answers")
     is_query = rows.has("qtype", "qtype_name", "rtt") | ~is_reply
-    found.add_dns(rows, ends, is_query, is_reply, is_query & is_reply)
+    goes_on = np.zeros(len(rows), np.bool_)
+    found.add_dns(rows, ends, DnsRoles(is_query, is_reply, is_query & is_reply, goes_on))
 
 
 def _dhcp(rows: Table, found: Events, tally: Tally) -> None:
