@@ -124,7 +124,7 @@ def test_two_taps_of_one_link_give_its_flows_and_payloads(tmp_path):
     query = bytes([0, 7, 1, 0, 0, 1, *bytes(6), 1, *b"a", 4, *b"test", 0, 0, 1, 0, 1])
     asked = (
         packets[-1][0] + 900,
-        udp(CLIENT, SERVER, (5000, 53), len(query))[: -len(query)] + query,
+        udp(CLIENT, SERVER, (5000, 53), len(query)) + query,
     )
     out, back = [packets[at] for at in (0, 2, 3, 5, 7)], [packets[at] for at in (1, 4, 6)]
     late = (asked[0] + 1, udp(SERVER, CLIENT, (9, 9)))

@@ -132,6 +132,7 @@ class _Trail:
             archives,
             key=lambda each: (each.inode != mark.inode, abs(each.time - (mark.time or END))),
         )
+        holder: Archive | None
         if self._archive in archives and not self._is_live:
             holder = self._archive  # it was read to its end, and has not grown
         else:
