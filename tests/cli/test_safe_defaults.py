@@ -18,6 +18,7 @@ from thingwatch.core.errors import ModelError, UsageError
 from thingwatch.models.folder import SHIPPED, check_replaceable
 from thingwatch.scanning import judges
 from thingwatch.scanning.flows import write_each, write_flows
+from thingwatch.traffic.readers import networks
 
 CAPTURE = capture(port_scan(0))
 ZEEK_OWN = (
@@ -141,6 +142,19 @@ def test_a_fault_in_one_input_spares_the_others(source, monkeypatch):
     assert (error.subject, error.verdict) == (str(unlucky), "error")
     assert "ZeroDivisionError" in error.evidence[0].summary
     assert "scan" in {verdict.label for verdict in others}
+
+
+def test_a_fault_in_reading_one_of_merged_inputs_spares_the_others(source, monkeypatch):
+    unlucky, real = source.with_name("a.pcap"), networks.readings_of
+    unlucky.write_bytes(capture(port_scan(100, 3)))
+
+    def readings(opened, *rest):
+        return 1 / 0 if opened.name == str(unlucky) else real(opened, *rest)
+
+    monkeypatch.setattr(networks, "readings_of", readings)
+    verdicts = list(thingwatch.scan(unlucky, source, merge=True))
+    assert [each.subject for each in verdicts if each.verdict == "error"] == [str(unlucky)]
+    assert "scan" in {each.label for each in verdicts}
 
 
 @pytest.mark.parametrize(("version", "advice"), [(0, "train it again"), (99, "upgrade")])

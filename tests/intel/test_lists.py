@@ -135,6 +135,7 @@ FEODO = '# A banner\n#\n"seen","dst_ip","dst_port","malware"\n"1","203.0.113.9",
         (FEODO, {"203.0.113.9:23": "Bot"}),
         (gzip.compress(FEODO.encode()), {"203.0.113.9:23": "Bot"}),
         (zipped(only=FEODO), {"203.0.113.9:23": "Bot"}),
+        ("ip,port\n203.0.113.9,23.0\n203.0.113.8,\n", {"203.0.113.9:23": "", "203.0.113.8": ""}),
         ("Ours\nSource;IP Address\ngood.example;203.0.113.9\n", {"203.0.113.9": ""}),
         (
             "# id,url,tags,urlhaus_link\n"

@@ -93,6 +93,7 @@ def _host_of(url: str) -> str | None:
 
 def _with_port(value: str, port: str) -> str:
     """Only a bare address takes one."""
+    port = port.removesuffix(".0")  # as a data frame saves a column with gaps
     if port.isdigit() and re.fullmatch(r"[0-9.\[\]]+", value):
         return f"{value}:{port}"
     if port.isdigit() and re.fullmatch(r"[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:]*", value):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from thingwatch.core.errors import InputError, cause_of
+from thingwatch.core.errors import InputError, cause_of, input_fault
 from thingwatch.core.file_types import FileType
 from thingwatch.core.progress import Progress
 from thingwatch.core.source import STDIN, Source, open_source
@@ -105,7 +105,7 @@ class MergedInputs:
             if source.path is None or len(self._names) == 1:
                 each.source = source
             else:
-                with source, suppress(InputError, OSError):  # it is reported when it is read
+                with source, suppress(Exception):  # it is reported when it is read
                     each.start, each.coverage = first_look(source)
                     each.opening = zlib.crc32(source.head[:OPENING_BYTES]) if each.start else None
             if name in self._zeek_logs and (log := folders.log_named(name)):
@@ -162,9 +162,9 @@ class MergedInputs:
                     position = source.position
                     progress.update(self._bytes_read)
             self.read.append(each.name)
-        except (InputError, OSError) as error:
+        except Exception as error:
             is_quiet_hour = isinstance(error, EmptyLogError) and each.name in self._zeek_logs
-            verdict = unreadable(each.name, cause_of(error))
+            verdict = unreadable(each.name, input_fault(error))
             (self._empty if is_quiet_hour else self.errors).append(verdict)
         self._summary.add(own)
 
