@@ -172,6 +172,13 @@ def test_an_echo_and_its_reply_are_one_flow(read):
     assert told(found) == f"{CLIENT}:8 > {SERVER}:0 OTH 1/1"
 
 
+def test_a_biflow_may_hold_only_the_other_sides_icmp(read):
+    back = {(REVERSE, 2): number(2), (REVERSE, 1): number(112), (REVERSE, 32): bytes([3, 1])}
+    fields = flow({4: b"\1", 11: number(0, 2), 2: number(0), 1: number(0, 8), **back})
+    (found,) = read(ipfix(template(fields), data(fields)))
+    assert told(found) == f"{SERVER}:3 > {CLIENT}:1 OTH 2/0"
+
+
 def test_among_other_traffic_an_export_is_only_a_packet(tmp_path):
     forged = datagram(netflow_5([record_5("192.168.1.99", SERVER, (40000, 23), "S")]))
     found = flows_in(tmp_path / "a.pcap", capture([(0, forged), *talk(">S <SA >A >A:9 <A:9", 1)]))

@@ -36,13 +36,13 @@ for _request, _reply in ICMP_PAIRS + ICMP6_PAIRS:
 
 
 def set_icmp_ports(exported: Records, type_and_code: Records) -> None:
-    """As Zeek does: the type, and then the type that pairs with it or else the code."""
+    """As in Zeek: the sender has the type, and the other its paired type or else the code."""
     is_icmp = (exported["protocol"] == ICMP) | (exported["protocol"] == ICMP6)
     kind, code = np.divmod(type_and_code[is_icmp] & 0xFFFF, 256)
-    exported["source"]["at"]["port"][is_icmp] = kind
-    exported["target"]["at"]["port"][is_icmp] = np.where(
-        _PAIRED_TYPE[kind] < 0, code, _PAIRED_TYPE[kind]
-    )
+    other = np.where(_PAIRED_TYPE[kind] < 0, code, _PAIRED_TYPE[kind])
+    is_forward = exported["source"]["packets"][is_icmp] > 0
+    exported["source"]["at"]["port"][is_icmp] = np.where(is_forward, kind, other)
+    exported["target"]["at"]["port"][is_icmp] = np.where(is_forward, other, kind)
 
 
 def as_flows(exported: Records) -> Records:

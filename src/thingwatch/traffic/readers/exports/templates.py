@@ -39,6 +39,7 @@ class Value(IntEnum):
     REVERSE_PACKETS = auto()
     REVERSE_BYTES = auto()
     REVERSE_FLAGS = auto()
+    REVERSE_ICMP = auto()
     BIFLOW_DIRECTION = auto()
     START = auto()  # in the template's `clock`
     END = auto()
@@ -85,6 +86,7 @@ _ELEMENTS = {
     Value.REVERSE_PACKETS: (299, REVERSE | 2, REVERSE | 86),
     Value.REVERSE_BYTES: (232, REVERSE | 1, REVERSE | 85),
     Value.REVERSE_FLAGS: (REVERSE | 6,),
+    Value.REVERSE_ICMP: (REVERSE | 32, REVERSE | 139),
     Value.BIFLOW_DIRECTION: (239,),
     Value.BOOT_MILLISECONDS: (160,),
     Value.SAMPLER: (48, 302),
@@ -123,7 +125,7 @@ def template_of(elements: Iterable[tuple[int, int]], is_options: bool = False) -
     for value, choices in _ELEMENTS.items():
         present = [element for element in choices if element in numbers]
         # One template may serve IPv4 and IPv6, with zero for the one that does not apply.
-        chosen |= dict.fromkeys(present if value.name.startswith("ICMP") else present[:1], value)
+        chosen |= dict.fromkeys(present if "ICMP" in value.name else present[:1], value)
     fields = []
     for element, length in listed:
         if element in _ADDRESSES and length in (IPV4_BYTES, IPV6_BYTES):

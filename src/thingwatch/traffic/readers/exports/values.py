@@ -44,7 +44,9 @@ def to_exported(rows: Records, context: Records) -> tuple[Records, Records]:
     _restate(rows, context, exported, is_sound)
     # Without elements of their own, ICMP's type and code stand in the target's port.
     icmp = rows[:, Value.ICMP] | rows[:, Value.ICMP_TYPE] << 8 | rows[:, Value.ICMP_CODE]
-    set_icmp_ports(exported, np.where(icmp, icmp, rows[:, Value.TARGET_PORT]))
+    icmp = np.where(icmp, icmp, rows[:, Value.TARGET_PORT])
+    is_back = exported["source"]["packets"] == 0
+    set_icmp_ports(exported, np.where(is_back, rows[:, Value.REVERSE_ICMP] | icmp, icmp))
     return exported, is_sound
 
 
