@@ -64,6 +64,7 @@ _EXPORT_COLUMNS = (
     (FileType.NFDUMP_CSV, {b"ts", b"sa", b"da", b"pr", b"ipkt"}),
     (FileType.NFDUMP_CSV, {b"firstseen", b"proto", b"srcaddr", b"dstaddr"}),
 )
+_MOST_TITLE_LINES = 10
 _NFDUMP_JSON = re.compile(rb'"export_sysid"\s*:')
 _ARGUS_COOKIE, _ARGUS_COOKIE_AT = bytes.fromhex("e5712dcb"), 8
 _CONVERSIONS = {
@@ -94,16 +95,19 @@ def file_type_of(head: bytes) -> FileType:
             return FileType.NFDUMP_JSON
     if _ZEEK_HEADER.search(head) or all(column.search(head) for column in _FLOW_COLUMNS):
         return FileType.ZEEK_TEXT
-    names = set(re.findall(rb"\w+", first_line(head).lower()))
-    for file_type, columns in _EXPORT_COLUMNS:
-        if columns <= names:
-            return file_type
+    if export := export_header(head):
+        return export[0]
     return FileType.TABLE if _SEPARATOR.search(head) else FileType.OTHER
 
 
-def first_line(head: bytes) -> bytes:
-    """The first that is not blank."""
-    return re.split(rb"[\r\n]", head.removeprefix(b"\xef\xbb\xbf").lstrip(), maxsplit=1)[0]
+def export_header(head: bytes) -> tuple[FileType, bytes] | None:
+    """Whose flows a text holds, and the line that names their columns. A title may precede it."""
+    for line in head.removeprefix(b"\xef\xbb\xbf").splitlines()[:_MOST_TITLE_LINES]:
+        names = {name.strip(b' "') for name in _SEPARATOR.split(line.lower())}
+        for file_type, columns in _EXPORT_COLUMNS:
+            if columns <= names:
+                return file_type, line
+    return None
 
 
 def why_not_traffic(file_type: FileType) -> str:
@@ -113,4 +117,4 @@ def why_not_traffic(file_type: FileType) -> str:
         return f"it is a {file_type}; convert it with: {_CONVERSIONS[file_type]}"
     if file_type == FileType.WIDE_TEXT:
         return "the text is in UTF-16; save it as UTF-8"
-    return "not a capture (pcap, pcapng), a Zeek log or a Suricata EVE log"
+    return "not a capture (pcap, pcapng), a Zeek log, a Suricata EVE log or a flow export"

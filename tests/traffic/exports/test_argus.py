@@ -64,6 +64,7 @@ def test_flags_and_words_give_zeeks_state(tmp_path, line, state, has_data):
         lambda clean: clean.replace(NOON, "2021-03-04T12:00:00.25Z"),
         lambda clean: clean.replace(",80,", ",0x0050,").replace("tcp", "6"),
         lambda clean: clean.replace(",80,", ",http,"),
+        lambda clean: "sep=,\nFlows of Thursday\n\n" + clean,
         lambda clean: clean + clean.split("\n")[0],
     ],
 )
@@ -110,12 +111,14 @@ def test_other_rows_are_counted_and_arp_is_kept(tmp_path):
         row("S_", 1, 74, 74),
         row("S_", 1, 74, 74, ports=(1, 70000)),
         row("S_", 1, 74, 74)[:60],
+        row("S_", 1, 74, 74, ports=("53.904", 80)),
+        row("S_", 1, 74, 74, lasted="n/a"),
     )
     batches, summary = batches_in(tmp_path / "a", content)
-    assert summary.skipped == {"not a flow record": 1, "not IP": 2, "broken line": 2}
+    assert summary.skipped == {"not a flow record": 1, "not IP": 2, "broken line": 4}
     (arp,) = (request for batch in batches for request in batch.arp)
     assert address_text(address_of(arp["target"])) == "10.0.0.9"
-    assert (summary.read, batches[-1].now) == (6, NOON_TIME + SECOND)
+    assert (summary.read, batches[-1].now) == (8, NOON_TIME + SECOND)
 
 
 def test_a_download_is_no_upload_where_only_the_total_is_given(tmp_path):

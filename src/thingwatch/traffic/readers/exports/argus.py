@@ -40,22 +40,21 @@ DAY = 24 * HOUR
 
 class Argus:
     def __init__(self, header: bytes) -> None:
-        self._names, self._separator = frames.header_names(header)
+        self._splitter = frames.CsvSplitter(header)
         for choices in _REQUIRED:
-            if not any(name.lower() in self._names for name in choices):
+            if not any(name.lower() in self._splitter.names for name in choices):
                 raise InputError(f"the Argus flows have no column {' or '.join(choices)}; {ADVICE}")
         self.notes = []
-        if not {"srcbytes", "dstbytes"} & set(self._names):
+        if not {"srcbytes", "dstbytes"} & set(self._splitter.names):
             self.notes.append("it has no SrcBytes column, so an upload would not show")
-        if not {"dur", "lasttime"} & set(self._names):
+        if not {"dur", "lasttime"} & set(self._splitter.names):
             self.notes.append("it has no Dur column, so a flood within one flow would not show")
         self.advice = f"ports must be numbers, and dates must start with the year; {ADVICE}"
         self._last_time_of_day = 0  # and the days that have passed
 
     def parse(self, block: bytes) -> Parsed:
-        cells = frames.read_cells(block, self._names, self._separator, _COLUMNS)
+        cells = self._splitter.cells(block, _COLUMNS)
         kind = pl.col("proto").str.to_lowercase().fill_null("")
-        cells = cells.filter(kind != "proto")  # the header
         rows = cells.filter(kind != "man")
         ports = (_without_service_names(rows[name]) for name in ("sport", "dport"))
         rows = rows.with_columns(*ports, start=self._start(rows["starttime"]))
@@ -82,7 +81,7 @@ def _restated(rows: pl.DataFrame) -> pl.DataFrame:
     return (
         rows.lazy()
         .with_columns(
-            count(pl.col(r"^(tot|src|dst)(pkts|bytes)$")),
+            *(count(pl.col(name)) for name in _COLUMNS if name.endswith(("pkts", "bytes"))),
             pl.col("dir", "state").fill_null(""),
             protocol=frames.protocol_number(pl.col("proto")),
             header_extra=pl.col("srcaddr").str.contains(":", literal=True) * IPV6_EXTRA,
@@ -138,7 +137,8 @@ def _source_bytes() -> pl.Expr:
 def _times() -> dict[str, pl.Expr]:
     by_duration = pl.col("start") + frames.seconds_to_microseconds(pl.col("dur"))
     unhurried = pl.col("start") + (pl.col("totpkts") - 1) * UNHURRIED_GAP
-    return {"end": pl.coalesce(by_duration, frames.microseconds(pl.col("lasttime")), unhurried)}
+    otherwise = pl.coalesce(frames.microseconds(pl.col("lasttime")), unhurried)
+    return {"end": pl.when(pl.col("dur").is_null()).then(otherwise).otherwise(by_duration)}
 
 
 def _without_service_names(ports: pl.Series) -> pl.Series:

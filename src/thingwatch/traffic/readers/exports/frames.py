@@ -17,6 +17,7 @@ from thingwatch.traffic.readers.logs.columns import BROKEN
 from thingwatch.traffic.records import ACK, ENDPOINT, FIN, RST, SECOND, SYN, TCP
 
 MAX_PORT = 65535
+_FILLED = r'[^\s,;|"\ufeff]'
 _FLAG_LETTERS = {"F": FIN, "S": SYN, "R": RST, "P": PSH, "A": ACK}
 _PROTOCOLS = {
     "icmp": 1, "igmp": 2, "tcp": 6, "udp": 17, "rtp": 17, "rtcp": 17, "udt": 17, "ipv6": 41,
@@ -32,29 +33,35 @@ class Parsed(NamedTuple):
     arp: Records = np.zeros(0, events.ARP)
 
 
-def header_names(line: bytes) -> tuple[list[str], str]:
-    """In lower case, and their separator."""
-    text = line.decode("utf-8-sig", errors="replace")
-    separator = max(",\t;|", key=text.count)
-    return [name.strip(' "\r\n').lower() for name in text.split(separator)], separator
+class CsvSplitter:
+    """Takes a text's blocks in order. Headers, and what stands above the first, are passed over."""
 
+    def __init__(self, header: bytes) -> None:
+        self._header, self._is_above = header.decode(errors="replace"), True
+        self._separator = max(",\t;|", key=self._header.count)
+        self.names = [name.strip(' "').lower() for name in self._header.split(self._separator)]
 
-def read_cells(
-    block: bytes, names: list[str], separator: str, wanted: Iterable[str]
-) -> pl.DataFrame:
-    """The wanted columns as text, null where a cell is empty or the header lacks it."""
-    lines = pl.Series("cells", [block.decode(errors="replace")]).str.split("\n").explode()
-    lines = lines.filter(lines.str.contains(r'[^\s,;|"]'))
-    row = lines.str.splitn(separator, len(names) + 1).struct.unnest()
-    is_whole = pl.nth(len(names) - 1).is_not_null()
+    def cells(self, block: bytes, wanted: Iterable[str]) -> pl.DataFrame:
+        """As text: null where a cell is empty or has no column, and in a row of the wrong width."""
+        text = block.decode(errors="replace")
+        if self._is_above:
+            _, header, text = text.partition(self._header)
+            self._is_above = not header
+        lines = pl.Series([text.replace(self._header, "")]).str.split("\n")[0]
+        lines = lines.filter(lines.str.contains(_FILLED))
+        width = len(self.names)
+        row = lines.str.splitn(self._separator, width + 1).struct.unnest()
+        has_more = pl.nth(width).str.contains(_FILLED).fill_null(False)
+        ends_in_text = self.names[-1] == "label"  # which may hold the separator
+        is_whole = pl.nth(width - 1).is_not_null() & (~has_more | ends_in_text)
 
-    def cell(name: str) -> pl.Expr:
-        if name not in names:
-            return pl.repeat(None, pl.len(), dtype=pl.String)
-        text = pl.nth(names.index(name)).str.strip_chars(' "\r')
-        return pl.when(is_whole & (text != "")).then(text)
+        def cell(name: str) -> pl.Expr:
+            if name not in self.names:
+                return pl.repeat(None, pl.len(), dtype=pl.String)
+            text = pl.nth(self.names.index(name)).str.strip_chars(' "\r')
+            return pl.when(is_whole & (text != "")).then(text)
 
-    return row.select(**{name: cell(name) for name in wanted})
+        return row.select(**{name: cell(name) for name in wanted})
 
 
 def number(text: pl.Expr) -> pl.Expr:
@@ -62,7 +69,8 @@ def number(text: pl.Expr) -> pl.Expr:
 
 
 def count(text: pl.Expr) -> pl.Expr:
-    return text.cast(pl.Float64, strict=False).cast(pl.Int64, strict=False)
+    value = text.cast(pl.Float64, strict=False)
+    return pl.when(value == value.floor()).then(value).cast(pl.Int64, strict=False)
 
 
 def microseconds(text: pl.Expr) -> pl.Expr:
@@ -83,7 +91,7 @@ def seconds_to_microseconds(text: pl.Expr) -> pl.Expr:
 
 def protocol_number(text: pl.Expr) -> pl.Expr:
     named = text.str.to_lowercase().replace_strict(_PROTOCOLS, default=None, return_dtype=pl.Int64)
-    other = pl.when(text.str.contains("^[A-Za-z]")).then(cells.OTHER_PROTOCOL)
+    other = pl.when(text.str.contains("^[A-Za-z][A-Za-z0-9+/-]*$")).then(cells.OTHER_PROTOCOL)
     return pl.coalesce(named, count(text), other)
 
 

@@ -17,6 +17,7 @@ from thingwatch.traffic.readers.logs.table import Escapes, Table, Tally
 from thingwatch.traffic.records import TCP, UDP
 
 ADVICE = "print it with: nfdump -R FOLDER -o json"
+_WHY_BROKEN = f"counts must be plain numbers, and dates must start with the year; {ADVICE}"
 # Each column's names: in the CSV up to version 1.7.4, in the later CSV, and in JSON.
 _NAMES = {
     "first": ("ts", "firstseen", "first", "t_first"),
@@ -50,6 +51,7 @@ _REQUIRED = (
     "source_packets",
     "source_bytes",
 )
+_OPTIONAL_COUNTS = ("target_packets", "target_bytes", "vlan", "sampled")
 _ALL_NAMES = [name for names in _NAMES.values() for name in names]
 _TRAILER = re.compile(rb"(?m)^\"?(Summary\b.*(\n\"?flows\b.*\n.*)?|No matching flows.*)")
 _BETWEEN_OBJECTS = re.compile(rb"\}[\s,\]\[]*+\{")
@@ -57,11 +59,11 @@ FEWEST_FOR_A_RATE = 50  # records
 
 
 class NfdumpCsv:
-    advice = ADVICE
+    advice = _WHY_BROKEN
 
     def __init__(self, header: bytes) -> None:
-        self._names, self._separator = frames.header_names(header)
-        present = {name for name, names in _NAMES.items() if set(names) & set(self._names)}
+        self._splitter = frames.CsvSplitter(header)
+        present = {name for name, names in _NAMES.items() if set(names) & set(self._splitter.names)}
         if missing := [_NAMES[name][1] for name in _REQUIRED if name not in present]:
             raise InputError(f"nfdump's flows have no column {', '.join(missing)}; {ADVICE}")
         self.notes = [] if "flags" in present else [f"it has no TCP flags; {ADVICE}"]
@@ -69,15 +71,14 @@ class NfdumpCsv:
     def parse(self, block: bytes) -> Parsed:
         if b"Summary" in block or b"No matching" in block:
             block = _TRAILER.sub(b"", block)
-        rows = _named(frames.read_cells(block, self._names, self._separator, _ALL_NAMES))
-        is_header = pl.col("protocol").str.to_lowercase().is_in(_NAMES["protocol"])
-        return _parsed(rows.filter(~is_header.fill_null(False)), Counter())
+        rows = _named(self._splitter.cells(block, _ALL_NAMES))
+        return _parsed(rows, Counter())
 
 
 class NfdumpJson:
     """A list with a line for each field, or an object a line."""
 
-    advice = ADVICE
+    advice = _WHY_BROKEN
 
     def __init__(self) -> None:
         self.notes: list[str] = []
@@ -117,8 +118,8 @@ def _parsed(rows: pl.DataFrame, left_out: Counter[str]) -> Parsed:
     )
     left_out += Counter({NOT_A_FLOW: len(rows) - len(flows)})
     counted = flows.lazy().with_columns(
-        count(pl.col(r"^source_(packets|bytes)$")),
-        count(pl.col(r"^(target_packets|target_bytes|vlan|sampled)$")).fill_null(0),
+        *(count(pl.col(name)) for name in ("source_packets", "source_bytes")),
+        *(count(pl.col(name)).fill_null(0) for name in _OPTIONAL_COUNTS),
         protocol=frames.protocol_number(pl.col("protocol")),
         start=frames.microseconds(pl.col("first")),
         flags=frames.flag_bits(pl.col("flags")),

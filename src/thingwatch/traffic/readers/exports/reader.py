@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 from thingwatch.core.errors import InputError
-from thingwatch.core.file_types import FileType, first_line
+from thingwatch.core.file_types import FileType, export_header
 from thingwatch.core.source import Source
 from thingwatch.core.summary import Summary
 from thingwatch.core.text import counted
@@ -50,6 +50,9 @@ def read_export(source: Source, summary: Summary) -> Iterator[Batch]:
 
 
 def _dialect_of(source: Source) -> Argus | NfdumpCsv | NfdumpJson:
-    if source.file_type == FileType.NFDUMP_JSON:
-        return NfdumpJson()
-    return (Argus if source.file_type == FileType.ARGUS else NfdumpCsv)(first_line(source.head))
+    match export_header(source.head):
+        case (FileType.ARGUS, header):
+            return Argus(header)
+        case (FileType.NFDUMP_CSV, header):
+            return NfdumpCsv(header)
+    return NfdumpJson()
