@@ -58,7 +58,7 @@ def case(chance: random.Random) -> None:
         read += batch.read
         for name, rows in tables_of(batch):
             for spans in (rows[field] for field in TABLES[name]):
-                assert (spans["start"] >= 0).all() and (spans["length"] >= 0).all()
+                assert min(spans["start"].min(), spans["length"].min()) >= 0
                 assert (spans["start"] + spans["length"] <= len(batch.text)).all()
     assert read + summary.skipped.total() == summary.read >= sound.count(b"\n") + BATCH * 0.9
 

@@ -97,13 +97,18 @@ def test_http_rows_keep_no_password(written):
     content = written(
         [
             row(method="GET", host="Cam.Test:8080", uri="/a\\x09;wget", **login),
-            row(method="POST", host="[fd00::1]:80", uri="/", resp_mime_types=["text/html"]),
+            row(
+                method="POST",
+                host="[fd00::1]:80",
+                uri="/?pwd=hunter2",
+                resp_mime_types=["text/html"],
+            ),
         ]
     )
     names = "method", "host", "uri", "has_credentials", "is_response", "status_code"
     assert rows_of(content, "http", *names, "resp_mime_type") == [
         ("GET", "cam.test", "/a\t;wget", True, True, 401, ""),
-        ("POST", "[fd00::1]", "/", False, False, 0, "text/html"),
+        ("POST", "[fd00::1]", "/?pwd=*******", False, False, 0, "text/html"),
     ]
     (batch,) = read_batches(source_of(content), Summary())
     assert b"hunter2" not in batch.text.tobytes()

@@ -21,13 +21,13 @@ _UDP_SERVERS = (
     53, 67, 88, 123, 137, 161, 162, 389, 443, 514, 1812, 2123, 2152, 3389, 3544, 4011, 4789, 5060,
     5072, 5353, 5355, 6081, 20000,
 )  # fmt: skip
-_IS_SERVER = np.zeros((2, 1 << 16), np.bool_)
-_IS_SERVER[0, _UDP_SERVERS] = _IS_SERVER[1, _TCP_SERVERS] = True
+IS_SERVER = np.zeros((2, 1 << 16), np.bool_)
+IS_SERVER[0, _UDP_SERVERS] = IS_SERVER[1, _TCP_SERVERS] = True
 
 
 @step
 def is_server_port(is_tcp: bool, port: int) -> bool:
-    return bool(_IS_SERVER[1 if is_tcp else 0, port])
+    return bool(IS_SERVER[1 if is_tcp else 0, port])
 
 
 @step
@@ -40,7 +40,7 @@ def comes_from_responder(packet: Record) -> bool:
         packet.target.high, packet.target.low
     ):
         return False
-    servers = _IS_SERVER[1 if is_tcp else 0]
+    servers = IS_SERVER[1 if is_tcp else 0]
     if not servers[packet.source.port]:
         return False
     if not servers[packet.target.port]:

@@ -39,7 +39,12 @@ def add_masked(parser: Record, span: Record, data: Bytes) -> None:
     A value that holds a shell command is no secret, and stays: exploits are sent in such fields.
     """
     add_text(parser, span, data)
-    text, at = parser.text[in_text(span)][span.length - len(data) :], 0
+    mask(parser.text[in_text(span)][span.length - len(data) :])
+
+
+@rare_step
+def mask(text: Bytes) -> None:
+    at = 0
     while at < len(text):
         separator = u8(text, at)
         at += 1

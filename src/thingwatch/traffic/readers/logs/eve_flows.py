@@ -6,7 +6,7 @@ from thingwatch.core.addresses import is_broadcast, is_ipv4
 from thingwatch.core.jit import Records, record
 from thingwatch.traffic import records
 from thingwatch.traffic.meter.decode import ICMP6_PAIRS, ICMP_PAIRS
-from thingwatch.traffic.meter.roles import _IS_SERVER as IS_SERVER
+from thingwatch.traffic.meter.roles import IS_SERVER
 from thingwatch.traffic.readers.batch_parts import joined_rows, rows_at
 from thingwatch.traffic.readers.logs.cells import BAD
 from thingwatch.traffic.readers.logs.event_rows import ends_of, turn

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thingwatch.core.addresses import is_group, is_private
-from thingwatch.core.jit import Bytes, Records, record
+from thingwatch.core.jit import Bytes, Records, kernel, record
 from thingwatch.traffic import events
 from thingwatch.traffic.batch import Batch
+from thingwatch.traffic.protocols.secrets import mask
 from thingwatch.traffic.readers.batch_parts import joined_rows, latest_time, rows_at
 from thingwatch.traffic.readers.logs.cells import BAD
 from thingwatch.traffic.readers.logs.table import MAX_PORT, Table, Tally
@@ -113,7 +114,8 @@ class Events:
         )
 
     def add_http(self, rows: Table, ends: Records, has_credentials: Records) -> None:
-        status = rows.counts("status_code")
+        status, (uris, text) = rows.counts("status_code"), rows.texts("uri")
+        _mask_secrets(text, uris)
         self.add(
             "http",
             ends,
@@ -123,7 +125,8 @@ class Events:
             status_code=np.clip(status, 0, MAX_PORT),
             host=self.text(rows, "host", is_host=True),
             resp_mime_type=self.text(rows, "resp_mime_types"),
-            **{name: self.text(rows, name) for name in ("method", "uri", "user_agent")},
+            uri=self._kept(uris, text),
+            **{name: self.text(rows, name) for name in ("method", "user_agent")},
         )
 
     def add_tls(self, rows: Table, ends: Records) -> None:
@@ -168,6 +171,12 @@ class Events:
         self._texts.append(text)
         self._text_bytes += len(text)
         return spans
+
+
+@kernel
+def _mask_secrets(text: Bytes, spans: Records) -> None:
+    for span in spans:
+        mask(text[span.start : span.start + span.length])
 
 
 def _number_or_name(rows: Table, name: str, codes: dict[str, int]) -> Records:
