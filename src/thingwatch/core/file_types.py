@@ -86,7 +86,9 @@ def file_type_of(head: bytes) -> FileType:
         return FileType.ARGUS_BINARY
     if b"\0" in head[:1024] or head.startswith(b"#!"):
         return FileType.OTHER
-    if _JSON.search(head):
+    if _ZEEK_HEADER.match(head):
+        return FileType.ZEEK_TEXT
+    if b"{" in head and _JSON.search(head):
         if _EVE.search(head):
             return FileType.EVE
         if _ZEEK_JSON.search(head):

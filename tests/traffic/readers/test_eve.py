@@ -176,3 +176,15 @@ def test_elastics_names():
         "suricata": {"eve": {"event_type": "flow", "tcp": flow()["tcp"]}},
     }
     assert flows_of(as_json([record])).equals(flows_of(as_json([flow()])))
+
+
+def test_other_programs_lines_in_a_syslog_are_not_broken_ones():
+    lines = [b"cron[1]: done\n"] * 3 + [b"suricata[2]: " + as_json([flow()])]
+    summary = Summary()
+    assert len(flows_of(b"".join(b"Jan  1 00:00:00 gate " + line for line in lines), summary)) == 1
+    assert summary.skipped == {"line of another program": 3}
+
+
+def test_a_record_inside_a_message_is_not_believed():
+    forged = event("mqtt", {"publish": {"message": json.dumps(flow())}})
+    assert len(flows_of(as_json([forged, flow()]))) == 1

@@ -100,7 +100,7 @@ def state(cell: Bytes) -> int:
 @rare_step
 def protocol(cell: Bytes) -> int:
     if not _is_letter(u8(cell, 0)):
-        code = _digits(cell)
+        code = whole_number(cell)
         return code if code <= OTHER_PROTOCOL else BAD
     if not (_is_letter(u8(cell, len(cell) - 1)) or _is_digit(u8(cell, len(cell) - 1))):
         return BAD
@@ -127,7 +127,7 @@ def service(cell: Bytes) -> int:
 
 
 @rare_step
-def _digits(cell: Bytes) -> int:
+def whole_number(cell: Bytes) -> int:
     value = 0
     for at in range(len(cell)):
         if not _is_digit(u8(cell, at)) or value >= _MOST_DIGITS:
@@ -154,7 +154,7 @@ def number(cell: Bytes, may_have_comma: bool) -> float:
             in_fraction = True
         elif byte | _LOWER_CASE == _E and at + 1 < len(cell):
             sign = u8(cell, at + 1)
-            power = _digits(cell[at + (1 if _is_digit(sign) else 2) :])
+            power = whole_number(cell[at + (1 if _is_digit(sign) else 2) :])
             if power == BAD or not (_is_digit(sign) or sign in (_PLUS, _MINUS)):
                 return NOT_A_NUMBER
             exponent += -power if sign == _MINUS else power
@@ -207,7 +207,7 @@ def iso_time(cell: Bytes) -> int:
 @step
 def _iso_field(cell: Bytes, place: int) -> int:
     start, end = _ISO_FIELDS[place]
-    return _digits(cell[start:end])
+    return whole_number(cell[start:end])
 
 
 @step
@@ -219,7 +219,7 @@ def _leap_days(year: int) -> int:
 def _zone_minutes(zone: Bytes) -> tuple[int, bool]:
     if len(zone) <= 1:
         return 0, len(zone) == 0 or u8(zone, 0) | _LOWER_CASE == _Z
-    hours, minutes = _digits(zone[1:3]), _digits(zone[-2:]) if len(zone) > 3 else 0
+    hours, minutes = whole_number(zone[1:3]), whole_number(zone[-2:]) if len(zone) > 3 else 0
     is_sound = (
         u8(zone, 0) in (_PLUS, _MINUS) and len(zone) in (3, 5, 6) and min(hours, minutes) >= 0
     )

@@ -142,7 +142,8 @@ def _count(text: Bytes, parser: Record, column: int, most: float) -> int:
     cell = text[_span(parser, column)]
     if cells.is_unset(cell):
         return UNSET
-    count = cells.number(cell, False)
+    whole = cells.whole_number(cell)  # as nearly all are, and several times as quick
+    count = cells.number(cell, False) if whole == BAD else whole
     _require(parser, column, 0 <= count <= most)
     return int(min(count, MAX_COUNT)) if count > 0 else 0
 

@@ -156,11 +156,12 @@ class Eve:
         keys = connection_keys(ends["orig"], ends["resp"], rows.counts("trans_id"))
         queries = np.concatenate([self._queries, keys[~is_reply]])
         self._queries = queries[-REMEMBERED_QUERIES:]
+        known = np.append(np.sort(queries), 0)
         # Version 1 has an event for each record of a reply, under that record's own name.
         is_record = is_reply & rows.has("ttl")
         goes_on = np.zeros(len(rows), np.bool_)
         goes_on[1:] = is_record[1:] & is_record[:-1] & (keys[1:] == keys[:-1])
-        is_matched = is_reply & np.isin(keys, queries)
+        is_matched = is_reply & (known[np.searchsorted(known[:-1], keys)] == keys)
         found.add_dns(rows, ends, DnsRoles(~is_reply, is_reply, is_matched, goes_on))
 
 

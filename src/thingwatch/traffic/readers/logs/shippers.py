@@ -4,11 +4,15 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from thingwatch.traffic.readers.logs.columns import BROKEN
 from thingwatch.traffic.readers.logs.splitting import JsonSplitter
 from thingwatch.traffic.readers.logs.table import Table, Tally
 
+OTHER_PROGRAM = "line of another program"
+_SYSLOG = re.compile(rb"<\d+>|[A-Z][a-z]{2} [ \d]\d \d\d:|\d{4}-\d\d-\d\dT")
 _WRAPPERS = ("json", "_source")
-_AS_STRING = re.compile(rb'"(?:message|MESSAGE)"\s*:\s*("[^"{]*\{\s?\\"(?:[^"\\\n]|\\.)*+")')
+_PARSED = re.compile(rb'(event_type|orig_h|"zeek)"\s*:')
+_AS_STRING = re.compile(rb'"(?:message|MESSAGE|log)"\s*:\s*("[^"{]*\{\s?\\"(?:[^"\\\n]|\\.)*+")')
 
 
 def wrapped(paths: Mapping[str, Sequence[str]], head: bytes) -> dict[str, list[str]]:
@@ -22,9 +26,9 @@ def wrapped(paths: Mapping[str, Sequence[str]], head: bytes) -> dict[str, list[s
 
 def json_tables(splitter: JsonSplitter, block: bytes, head: bytes, tally: Tally) -> Iterator[Table]:
     """A shipper that does not parse a record holds it as a string, which is then read instead."""
-    if _AS_STRING.search(head):
+    if not _PARSED.search(head) and _AS_STRING.search(head):
         block = b"\n".join(map(_unwrapped, block.split(b"\n")))
-    return splitter.tables(block, tally)
+    return splitter.tables(block, tally, OTHER_PROGRAM if _SYSLOG.match(head) else BROKEN)
 
 
 def _unwrapped(line: bytes) -> bytes:

@@ -22,7 +22,7 @@ _SLOTS, _DEEPEST, _NO_RANK = 1 << 13, 32, 1 << 30
 
 _PROGRESS = {"at": "i8", "rows": "i8", "broken": "i8"}
 _TEXT_SPLITTER = record(**_PROGRESS, separator="i8", width="i8", columns=("i2", MAX_COLUMNS))
-_JSON_SPLITTER = record(**_PROGRESS, paths=("i8", _DEEPEST), ranks=("i4", 256))
+_JSON_SPLITTER = record(**_PROGRESS, not_json="i8", paths=("i8", _DEEPEST), ranks=("i4", 256))
 # A key's path, such as `dns.answers.rdata`. Of several that give one column, the least rank wins.
 _KEY = record(path="i8", column="i2", rank="i2", is_list="?")
 
@@ -61,11 +61,13 @@ class JsonSplitter:
         self._keys = np.zeros(_SLOTS, _KEY)
         self._keys[list(slots)] = list(slots.values())
 
-    def tables(self, lines: bytes, tally: Tally) -> Iterator[Table]:
+    def tables(self, lines: bytes, tally: Tally, not_json: str = BROKEN) -> Iterator[Table]:
+        """A line with no object at all is counted under `not_json`."""
         splitters, text = np.zeros(1, _JSON_SPLITTER), _whole_lines(lines)
         for spans in _spans(text, splitters[0], len(self._names), tally):
             _split_json(text, self._keys, splitters, spans)
             yield Table(text, spans[: splitters[0]["rows"]], self._names, self._escapes)
+        tally.passed_over[not_json] += int(splitters[0]["not_json"])
 
 
 def _whole_lines(lines: bytes) -> Bytes:
@@ -146,16 +148,17 @@ def _split_json(text: Bytes, keys: Records, splitters: Records, spans: Records) 
         while u8(text, at) not in (_OPEN_OBJECT, _NEWLINE):
             is_blank &= u8(text, at) <= _SPACE
             at += 1
-        is_whole = False
-        if u8(text, at) == _OPEN_OBJECT:
-            is_blank = False
-            at, is_whole = _read_object(text, at, keys, splitter, row)
+        if u8(text, at) == _NEWLINE:
+            splitter.not_json += not is_blank
+            at += 1
+            continue
+        at, is_whole = _read_object(text, at, keys, splitter, row)
         while u8(text, at) != _NEWLINE:
             is_whole &= u8(text, at) <= _SPACE
             at += 1
         at += 1
         splitter.rows += is_whole
-        splitter.broken += not (is_whole or is_blank)
+        splitter.broken += not is_whole
     splitter.at = at
 
 
