@@ -47,7 +47,7 @@ class CsvSplitter:
         if self._is_above:
             _, header, text = text.partition(self._header)
             self._is_above = not header
-        lines = pl.Series([text.replace(self._header, "")]).str.split("\n")[0]
+        lines: pl.Series = pl.Series([text.replace(self._header, "")]).str.split("\n")[0]
         lines = lines.filter(lines.str.contains(_FILLED))
         width = len(self.names)
         row = lines.str.splitn(self._separator, width + 1).struct.unnest()

@@ -26,7 +26,7 @@ from thingwatch.traffic.readers.exports.templates import (
 NETFLOW_5, NETFLOW_9, IPFIX = 5, 9, 10
 MAX_EXPORTERS, MAX_TEMPLATES, MAX_SAMPLERS = 1024, 4096, 64  # the first two in all
 MAX_WAITING_BYTES = 8 << 20  # of data whose template has not come
-BATCH_BYTES = 1 << 20
+BATCH_BYTES, LONGEST_OPTIONS = 1 << 20, 1 << 13
 FIRST_DATA_SET = 256
 _SET = struct.Struct(">HH")  # its number and length
 _HEADERS = {
@@ -53,6 +53,7 @@ class _Exporter:
     boot: int = 0  # in milliseconds since 1970
     sampling: int = 1
     samplers: dict[int, int] = field(default_factory=dict)
+    last_options: tuple[Template, bytes] | None = None  # most only repeat it
 
 
 class _Set(NamedTuple):
@@ -208,7 +209,10 @@ class NetflowDecoder:
             self._ready.append((template, each, exporter.boot, exporter.sampling))
             self._ready_bytes += len(each.body) + _SET_COST
         elif template.is_options:
-            rows, _ = _values_in([(template, each.body[: MAX_SAMPLERS * template.shortest * 4])])
+            if exporter.last_options == (template, each.body):
+                return
+            exporter.last_options = template, each.body[:LONGEST_OPTIONS]
+            rows, _ = _values_in([(template, each.body[:LONGEST_OPTIONS])])
             exporter.boot = int(rows[:, Value.BOOT_MILLISECONDS].max(initial=0)) or exporter.boot
             for sampler, rate in zip(rows[:, Value.SAMPLER], values.sampling_in(rows), strict=True):
                 if rate and (sampler in exporter.samplers or len(exporter.samplers) < MAX_SAMPLERS):

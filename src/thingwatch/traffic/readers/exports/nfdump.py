@@ -52,7 +52,6 @@ _REQUIRED = (
     "source_bytes",
 )
 _OPTIONAL_COUNTS = ("target_packets", "target_bytes", "vlan", "sampled")
-_ALL_NAMES = [name for names in _NAMES.values() for name in names]
 _TRAILER = re.compile(rb"(?m)^\"?(Summary\b.*(\n\"?flows\b.*\n.*)?|No matching flows.*)")
 _BETWEEN_OBJECTS = re.compile(rb"\}[\s,\]\[]*+\{")
 FEWEST_FOR_A_RATE = 50  # records
@@ -63,7 +62,9 @@ class NfdumpCsv:
 
     def __init__(self, header: bytes) -> None:
         self._splitter = frames.CsvSplitter(header)
-        present = {name for name, names in _NAMES.items() if set(names) & set(self._splitter.names)}
+        found = set(self._splitter.names)
+        self._columns = {name: min(found & {*names} or names) for name, names in _NAMES.items()}
+        present = {name for name, own in self._columns.items() if own in found}
         if missing := [_NAMES[name][1] for name in _REQUIRED if name not in present]:
             raise InputError(f"nfdump's flows have no column {', '.join(missing)}; {ADVICE}")
         self.notes = [] if "flags" in present else [f"it has no TCP flags; {ADVICE}"]
@@ -71,8 +72,8 @@ class NfdumpCsv:
     def parse(self, block: bytes) -> Parsed:
         if b"Summary" in block or b"No matching" in block:
             block = _TRAILER.sub(b"", block)
-        rows = _named(self._splitter.cells(block, _ALL_NAMES))
-        return _parsed(rows, Counter())
+        cells = self._splitter.cells(block, self._columns.values())
+        return _parsed(cells.rename({own: name for name, own in self._columns.items()}), Counter())
 
 
 class NfdumpJson:
@@ -105,10 +106,6 @@ def _frame_of(table: Table) -> pl.DataFrame:
         cells = pl.Series([lines.decode(errors="replace")]).str.split("\n")[0]
         columns[name] = cells.head(len(table)).replace("", None)
     return pl.DataFrame(columns)
-
-
-def _named(cells: pl.DataFrame) -> pl.DataFrame:
-    return cells.select(**{name: pl.coalesce(names) for name, names in _NAMES.items()})
 
 
 def _parsed(rows: pl.DataFrame, left_out: Counter[str]) -> Parsed:

@@ -4,8 +4,9 @@ The numbers are those of IANA's IPFIX registry, which NetFlow 9 shares.
 """
 
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from enum import IntEnum, auto
+from functools import lru_cache
 from typing import NamedTuple
 
 from thingwatch.core.addresses import IPV4_MAPPED
@@ -116,7 +117,8 @@ class Template(NamedTuple):
     is_flow: bool
 
 
-def template_of(elements: Iterable[tuple[int, int]], is_options: bool = False) -> Template:
+@lru_cache(256)  # exporters send the same ones again and again
+def template_of(elements: tuple[tuple[int, int], ...], is_options: bool = False) -> Template:
     """From the number and length of each field."""
     listed = [(element, length) for element, length in elements if length]
     numbers = {element for element, length in listed if length <= WIDEST_NUMBER}
@@ -161,7 +163,7 @@ def read_templates(body: bytes, is_ipfix: bool, is_options: bool) -> Iterator[tu
                 element ^= ENTERPRISE_BIT | _ENTERPRISE.unpack_from(body, at)[0] << 16
                 at += _ENTERPRISE.size
             elements.append((element, length))
-        if (template := template_of(elements, is_options)).shortest:
+        if (template := template_of(tuple(elements), is_options)).shortest:
             yield number, template
 
 
