@@ -163,12 +163,16 @@ def test_other_column_sets():
             "id.resp_p cannot be '70000'",
         ),
         (
+            tabs(rows=[*ROWS, [c.replace("40000", "40.001") for c in ROWS[0]]]),
+            "id.orig_p cannot be '40.001'",
+        ),
+        (
             tabs(rows=[*ROWS, [c.replace("420", "many") for c in ROWS[0]]]),
             "orig_ip_bytes cannot be 'many'",
         ),
         (tabs(rows=[ROWS[0], ["x" * 6 * MAX_LINE_BYTES], *ROWS[1:]]), "cut short"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_broken_line_is_counted_and_the_rest_is_read(content, fault):
     summary = Summary()

@@ -206,7 +206,7 @@ JSON = st.recursive(
 )
 
 
-@given(st.text(st.characters(max_codepoint=0xD7FF, exclude_characters="\\")), JSON, st.booleans())
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\\")), JSON, st.booleans())
 def test_json_strings_are_read_as_python_reads_them(text, noise, is_ascii):
     line = json.dumps({"noise": noise, **row(method="GET", user_agent=text)}, ensure_ascii=is_ascii)
     content = as_json([row(method="GET")]) + line.encode(errors="replace")

@@ -144,7 +144,7 @@ def _count(text: Bytes, parser: Record, column: int, most: float) -> int:
         return UNSET
     whole = cells.whole_number(cell)  # as nearly all are, and several times as quick
     count = cells.number(cell, False) if whole == BAD else whole
-    _require(parser, column, 0 <= count <= most)
+    _require(parser, column, 0 <= count <= most and count % 1 == 0)
     return int(min(count, MAX_COUNT)) if count > 0 else 0
 
 

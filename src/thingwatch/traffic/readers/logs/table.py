@@ -21,6 +21,7 @@ _PROTOCOL, _SERVICE, _WORD, _LAST_WORD, _ITEMS = range(5, 10)
 _BACKSLASH, _QUOTE, _COMMA, _COLON, _DOT, _CLOSE_BRACKET, _U, _X, _ZERO = b'\\",:.]ux0'
 _JSON_ESCAPES = np.arange(256, dtype=np.uint8)
 _JSON_ESCAPES[list(b"bfnrt")] = list(b"\b\f\n\r\t")
+_HIGH_SURROGATES, _LOW_SURROGATES = 0xD800 >> 10, 0xDC00 >> 10
 _SHORTEST_ITEM = len("::,")
 
 
@@ -181,7 +182,7 @@ def _number(cell: Bytes, kind: int) -> int:
         while end < len(cell) and u8(cell, end) not in (_COMMA, _QUOTE):
             end += 1
         count = cells.number(cell[:end], False)
-        return int(count) if 0 <= count <= MAX_COUNT else BAD
+        return int(count) if 0 <= count <= MAX_COUNT and count % 1 == 0 else BAD
     if kind == _ITEMS:
         items = 1
         for at in range(len(cell)):
@@ -250,8 +251,11 @@ def _unescape_json(cell: Bytes) -> int:
             code = _JSON_ESCAPES[u8(cell, at)]
             if code == _U and at + 4 < len(cell):
                 code, at = max(0, cells.hexadecimal(cell[at + 1 : at + 5])), at + 4
-                tail = (code >= 0x80) + (code >= 0x800)  # UTF-8's continuation bytes
-                lead = (0, 0xC0, 0xE0)[tail]
+                low = cells.hexadecimal(cell[at + 3 : at + 7])
+                if code >> 10 == _HIGH_SURROGATES and low >> 10 == _LOW_SURROGATES:
+                    code, at = 0x10000 + ((code & 0x3FF) << 10 | low & 0x3FF), at + 6
+                tail = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)  # of UTF-8
+                lead = (0, 0xC0, 0xE0, 0xF0)[tail]
                 for place in range(tail, 0, -1):
                     cell[used], used, lead = lead | code >> 6 * place & 0x3F, used + 1, 0x80
                 code = lead | code & 0x3F if lead else code
