@@ -31,6 +31,8 @@ def flows(*paths: PathLike, summary: Summary | None = None) -> Iterator[pl.DataF
     for batch in _of_one(names[0], summary) if len(names) == 1 else _of_many(names, summary):
         yield flow_frame(batch, written)
         written += len(batch)
+    if not written:
+        raise InputError(f"{names[0]}: it has protocol events, but no flows")
 
 
 def _of_one(name: str, summary: Summary) -> Iterator[Records]:

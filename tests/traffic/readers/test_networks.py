@@ -7,8 +7,11 @@ import pytest
 import thingwatch
 from tests.traffic.packets import CLIENT, SERVER, pcap, talk, udp
 from tests.traffic.readers.logs import DEVICE, START, as_json, as_text, conn, lookup, row
+from thingwatch.core.errors import InputError
 from thingwatch.core.source import walk
 from thingwatch.core.summary import Summary
+from thingwatch.store import views
+from thingwatch.store.database import Database
 from thingwatch.traffic.batch import Coverage
 from thingwatch.traffic.readers import interleave
 from thingwatch.traffic.readers.logs.folders import networks_in
@@ -153,3 +156,23 @@ def test_files_that_continue_one_another_get_a_hint(tmp_path):
 
     assert hints(610)[0].startswith(f"{tmp_path / 'b.log'} continues {tmp_path / 'a.log'}")
     assert not hints(610, merge=True) + hints(9000) + hints(5)
+
+
+def test_a_lone_dns_log_is_scanned_but_has_no_flows_to_write(tmp_path):
+    write(tmp_path, {"dns.log": as_text([lookup(at) for at in range(60)])})
+    assert [v.verdict != "error" for v in thingwatch.scan(tmp_path) if v.subject == DEVICE] == [
+        True
+    ]
+    with pytest.raises(InputError, match="no flows"):
+        list(thingwatch.flows(tmp_path / "dns.log"))
+
+
+def test_a_folder_that_has_grown_adds_only_its_new_flows_to_the_state(tmp_path):
+    for hour in range(3):
+        flows = [conn(hour * 3600 + at * 60) for at in range(50)]
+        logs = {f"conn.log.{9 - hour}": flows, f"dns.log.{9 - hour}": [lookup(hour * 3600)]}
+        write(tmp_path / "zeek", {name: as_text(rows) for name, rows in logs.items()})
+        verdicts = list(thingwatch.scan(tmp_path / "zeek", state=tmp_path / "state"))
+        assert {verdict.source for verdict in verdicts} == {str(tmp_path / "zeek")}
+    with Database(tmp_path / "state") as database:
+        assert sum(hour.flows for hour in views.hour_views(database, 10**6, None)) == 150

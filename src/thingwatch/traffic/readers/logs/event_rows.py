@@ -47,7 +47,8 @@ def ends_of(rows: Table, tally: Tally, protocol: int, time: str = "ts") -> tuple
     for side in ("orig", "resp"):
         ends[side], holds[f"id.{side}_h"] = rows.addresses(f"id.{side}_h")
         ports = rows.counts(f"id.{side}_p")
-        ends[side]["port"], holds[f"id.{side}_p"] = np.maximum(0, ports), ports <= MAX_PORT
+        ends[side]["port"] = np.maximum(0, ports)
+        holds[f"id.{side}_p"] = (ports <= MAX_PORT) & ((ports != BAD) | ~rows.has(f"id.{side}_p"))
     ends["vlan"] = rows.vlans()
     stated = rows.protocols("proto")
     ends["protocol"] = np.where(stated == BAD, protocol, stated)
