@@ -160,9 +160,7 @@ def test_files_that_continue_one_another_get_a_hint(tmp_path):
 
 def test_a_lone_dns_log_is_scanned_but_has_no_flows_to_write(tmp_path):
     write(tmp_path, {"dns.log": as_text([lookup(at) for at in range(60)])})
-    assert [v.verdict != "error" for v in thingwatch.scan(tmp_path) if v.subject == DEVICE] == [
-        True
-    ]
+    assert "error" not in [verdict.verdict for verdict in thingwatch.scan(tmp_path)]
     with pytest.raises(InputError, match="no flows"):
         list(thingwatch.flows(tmp_path / "dns.log"))
 
