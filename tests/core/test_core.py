@@ -1,6 +1,6 @@
 import pytest
 
-from thingwatch.core.atomic import atomic_file, atomic_folder, refuse_overwrite
+from thingwatch.core.atomic import PAGE, atomic_file, atomic_folder, refuse_overwrite
 from thingwatch.core.errors import UsageError
 from thingwatch.core.text import printable, spreadsheet_safe
 
@@ -35,7 +35,7 @@ def test_an_input_is_known_under_another_name(tmp_path):
     (tmp_path / "a").touch()
     (tmp_path / "b").symlink_to("a")
     with pytest.raises(UsageError, match="also an input"):
-        refuse_overwrite(tmp_path / "b", ["-", tmp_path / "a"])
+        refuse_overwrite(tmp_path / "b", ["-", tmp_path / "a"], PAGE)
 
 
 def test_text_from_inputs_stays_text():

@@ -129,7 +129,7 @@ def test_lists_are_prepared_once_and_again_when_they_change(saved, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "damaged", [lambda _: b"", lambda b: b[:-40], lambda b: b[:-99] + bytes(99)]
+    "damaged", [lambda _: b"", lambda b: b[:-40], lambda b: b[:-99] + b"x" * 99]
 )
 def test_a_damaged_cache_is_made_again(saved, tmp_path, damaged):
     Indicators([path := saved("evil.example")])

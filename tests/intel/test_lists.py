@@ -68,6 +68,7 @@ def test_a_line_as_people_type_it(saved, line, expected):
     [
         ("private", "10.0.0.0/8 192.168.1.1 224.0.0.0/3 0.0.0.0/0 ::/0 ff02::fb printer.local"),
         ("shared", "co.uk duckdns.org *.github.io github.com https://drive.google.com/ 8.8.8.8:53"),
+        ("shared", "32.0.0.0/3 2000::/3"),
         ("not routed", "192.0.2.0/24 198.51.100.0/24 203.0.112.0/23 198.18.0.0/15"),
         ("not understood", "203.0.113.256 203.0.113.9/33 203.0.113.9:70000 203.0.113.9-2 com"),
     ],

@@ -40,7 +40,7 @@ PAGE = OutputKind(
 
 
 def refuse_overwrite(
-    output: Path, inputs: Iterable[str | os.PathLike[str]], kind: OutputKind | None = None
+    output: Path, inputs: Iterable[str | os.PathLike[str]], kind: OutputKind
 ) -> None:
     """Raise unless `output` is new, empty, a pipe, or an earlier output of that kind.
 
@@ -48,7 +48,7 @@ def refuse_overwrite(
     """
     if output.exists() and any(Path(path).exists() and output.samefile(path) for path in inputs):
         raise UsageError(f"{output} is also an input; choose another output")
-    if kind and output.is_file() and not kind.recognises(output):
+    if output.is_file() and not kind.recognises(output):
         raise UsageError(
             f"{output} exists and is not {kind.name}, so it is left alone; choose another output"
         )

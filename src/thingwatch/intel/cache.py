@@ -24,6 +24,7 @@ KEPT_FILES = 8
 _TYPES: dict[str, DTypeLike] = {
     "listed": LISTED,
     "text": "u1",
+    "blocks": "u1",
     "ends": "i8",
     "runs": RUN,
     "buckets": "i4",

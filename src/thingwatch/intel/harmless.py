@@ -56,7 +56,7 @@ def why_harmless(indicator: Indicator) -> str | None:
     elif indicator.type in (IndicatorType.ADDRESS, IndicatorType.RANGE):
         if _overlaps(_LOCAL, indicator):
             return LOCAL
-        if indicator.text.partition(":")[0] in _RESOLVERS:
+        if indicator.text.partition(":")[0] in _RESOLVERS or _is_too_wide(indicator):
             return SHARED
     return None
 
@@ -69,6 +69,13 @@ def bogons_among(ranges: list[Indicator]) -> set[Indicator]:
     unrouted = {each for each in ranges if _overlaps(_UNROUTED, each)}
     has_all = all(any(_overlaps([one], each) for each in unrouted) for one in _DOCUMENTATION)
     return unrouted if has_all else set()
+
+
+def _is_too_wide(indicator: Indicator) -> bool:
+    """More than any one network holds: over a /8 of IPv4, or a /16 of IPv6."""
+    first, last = _ends(indicator)
+    most = 1 << 112 if ":" in indicator.text else 1 << 24
+    return int.from_bytes(last) - int.from_bytes(first) >= most
 
 
 def _overlaps(ranges: list[tuple[bytes, bytes]], indicator: Indicator) -> bool:

@@ -104,9 +104,9 @@ class Indicators:
         """An address listed with a port matches only there. Give port 0 where there is none."""
         high, low, port = _columns(highs, lows, ports)
         hits = np.full(len(high), NO_HIT, np.int64)
-        runs = self._arrays["runs"]
+        runs, blocks = self._arrays["runs"], self._arrays["blocks"]
         if len(hits) and (len(self._arrays["address_entries"]) or len(runs) > 1):
-            kernels.find_addresses(*self._table("address"), runs, high, low, port, hits)
+            kernels.find_addresses(*self._table("address"), runs, blocks, high, low, port, hits)
         return hits
 
     def domains(self, text: Bytes, starts: ArrayLike, lengths: ArrayLike) -> Numbers:

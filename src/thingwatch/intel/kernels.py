@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from thingwatch.core.addresses import is_ipv4
 from thingwatch.core.jit import Bytes, Records, kernel, rare_step, record, step
 from thingwatch.intel.indicator import ANY_PORT
 
@@ -15,6 +16,8 @@ ENTRY = record(key="i8", hit="i4", port="i4")
 # Ranges are cut into runs that do not overlap. Each lasts until the next one starts.
 RUN = record(high="i8", low="i8", hit="i8")
 SIGN = -(1 << 63)  # with it flipped, the signed halves of addresses sort as the addresses do
+# One bit for each IPv4 /24 says whether anything in it is listed, which spares most rows a search.
+BLOCK_SHIFT, BLOCKS = 8, 1 << 24
 _MULTIPLIER = 0x2545F4914F6CDD1D
 _TEXT_SEED, _ADDRESS_SEED = 1, 2
 _DOT, _SLASH, _COLON, _QUERY, _ZERO, _NINE, _UPPER_A, _UPPER_Z = b"./:?09AZ"
@@ -81,16 +84,20 @@ def find_addresses(
     buckets: Records,
     entries: Records,
     runs: Records,
+    blocks: Bytes,
     highs: Numbers,
     lows: Numbers,
     ports: Numbers,
     hits: Numbers,
 ) -> None:
-    for row in range(len(hits)):  # apart from the ranges, so that reads of memory can overlap
-        hits[row] = _find(buckets, entries, address_key(highs[row], lows[row]), ports[row])
     for row in range(len(hits)):
-        if hits[row] == NO_HIT:
-            hits[row] = _in_runs(runs, highs[row], lows[row])
+        high, low = highs[row], lows[row]
+        block = (low >> BLOCK_SHIFT) & (BLOCKS - 1)
+        if is_ipv4(high, low) and not (blocks[block >> 3] >> (block & 7)) & 1:
+            hits[row] = NO_HIT
+        else:
+            hit = _find(buckets, entries, address_key(high, low), ports[row])
+            hits[row] = _in_runs(runs, high, low) if hit == NO_HIT else hit
 
 
 @step

@@ -25,6 +25,7 @@ UNREAD = "not understood"
 _ZIP = b"PK\x03\x04"
 _COMMENT = ("#", ";", "//", "!")
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*["{\]])')
+_ONE_WORD = re.compile(r"(?!(?i:hxxp))[\w.:/-]*\w")
 _TRAILING_COMMENT = re.compile(r"(?:^|\s)(?:#|;|//).*")
 _DASHED_RANGE = re.compile(r"(?<=\d) ?(?:[-\u2013]|to) ?(?=\d+\.\d+\.\d+\.\d)")
 _BULLET = re.compile(r"(?:[-*\u2022]|\d+[.)])\s+")
@@ -175,6 +176,8 @@ def _indicators_in(line: str) -> list[Indicator] | None:
 
     None if the line should have had one.
     """
+    if _ONE_WORD.fullmatch(line) and (only := indicator_of(line)):  # as most lines of a feed are
+        return [only]
     line = refanged(line).strip()
     if found := _leading(line):
         return found

@@ -1,23 +1,38 @@
 """Turns indicator lists into the arrays that look-ups use."""
 
 import heapq
+import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from thingwatch.core.addresses import HALVES
+from thingwatch.core.addresses import HALVES, is_ipv4
 from thingwatch.core.errors import InputError
 from thingwatch.core.jit import Records
 from thingwatch.intel.cache import LISTED, ListSummary, Prepared, list_name
 from thingwatch.intel.indicator import Indicator, IndicatorType
-from thingwatch.intel.kernels import ENTRY, NO_HIT, RUN, SIGN, Numbers, address_key, text_keys
+from thingwatch.intel.kernels import (
+    BLOCK_SHIFT,
+    BLOCKS,
+    ENTRY,
+    NO_HIT,
+    RUN,
+    SIGN,
+    Numbers,
+    address_key,
+    text_keys,
+)
 from thingwatch.intel.lists import read_list
+
+QUIET_BYTES = 5_000_000  # smaller lists are ready before anybody wonders
 
 
 def prepare(files: Sequence[Path]) -> Prepared:
     """An indicator's hit number is its place among those of all the lists."""
+    if sum(file.stat().st_size for file in files) > QUIET_BYTES:
+        print("thingwatch: preparing new or changed indicator lists", file=sys.stderr)
     indicators: list[Indicator] = []
     families: dict[str, int] = {}
     lists, rows = [], []
@@ -50,6 +65,7 @@ def prepare(files: Sequence[Path]) -> Prepared:
         "listed": listed,
         "text": text,
         "text_ends": text_ends,
+        "blocks": _blocks(indicators, hits_of(IndicatorType.ADDRESS, IndicatorType.RANGE)),
         "runs": _runs((hit, indicators[hit].key) for hit in hits_of(IndicatorType.RANGE).tolist()),
     }
     for name, entries in (
@@ -97,6 +113,16 @@ def _in_buckets(entries: Records) -> tuple[Records, Records]:
     starts = np.zeros(count + 1, np.int32)
     starts[1:] = np.bincount(buckets, minlength=count).cumsum()
     return starts, entries[np.argsort(buckets, kind="stable")]
+
+
+def _blocks(indicators: list[Indicator], hits: Numbers) -> Records:
+    is_listed = np.zeros(BLOCKS, bool)
+    for key in (indicators[hit].key for hit in hits.tolist()):
+        (high, first), (_, last) = HALVES.unpack_from(key), HALVES.unpack(key[-HALVES.size :])
+        if is_ipv4(high, first):
+            start, end = ((low >> BLOCK_SHIFT) % BLOCKS for low in (first, last))
+            is_listed[start : end + 1] = True
+    return np.packbits(is_listed, bitorder="little")
 
 
 def _runs(ranges: Iterable[tuple[int, bytes]]) -> Records:

@@ -28,7 +28,7 @@ _PLATFORM_TAG = re.compile(
 _NOT_INDICATORS = re.compile(r"(?i)ref|source|link|meta|tags?$|author|report|allow|white")
 _MISP_TYPE = re.compile(r"ip-(src|dst)|domain|hostname|ip|url|md5|sha1|sha256|tlsh")
 _MISP_FAMILY = re.compile(r'misp-galaxy:(?:malpedia|botnet|ransomware|rat|tool)="(.+)"')
-_COMPARISON = re.compile(r"([\w-]+:\S+?)\s*(=|ISSUBSET)\s*(?:'((?:[^'\\]|\\.)*)'|(\d+))")
+_COMPARISON = re.compile(r"([\w-]{1,40}:\S{1,80}?)\s*(=|ISSUBSET)\s*(?:'((?:[^'\\]|\\.)*)'|(\d+))")
 _STIX_HASH = re.compile(r"(?i)file:hashes\.'?(md5|sha-?1|sha-?256|tlsh)'?")
 _STIX_VALUE = re.compile(r"(ipv[46]-addr:|domain-name:|url:|network-traffic:dst_ref\.)value")
 _STIX_DETAIL = re.compile(r"network-traffic:(dst_ref\.type|protocols.*|dst_port)")
@@ -137,7 +137,7 @@ def _stix_entries(objects: list[dict[str, Any]]) -> Iterator[Entry]:
 
 def _pattern_values(pattern: str) -> Iterator[str]:
     """A pattern that asks for more than a list can say is yielded whole, so it counts as unread."""
-    if re.search(r"\(.* OR .*\)", pattern) and " AND " in pattern:
+    if all(part in pattern for part in ("(", " OR ", " AND ")):
         yield f"? {pattern}"
         return
     for alternative in pattern.split(" OR "):
