@@ -6,7 +6,7 @@ SECOND = 1_000_000
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 
-ICMP, TCP, UDP, ICMP6 = 1, 6, 17, 58
+ICMP, TCP, UDP, GRE, ICMP6 = 1, 6, 17, 47, 58
 FIN, SYN, RST, ACK = 0x01, 0x02, 0x04, 0x10
 
 # Zeek's conn_state; a flow stores the position.
@@ -32,8 +32,9 @@ PACKET = record(
     payload_end="i4",
     fragment_id="i4",
     fragment_offset="i4",
-    fragments="u2",  # that it was joined from
+    fragments="i4",  # that it was joined from
     vlan="u2",
+    is_shredded="?",  # they are too many, or make no whole: each counts as a packet
     part="u1",
     protocol="u1",
     flags="u1",

@@ -41,7 +41,7 @@ def decode(frame: Bytes, wire_bytes: int, link: int, packet: Record) -> int:
     at = find_ip(frame, link, packet)
     if at < 0:
         return at
-    packet.fragments = 0
+    packet.fragments, packet.is_shredded = 0, False
     if packet.part == ARP_FRAME:
         return _arp(frame, at, packet)
     if at + IPV4_HEADER > len(frame):
@@ -60,7 +60,7 @@ def decode(frame: Bytes, wire_bytes: int, link: int, packet: Record) -> int:
 def _arp(frame: Bytes, at: int, packet: Record) -> int:
     packet.source.high = packet.source.low = packet.source.port = packet.protocol = 0
     packet.target.high = packet.target.low = packet.target.port = packet.ip_bytes = 0
-    packet.payload_bytes = ARP_BYTES
+    packet.payload_bytes, packet.fragment_offset = ARP_BYTES, 0
     return at if at + ARP_BYTES <= len(frame) else CUT_SHORT
 
 
@@ -142,7 +142,7 @@ def _transport(frame: Bytes, at: int, packet: Record) -> int:
         if at + ICMP_HEADER <= len(frame):
             packet.sequence = be32(frame, at + ICMP_REST)
     else:
-        return len(frame)
+        return min(at, len(frame))
     packet.payload_bytes = max(0, size - header)
     return min(at + header, len(frame))
 

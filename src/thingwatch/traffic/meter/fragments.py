@@ -10,8 +10,17 @@ from thingwatch.traffic.records import LAST_FRAGMENT, PACKET, SECOND, WHOLE
 
 DATAGRAMS = 4096
 PATIENCE = 2 * SECOND
+MOST_BYTES = (1 << 31) - 1
+SMALLEST_ORDINARY_FRAGMENT, SPARE_FRAGMENTS = 512, 2
 _DATAGRAM = record(
-    key="i8", credit="u1", packet=PACKET, received="i8", length="i8", last_offset="i8", number="i8"
+    key="i8",
+    credit="u1",
+    packet=PACKET,
+    ip_bytes="i8",
+    received="i8",
+    length="i8",
+    last_offset="i8",
+    number="i8",
 )
 _WAITING = record(slot="i8", deadline="i8")
 _STATE = record(first="i8", next="i8", incomplete="i8", blank=_DATAGRAM)
@@ -48,6 +57,7 @@ def add_fragment(fragments: Fragments, packet: Record, now: int) -> int:
     if is_new or packet.fragment_offset == 0:  # the first one has the ports
         datagram.packet = packet
     datagram.packet.fragments = count
+    datagram.ip_bytes = min(datagram.ip_bytes + packet.ip_bytes, MOST_BYTES)
     size = packet.ip_bytes - packet.header_bytes
     if is_new or packet.fragment_offset != datagram.last_offset:  # mirror ports repeat packets
         datagram.received += size
@@ -57,7 +67,7 @@ def add_fragment(fragments: Fragments, packet: Record, now: int) -> int:
     if datagram.packet.fragment_offset or not 0 < datagram.length <= datagram.received:
         return ABSENT
     datagram.packet.time = packet.time
-    return _finish(slots, slot, datagram.length)
+    return _finish(slots, slot, datagram.length, True)
 
 
 @rare_step
@@ -76,17 +86,20 @@ def overdue(fragments: Fragments, now: int) -> int:
         state.first += 1
         if is_open:
             state.incomplete += 1
-            return _finish(slots, waiting.slot, min(datagram.received, 1 << 16))
+            return _finish(slots, waiting.slot, min(datagram.received, 1 << 16), False)
     return ABSENT
 
 
 @rare_step
-def _finish(slots: Slots, slot: int, size: int) -> int:
+def _finish(slots: Slots, slot: int, size: int, is_whole: bool) -> int:
     """The row's packet stays readable until the next fragment is added."""
     packet = slots.rows[slot].packet
     more = size - (packet.ip_bytes - packet.header_bytes)
     packet.ip_bytes += more
     packet.payload_bytes = max(0, packet.payload_bytes + more)
     packet.part, packet.payload_end = WHOLE, packet.payload_start  # its chunk may be gone
+    most = size // SMALLEST_ORDINARY_FRAGMENT + SPARE_FRAGMENTS
+    if not is_whole or packet.fragments > most:
+        packet.is_shredded, packet.ip_bytes = True, slots.rows[slot].ip_bytes
     release(slots, slot)
     return slot

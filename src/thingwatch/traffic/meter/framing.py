@@ -3,8 +3,19 @@
 from thingwatch.core.jit import Bytes, Record, Records, kernel, record, step
 from thingwatch.core.machine import be16, be32, le16, le32
 from thingwatch.traffic.meter.decode import decode
-from thingwatch.traffic.meter.link import REASONS
-from thingwatch.traffic.records import SECOND
+from thingwatch.traffic.meter.link import NOT_IP, REASONS, after_prefix
+from thingwatch.traffic.meter.mirrors import (
+    MAX_DEPTH,
+    MIRROR,
+    MIRRORS,
+    NO_FRAGMENT,
+    UNWRAPPED,
+    is_genuine,
+    may_be_wrapped,
+    mirror_key,
+    unwrap,
+)
+from thingwatch.traffic.records import FRAGMENT, SECOND
 
 MAX_RECORD_BYTES = 1 << 20
 NEEDED_PAYLOAD = 512
@@ -35,7 +46,7 @@ WALK = record(
     skipped=("i8", len(REASONS) + 1),  # by negated reason
 )
 _FRAME = record(start="i8", captured="i8", wire="i8", interface="i8", seconds="i8", ticks="i8")
-CURSOR = record(walk=WALK, frame=_FRAME)
+CURSOR = record(walk=WALK, frame=_FRAME, mirrors=(MIRROR, MIRRORS))
 
 
 @kernel
@@ -52,23 +63,70 @@ def walk_chunk(chunk: Bytes, cursors: Records, interfaces: Records, packets: Rec
         packet = packets[walk.decoded]
         interface = interfaces[frame.interface]
         end = frame.start + frame.captured
-        wire = min(max(frame.wire, frame.captured), MAX_RECORD_BYTES)
-        payload = decode(chunk[frame.start : end], wire, interface.link, packet)
-        _set_time(walk, frame, interface)
+        payload = _decode_innermost(chunk[:end], cursors[0], interface.link, packet)
+        if frame.captured:
+            _set_time(walk, frame, interface)
         walk.at += length
         walk.read += 1
         if payload < 0:
             walk.skipped[-payload] += 1
             continue
+        if packet.fragment_offset and _ends_mirrored_frame(cursors[0], packet):
+            continue
         packet.time = walk.time
-        packet.payload_start = frame.start + payload
-        packet.payload_end = min(end, frame.start + payload + packet.payload_bytes)
+        packet.payload_start, packet.payload_end = payload, min(end, payload + packet.payload_bytes)
         walk.decoded += 1
         walk.has_macs |= packet.source.mac != 0
         walk.has_times |= walk.time != 0
         walk.with_payload += packet.payload_bytes > 0
         walk.payloads_cut += end - packet.payload_start < min(packet.payload_bytes, NEEDED_PAYLOAD)
     return PACKETS_FULL
+
+
+@step
+def _decode_innermost(chunk: Bytes, cursor: Record, link: int, packet: Record) -> int:
+    """Returns where the payload lies in `chunk`, which ends with the frame; or a reason."""
+    frame, mirror = cursor.frame, cursor.mirrors[0]
+    if frame.wire == 0 and frame.captured == 0:
+        return NOT_IP
+    wire_end = frame.start + min(max(frame.wire, frame.captured), MAX_RECORD_BYTES)
+    start, link = after_prefix(chunk[frame.start :], link)
+    start += frame.start
+    outer_start, outer_link, depth, is_inner = start, link, 0, False
+    while True:
+        payload = decode(chunk[start:], wire_end - start, link, packet)
+        if is_inner and not is_genuine(mirror, packet, payload >= 0):
+            start, link, depth, is_inner = outer_start, outer_link, MAX_DEPTH, False
+            mirror.fragment_id = NO_FRAGMENT
+            continue
+        if payload < 0:
+            return payload
+        payload += start
+        if (
+            depth == MAX_DEPTH
+            or packet.fragment_offset
+            or not may_be_wrapped(packet, chunk[payload:])
+        ):
+            return payload
+        inner, inner_link, is_plain_gre = unwrap(packet, chunk[payload:])
+        if inner == UNWRAPPED:
+            return payload
+        key = mirror_key(packet)
+        mirror = cursor.mirrors[key & (MIRRORS - 1)]
+        if mirror.key != key:
+            mirror.key, mirror.is_proven = key, False
+        mirror.is_plain_gre = is_plain_gre
+        mirror.fragment_id = packet.fragment_id if packet.part == FRAGMENT else NO_FRAGMENT
+        outer_start, outer_link, start, link = start, link, payload + inner, inner_link
+        depth, is_inner = depth + 1, True
+
+
+@step
+def _ends_mirrored_frame(cursor: Record, packet: Record) -> bool:
+    """Wrapping makes a full frame too long. Its first fragment has already stood for all of it."""
+    key = mirror_key(packet)
+    mirror = cursor.mirrors[key & (MIRRORS - 1)]
+    return bool(mirror.key == key and mirror.fragment_id == packet.fragment_id)
 
 
 @step
@@ -84,9 +142,14 @@ def _pcap_record(chunk: Bytes, walk: Record, frame: Record) -> int:
         return -NEEDS_MORE
     frame.captured, frame.wire = _word(chunk, walk, PCAP_CAPTURED), _word(chunk, walk, PCAP_WIRE)
     length: int = walk.pcap_header + frame.captured
-    if length > MAX_RECORD_BYTES or frame.captured == frame.wire == 0:  # zeros: a crashed writer
-        return -DAMAGED
     frame.seconds, frame.ticks = _word(chunk, walk, 0), _word(chunk, walk, PCAP_FRACTION)
+    if frame.captured | frame.wire | frame.seconds == 0:  # more zeros mean that its writer crashed
+        if frame.start + PCAP_WIRE > len(chunk):
+            return -NEEDS_MORE
+        if le32(chunk, frame.start) | le32(chunk, frame.start + PCAP_CAPTURED) == 0:
+            return -DAMAGED
+    if length > MAX_RECORD_BYTES:
+        return -DAMAGED
     return length if walk.at + length <= len(chunk) else -NEEDS_MORE
 
 

@@ -1,7 +1,7 @@
 """Finds the IP header in a frame. Link types are numbered as in the pcap registry."""
 
 from thingwatch.core.jit import Bytes, Record, rare_step, step
-from thingwatch.core.machine import be16, be32, le16, u8
+from thingwatch.core.machine import be16, be32, le16, le32, u8
 from thingwatch.traffic.records import ARP_FRAME, WHOLE
 
 # Why a packet gives no flow. Decoders return these in place of an offset.
@@ -15,7 +15,8 @@ REASONS = {
 
 LINK_NULL, LINK_ETHERNET, LINK_PPP, LINK_PPP_HDLC, LINK_PPPOE = 0, 1, 9, 50, 51
 LINK_LOOP, LINK_COOKED, LINK_COOKED2, LINK_NFLOG = 108, 113, 276, 239
-LINKS_RAW = (12, 14, 101, 228, 229)
+LINK_RAW, LINK_PPI = 101, 192
+LINKS_RAW, LINKS_PKTAP = (12, 14, LINK_RAW, 228, 229), (149, 258)
 
 ETHER_IPV4, ETHER_IPV6, ETHER_PPPOE, ETHER_VNTAG = 0x0800, 0x86DD, 0x8864, 0x8926
 ETHER_ARP = 0x0806
@@ -33,6 +34,7 @@ PPP_FRAMING, PPP_IPV4, PPP_IPV6 = 0xFF03, 0x21, 0x57
 LOOPBACK_HEADER = 4
 COOKED_ADDRESS_LENGTH, COOKED_ADDRESS, COOKED_TYPE, COOKED_HEADER = 4, 6, 14, 16
 COOKED2_TYPE, COOKED2_ADDRESS_LENGTH, COOKED2_ADDRESS, COOKED2_HEADER = 0, 11, 12, 20
+PPI_LENGTH, PPI_LINK, PKTAP_LINK, PREFIX_BYTES = 2, 4, 8, 12
 NFLOG_HEADER, NFLOG_ITEM_HEADER, NFLOG_ITEM_TYPE, NFLOG_PAYLOAD = 4, 4, 2, 9
 
 
@@ -51,6 +53,16 @@ def find_ip(frame: Bytes, link: int, packet: Record) -> int:
     if ether_type == ETHER_IPV4:
         return ETHERNET_HEADER
     return _after_tags(frame, ETHERNET_HEADER, ether_type, packet)
+
+
+@step
+def after_prefix(frame: Bytes, link: int) -> tuple[int, int]:
+    """PPI and Apple's PKTAP stand before a frame of another link type: its start, and that type."""
+    if (link != LINK_PPI and link not in LINKS_PKTAP) or len(frame) < PREFIX_BYTES:
+        return 0, link
+    if link == LINK_PPI:
+        return min(le16(frame, PPI_LENGTH), len(frame)), le32(frame, PPI_LINK)
+    return min(le32(frame, 0), len(frame)), le32(frame, PKTAP_LINK)
 
 
 @step
@@ -82,7 +94,7 @@ def _other_link(frame: Bytes, link: int, packet: Record) -> int:
         if u8(frame, COOKED2_ADDRESS_LENGTH) == MAC_BYTES:
             packet.source.mac = mac_at(frame, COOKED2_ADDRESS)
         return _after_tags(frame, COOKED2_HEADER, be16(frame, COOKED2_TYPE), packet)
-    return UNKNOWN_LINK
+    return CUT_SHORT if link == LINK_PPI or link in LINKS_PKTAP else UNKNOWN_LINK
 
 
 @rare_step

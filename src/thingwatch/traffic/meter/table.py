@@ -9,7 +9,14 @@ from thingwatch.core.jit import Record, Records, kernel, rare_step, record, step
 from thingwatch.core.slots import ABSENT, Slots, claim, digest, find, is_full, least_used, release
 from thingwatch.traffic.meter import tcp
 from thingwatch.traffic.meter.decode import UNPAIRED, paired_type
-from thingwatch.traffic.meter.entry import DATA, ENTRY, FLIPPED, add_letter, add_letter_once
+from thingwatch.traffic.meter.entry import (
+    DATA,
+    ENTRY,
+    FLIPPED,
+    TCP_END,
+    add_letter,
+    add_letter_once,
+)
 from thingwatch.traffic.meter.fragments import Fragments, add_fragment, overdue
 from thingwatch.traffic.meter.interim import (
     Looks,
@@ -24,13 +31,16 @@ from thingwatch.traffic.meter.timers import CLOCK, next_ended, schedule, tick, u
 from thingwatch.traffic.records import (
     ACK,
     ARP_FRAME,
+    FIN,
     ICMP,
     ICMP6,
     OTH,
+    RST,
     S0,
     SECOND,
     SF,
     SHR,
+    SIDE,
     SYN,
     TCP,
     UDP,
@@ -41,7 +51,15 @@ from thingwatch.traffic.records import (
 REPEATED_CREDIT, ANSWERED_CREDIT = 1, 32
 MOST_FLOWS_A_PACKET = 4  # one replaced and one evicted, each with a look
 
-STATE = record(clock=CLOCK, next_packet="i8", ended="i8", segments="i8", evicted="i8", blank=ENTRY)
+STATE = record(
+    clock=CLOCK,
+    next_packet="i8",
+    ended="i8",
+    segments="i8",
+    evicted="i8",
+    blank=ENTRY,
+    spare=record(side=SIDE, end=TCP_END),
+)
 
 
 class Table(NamedTuple):
@@ -158,10 +176,16 @@ def _begin(table: Table, key: int, packet: Record) -> int:
 def _count(table: Table, slot: int, packet: Record) -> None:
     entry, now = table.slots.rows[slot], table.state[0].clock.now
     flow, source = entry.flow, packet.source
+    if tcp.began_at_acceptance(entry) and packet.flags & (SYN | ACK | RST | FIN) in (SYN, ACK):
+        tcp.flip(entry, table.state[0].spare)
     orig = flow.orig.at
     from_orig = source.low == orig.low and source.port == orig.port and source.high == orig.high
     sender, receiver = (flow.orig, flow.resp) if from_orig else (flow.resp, flow.orig)
-    sender.packets += 1
+    is_first, count = (
+        sender.packets + receiver.packets == 0,
+        packet.fragments if packet.is_shredded else 1,
+    )
+    sender.packets += count
     sender.ip_bytes += packet.ip_bytes
     sender.at.mac = sender.at.mac or source.mac
     flow.fragments += packet.fragments
@@ -182,7 +206,6 @@ def _count(table: Table, slot: int, packet: Record) -> None:
         entry.deadline = now + idle_limit(entry)
     elif not was_ending or sender.packets == 1:
         entry.deadline = now + ENDING_DELAY
-    is_first = sender.packets + receiver.packets == 1
     if is_first or entry.deadline < (entry.due - 1) * SECOND:
         _reschedule(table, slot, is_first)
     entry.credit = 0 if is_first else (ANSWERED_CREDIT if receiver.packets else REPEATED_CREDIT)
@@ -209,10 +232,11 @@ def _reschedule(table: Table, slot: int, is_new: bool) -> None:
 
 @step
 def _add_statistics(entry: Record, packet: Record) -> None:
-    flow, size = entry.flow, packet.ip_bytes
+    flow = entry.flow
+    size = packet.ip_bytes // packet.fragments if packet.is_shredded else packet.ip_bytes
     flow.smallest_packet = min(flow.smallest_packet, size)
     flow.largest_packet = max(flow.largest_packet, size)
-    flow.size_squares += size * size
+    flow.size_squares += size * packet.ip_bytes
     gap = max(0, packet.time - entry.last_packet) * (1 / SECOND)
     entry.last_packet = max(entry.last_packet, packet.time)
     flow.gap_total += gap

@@ -4,7 +4,7 @@ import numpy as np
 
 from thingwatch.core.jit import Record, rare_step, step
 from thingwatch.traffic import records
-from thingwatch.traffic.meter.entry import DATA, add_letter, add_letter_once, has_letter
+from thingwatch.traffic.meter.entry import DATA, FLIPPED, add_letter, add_letter_once, has_letter
 from thingwatch.traffic.records import ACK, FIN, RST, SYN
 
 # PARTIAL is an end that sends although it was never seen opening.
@@ -166,8 +166,28 @@ def starts_another(entry: Record, packet: Record) -> bool:
         return False
     if packet.flags & ACK:
         return bool(entry.orig.state == SILENT and packet.sequence != entry.resp.first_sequence)
-    was_accepted = has_letter(entry, ACCEPTED, False)
-    return bool(packet.sequence != entry.orig.first_sequence or (entry.ending and was_accepted))
+    if began_at_acceptance(entry) and packet.sequence == entry.resp.first_sequence:
+        return False  # the SYN was captured after its answer
+    was_answered = has_letter(entry, ACCEPTED, False) or entry.resp.state == RESET
+    return bool(packet.sequence != entry.orig.first_sequence or (entry.ending and was_answered))
+
+
+@step
+def began_at_acceptance(entry: Record) -> bool:
+    """All that was seen is a SYN-ACK, whose sender passes for the originator."""
+    return bool(entry.letters_seen == 1 << (ACCEPTED & 63))
+
+
+@rare_step
+def flip(entry: Record, spare: Record) -> None:
+    """Make the sender of the SYN-ACK the responder, now that the connection goes on."""
+    spare.side, spare.end = entry.flow.orig, entry.orig
+    entry.flow.orig, entry.orig = entry.flow.resp, entry.resp
+    entry.flow.resp, entry.resp = spare.side, spare.end
+    entry.resp.state = OPEN
+    entry.letters_seen = entry.history_length = 0
+    add_letter(entry, FLIPPED, True)
+    add_letter(entry, ACCEPTED, False)
 
 
 @rare_step

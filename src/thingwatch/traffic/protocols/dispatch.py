@@ -1,7 +1,7 @@
 """Gives each segment that the meter picked to the parser that its content calls for."""
 
 from thingwatch.core.jit import Bytes, Record, Records, kernel, step
-from thingwatch.core.machine import u8
+from thingwatch.core.machine import be16, u8
 from thingwatch.core.slots import ABSENT
 from thingwatch.traffic.meter.tcp import distance
 from thingwatch.traffic.protocols import announcements, arp, dhcp, dns, http, logins, telnet, tls
@@ -93,13 +93,13 @@ def _read_udp(
     speaker = conversation.orig if segment.from_orig else conversation.resp
     speaker.segments += 1
     source, target = packet.source.port, packet.target.port
+    is_reply = len(data) >= dns.HEADER and be16(data, dns.FLAGS) & dns.REPLY != 0
+    is_local = target in LOCAL_NAME_PORTS or (source in LOCAL_NAME_PORTS and is_reply)
+    on_dns_port = source == dns.PORT or target == dns.PORT
     if dhcp.is_dhcp(data):
         conversation.service = DHCP
         dhcp.read_dhcp(parser, packet, data)
-    elif (source in LOCAL_NAME_PORTS or target in LOCAL_NAME_PORTS) and dns.PORT not in (
-        source,
-        target,
-    ):
+    elif is_local and not on_dns_port:
         conversation.service, conversation.is_done = DNS, speaker.segments == ANNOUNCING
         if source == announcements.MDNS_PORT:
             announcements.read_mdns(parser, packet, data)
@@ -112,7 +112,7 @@ def _read_udp(
         is_shown = speaker.segments == 1 and service in (NO_SERVICE, SSDP)
         if is_shown and (segment.is_established or within_budget(parser, packet)):
             add_payload(parser, packet, data, segment.from_orig, False)
-        if service != DNS and dns.PORT not in (source, target):
+        if service != DNS and not on_dns_port:
             last = ANNOUNCING if service == SSDP else TELLING_SERVICE
             conversation.is_done = speaker.segments >= last
 
@@ -172,7 +172,7 @@ def _service(
 ) -> int:
     service: int = conversation.service
     if tls.is_client_hello(data) and not speaker.held.length:  # also through a proxy, or STARTTLS
-        service = SSL
+        service, conversation.orig.held.length, conversation.resp.held.length = SSL, 0, 0
     elif service == FTP and is_mail_greeting(data):
         service = SMTP
     elif service == NO_SERVICE:

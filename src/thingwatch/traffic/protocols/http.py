@@ -107,7 +107,7 @@ def read_http(
             add_masked(parser, row.resp_body, data[body:end][:RESPONSE_BODY_BYTES])
         else:
             _read_request(
-                parser, conversation, row, data[:body] if head == UNENDED else data[:head]
+                parser, conversation, row, data[: min(MOST_HELD, body if head == UNENDED else head)]
             )
             is_followed = is_request(data[end:])  # or else the stated length is wrong
             add_masked(

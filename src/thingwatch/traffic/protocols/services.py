@@ -4,13 +4,14 @@ import numpy as np
 
 from thingwatch.core.jit import Bytes, Record, rare_step, step
 from thingwatch.core.machine import be16, u8
-from thingwatch.traffic.protocols import dns, http, telnet
+from thingwatch.traffic.protocols import dns, http
 from thingwatch.traffic.protocols.words import (
     NEWLINE,
     NO_WORD,
     SPACE,
     find_byte,
     word_at,
+    word_in,
     words,
 )
 from thingwatch.traffic.records import SERVICES
@@ -65,7 +66,8 @@ _UDP_WORDS, _UDP_SERVICES = _listed(_UDP_STARTS)
 _QUIC_VERSIONS = words(b"?\0\0\0\1", b"?\x6b\x33\x43\xcf", b"?\xff\0\0", b"?q0")
 _NICKNAME, _FTP_USER, _RTSP_URI = words(b"nick "), words(b"user "), words(b" rtsp://")
 _MAIL_GREETINGS = words(b"ehlo ", b"helo ")
-NICKNAME_WITHIN_LINES = 3
+_MAIL = words(b"smtp")
+LONGEST_GREETING, NICKNAME_WITHIN_LINES = 96, 3
 
 
 @rare_step
@@ -74,14 +76,16 @@ def tcp_service(packet: Record, data: Bytes) -> int:
         return HTTP
     word = word_at(data, 0, _TCP_WORDS)
     if word != NO_WORD:
-        return u8(_TCP_SERVICES, word)
+        service = u8(_TCP_SERVICES, word)
+        is_mail = service == FTP and word_in(data[:LONGEST_GREETING], _MAIL) != NO_WORD
+        return SMTP if is_mail else service
     if _is_dns_stream(packet, data):
         return DNS
     if packet.target.port == FTP_PORT and word_at(data, 0, _FTP_USER) != NO_WORD:
         return FTP
     if word_at(data, find_byte(data[: http.LONGEST_METHOD], 0, SPACE), _RTSP_URI) != NO_WORD:
         return RTSP
-    start, at = data[: telnet.LONGEST_PROMPT], 0
+    start, at = data[:LONGEST_GREETING], 0
     for _ in range(NICKNAME_WITHIN_LINES):
         if word_at(start, at, _NICKNAME) != NO_WORD:
             return IRC

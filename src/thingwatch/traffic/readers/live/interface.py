@@ -15,7 +15,8 @@ from thingwatch.traffic.meter.link import REASONS, UNKNOWN_LINK
 from thingwatch.traffic.readers.capture import CaptureReader, PacketBatch
 from thingwatch.traffic.readers.live import libpcap as pcap
 
-SNAP_BYTES = 1600  # sizes come from headers, and only DNS and DHCP payloads are read
+# Offload joins segments, and the parsers read up to 8 KiB of a message; sizes come from headers.
+SNAP_BYTES = 9216
 KERNEL_BUFFER = 32 << 20
 DELIVERY = 0.1  # seconds for which the kernel may hold packets back
 DROPPED = "dropped by the kernel"

@@ -105,7 +105,7 @@ def test_tcp_idle_limits(opening, port, limit):
 
 
 def test_udp_idle_limit_and_states():
-    there, back = udp(CLIENT, SERVER, (5000, 53)), udp(SERVER, CLIENT, (53, 5000))
+    there, back = udp(CLIENT, SERVER, (5000, 123)), udp(SERVER, CLIENT, (123, 5000))
     flows = flows_of(capture([(0, there), (59, back), (120, there), (200, back)]))
     assert flows.select("conn_state", "history", "id.orig_h").rows() == [
         ("SF", "Dd", CLIENT),
@@ -132,6 +132,36 @@ def test_roles_flip_only_for_a_known_server_port(packet, flipped):
 def test_a_syn_with_a_new_sequence_number_starts_a_connection():
     assert len(flows_of(capture(talk(">S") + talk(">S", 1)))) == 1
     assert len(flows_of(capture(talk(">S") + talk(">S", 1, first=5)))) == 2
+
+
+def test_a_syn_repeated_after_a_refusal_starts_a_connection():
+    flows = flows_of(capture(talk(">S <RA") + talk(">S <RA", 0.5)))
+    assert flows["conn_state"].to_list() == ["REJ", "REJ"]
+
+
+@pytest.mark.parametrize(
+    ("script", "client", "history"),
+    [
+        ("<SA >A >A:10 <A:20 >FA <FA", CLIENT, "^hADdFf"),
+        ("<SA <A:20 >A", CLIENT, "^hdA"),
+        ("<SA >R", SERVER, "Hr"),
+    ],
+)
+def test_a_start_at_the_syn_ack_flips_whatever_its_ports(script, client, history):
+    flow = only_flow(capture(talk(script, port=4444)))
+    assert (flow["id.orig_h"], flow["history"]) == (client, history)
+
+
+@pytest.mark.parametrize(("times", "flows"), [((0, 9.9), 1), ((0, 10.1), 2), ((0, 2, 19.9), 1)])
+def test_dns_flows_end_at_the_first_check_that_finds_them_quiet(times, flows):
+    assert (
+        len(flows_of(capture([(time, udp(CLIENT, SERVER, (5000, 53))) for time in times]))) == flows
+    )
+
+
+def test_a_syn_whose_sequence_number_is_its_target_is_marked():
+    flows, _ = metered(talk(">S", first=0xCB007107) + talk(">S", 1, own=1))
+    assert flows["sequence_is_target"].tolist() == [True, False]
 
 
 def test_icmp_ports():
@@ -171,6 +201,15 @@ def test_stray_fragments_are_counted_and_reported():
     flows = flows_of(capture([(0, ipv4_fragments()[1])]), summary)
     assert flows.select("id.resp_p", "orig_ip_bytes").rows() == [(0, 1020)]
     assert "1 datagram lacked fragments" in summary.notes[0]
+
+
+@pytest.mark.parametrize("last_flags", [0, 0x2000])
+def test_each_fragment_of_a_flood_counts(last_flags):
+    pieces = [0x2000 | 2 * n for n in range(300)] + [last_flags | 600]
+    packets = [(0, ip(CLIENT, SERVER, 6, bytes(16), fragment=piece)) for piece in pieces]
+    (flow,), _ = metered(packets)
+    assert (flow["fragments"], flow["orig"]["packets"]) == (301, 301)
+    assert (flow["orig"]["ip_bytes"], flow["largest_packet"]) == (301 * 36, 36)
 
 
 def test_ipv6_extension_headers_and_fragments():
