@@ -16,7 +16,7 @@ from numba.core import caching, event
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from thingwatch.core.step_compiler import StepCompiler
+from thingwatch.core.step_compiler import KernelCompiler, StepCompiler
 
 Record: TypeAlias = Any  # one row of a structured array; Numba reads its fields as attributes
 Records: TypeAlias = NDArray[Any]
@@ -35,7 +35,7 @@ _CacheFiles: Any = caching.IndexDataCacheFile
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls."""
-    compiled = _numba.njit(nogil=True, **_OPTIONS)(function)
+    compiled = _numba.njit(nogil=True, pipeline_class=KernelCompiler, **_OPTIONS)(function)
     with suppress(RuntimeError):  # no folder can be written, so it is compiled in every run
         compiled._cache = _KernelCache(function)
     return cast(Function, compiled)

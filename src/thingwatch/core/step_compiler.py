@@ -7,6 +7,7 @@ For steps nested five deep, that is most of the first run's time.
 from types import SimpleNamespace
 from typing import Any
 
+from llvmlite.binding import Linkage
 from numba.core import codegen, compiler
 
 _Library: Any = codegen.JITCodeLibrary
@@ -30,6 +31,23 @@ class _StepLibrary(_Library):  # type: ignore[misc]
     def get_pointer_to_function(self, name: str) -> int:
         self._ensure_finalized()
         return 0
+
+
+class _KernelLibrary(_Library):  # type: ignore[misc]
+    def _optimize_final_module(self) -> None:
+        """Steps become private, so LLVM may drop the many parts of arrays that they never use."""
+        for function in self._final_module.functions:
+            if function.linkage == Linkage.linkonce_odr:
+                function.linkage = Linkage.internal
+        passes, builder = self._codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
+
+
+class KernelCompiler(_Compiler):  # type: ignore[misc]
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _KernelLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
 
 
 class StepCompiler(_Compiler):  # type: ignore[misc]

@@ -91,10 +91,10 @@ def _decode_innermost(chunk: Bytes, cursor: Record, link: int, packet: Record) -
         return NOT_IP
     wire_end = frame.start + min(max(frame.wire, frame.captured), MAX_RECORD_BYTES)
     start, link = after_prefix(chunk[frame.start :], link)
-    start += frame.start
+    start += int(frame.start)
     outer_start, outer_link, depth, is_inner = start, link, 0, False
     while True:
-        payload = decode(chunk[start:], wire_end - start, link, packet)
+        payload: int = decode(chunk[start:], wire_end - start, link, packet)
         if is_inner and not is_genuine(mirror, packet, payload >= 0):
             start, link, depth, is_inner = outer_start, outer_link, MAX_DEPTH, False
             mirror.fragment_id = NO_FRAGMENT

@@ -40,7 +40,7 @@ _HEADERS = words(
 )
 _STATUS_LINE, _VERSION = words(b"http/1.? "), words(b" http/?.?")
 _METHODS = words(b"get ", b"post ", b"put ", b"head ")
-_HEAD_METHOD = words(b"head ")
+_BODILESS_METHODS = words(b"head ", b"connect ")
 
 
 @rare_step
@@ -141,7 +141,7 @@ def _body_length(conversation: Record, head: Bytes, is_reply: bool) -> int:
     length, at = 0, 0
     if is_reply:
         status = number_at(head, STATUS_CODE)
-        if status < FIRST_FINAL_STATUS or status in BODILESS_STATUSES or conversation.asked_head:
+        if status < FIRST_FINAL_STATUS or status in BODILESS_STATUSES or conversation.wants_no_body:
             return 0
         length = UNTIL_CLOSED
     while at < len(head):
@@ -182,7 +182,7 @@ def _read_request(parser: Record, conversation: Record, row: Record, head: Bytes
     hold(parser, conversation.host, parser.text[in_text(row.host)])
     hold(parser, conversation.uri, parser.text[in_text(row.uri)])
     conversation.has_credentials = row.has_credentials
-    conversation.asked_head = word_at(head, 0, _HEAD_METHOD) != NO_WORD
+    conversation.wants_no_body = word_at(head, 0, _BODILESS_METHODS) != NO_WORD
 
 
 @step

@@ -52,7 +52,7 @@ CONVERSATION = record(
     host=HELD,
     uri=HELD,
     has_credentials="?",
-    asked_head="?",
+    wants_no_body="?",
     # A login.
     awaits_outcome="?",
     has_user="?",  # in FTP
