@@ -17,9 +17,9 @@ from thingwatch.learning.recipes.traffic import DetectorSettings
 from thingwatch.learning.traffic.examples import read_recordings, synthetic_examples
 from thingwatch.learning.traffic.fit import fit_detector
 from thingwatch.models.folder import SHIPPED, open_model
-from thingwatch.traffic.analyzers.windows.detector import Detector
 from thingwatch.traffic.analyzers.windows.models import load_traffic_model
-from thingwatch.traffic.readers.sources import most_flows, read_flows
+from thingwatch.traffic.engine import Engine
+from thingwatch.traffic.readers.sources import most_flows, read_batches
 
 LABELS = Path(__file__).parents[1] / "models" / "labels.toml"
 TRAINABLE = ("iot23/csv", "traffic/benign/iot-sentinel", "traffic/attack/stopddos")
@@ -29,10 +29,10 @@ BENIGN_SETS = ("Honeypot", "iot-sentinel", "fit-iot-2021")
 
 def verdicts_of(model, path):
     with open_source(path) as source:
-        detector = Detector(model, most_flows=most_flows(source))
-        for flows in read_flows(source, Summary()):
-            detector.add(flows)
-    return detector.verdicts(path.name, Summary())
+        engine = Engine(model, most_flows=most_flows(source))
+        for batch in read_batches(source, Summary()):
+            engine.add(batch)
+    return engine.verdicts(path.name, Summary())
 
 
 def left_out(data, seed):

@@ -18,9 +18,8 @@ from thingwatch.core.errors import InputError
 from thingwatch.core.summary import Summary
 from thingwatch.outputs.json_lines import json_line, plain
 from thingwatch.scanning.judges import Judges
-from thingwatch.scanning.traffic import final_verdicts
 from thingwatch.traffic.readers.flow_frames import flow_frame
-from thingwatch.traffic.readers.sources import read_flows
+from thingwatch.traffic.readers.sources import read_batches
 
 BATCH = 2000
 EDGES = [b"\0", b"\xff", b"\x7f", b"\x80", b"\0\0\0\0", b"\xff\xff\xff\xff", b"\xff\xff\xff\x7f"]
@@ -74,14 +73,14 @@ def damaged(content, chance, tokens=EDGES):
 
 def examine(content):
     """What was read and skipped, and the flows; or None for a refusal."""
-    summary, detector, flows = Summary(), JUDGE.detector(BATCH), 0
+    summary, engine, flows = Summary(), JUDGE.engine(BATCH), 0
     try:
-        for batch in read_flows(source_of(content), summary):
-            detector.add(batch)
-            flows += len(flow_frame(batch))
+        for batch in read_batches(source_of(content), summary):
+            engine.add(batch)
+            flows += len(flow_frame(batch.flows))
     except InputError:
         return None
-    for verdict in final_verdicts(detector, "", summary):
+    for verdict in engine.verdicts("", summary):
         json_line(plain(verdict))
     return summary, flows
 

@@ -20,7 +20,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 
 from tests.gateway.home import CAMERA, CLOUD, PLUG, calls, capture, named, port_scan, routine
 from tests.gateway.tools import THINGWATCH, free_port, program, until
-from thingwatch.core.verdict import Status
+from thingwatch.core.verdict import Role, Status
 from thingwatch.gateway.alerts import delivery as workers
 from thingwatch.gateway.alerts.backlog import Backlog
 from thingwatch.gateway.alerts.broker import Broker
@@ -35,10 +35,9 @@ from thingwatch.store.database import Database
 from thingwatch.store.marks import Pulse, set_mark
 from thingwatch.store.outbox import OutboxCursor, post
 from thingwatch.store.views import status_view
-from thingwatch.traffic.analyzers.baselines.departures import BEACON, NEW_SERVICE, VOLUME
-from thingwatch.traffic.analyzers.baselines.observation import Example, Role
-from thingwatch.traffic.analyzers.windows.signals import Behaviour
 from thingwatch.traffic.incidents import Event
+from thingwatch.traffic.labels import LABELS
+from thingwatch.traffic.observation import Example
 
 ALERT = example_alert(datetime(2026, 1, 1, tzinfo=UTC))
 SCAN = named(0, CAMERA, "<!here> é\n<1>forged".encode()) + port_scan(1, 200, 1000, target=CLOUD)
@@ -98,7 +97,7 @@ def test_eve_alerts_name_a_flow_that_was_seen_and_start_on_a_line_of_their_own(w
 
 
 def test_every_label_has_an_eve_signature_of_its_own(watched):
-    labels = {behaviour.label for behaviour in Behaviour} | {BEACON, NEW_SERVICE, VOLUME}
+    labels = set(LABELS)
     alert = watched(SCAN).alerts[0]
     events = [
         eve_event(replace(alert, label=label, role=role)) for label in labels for role in Role

@@ -23,10 +23,13 @@ from tests.traffic.packets import (
 )
 from tests.traffic.scenes import ATTACKS, CLOUD, DEVICE, NEIGHBOUR, ORDINARY, WEB, made
 from thingwatch.core.summary import Summary
+from thingwatch.models.folder import SHIPPED, open_model
 from thingwatch.scanning.flows import write_flows
-from thingwatch.scanning.judges import Judges
-from thingwatch.traffic.analyzers.windows import findings as finding_rules
-from thingwatch.traffic.analyzers.windows import tracker
+from thingwatch.traffic import casebook
+from thingwatch.traffic.analyzers.windows import cases, tracker
+from thingwatch.traffic.analyzers.windows.models import load_traffic_model
+from thingwatch.traffic.batch import Batch
+from thingwatch.traffic.engine import Engine
 from thingwatch.traffic.meter.meter import Meter
 from thingwatch.traffic.readers.capture import CaptureReader
 from thingwatch.traffic.readers.sources import read_flows
@@ -46,7 +49,7 @@ def judge(tmp_path):
 def findings(verdicts):
     verdicts = verdicts.values() if isinstance(verdicts, dict) else verdicts
     return {
-        each.subject: (each.verdict, each.label) for each in verdicts if each.verdict != "clean"
+        each.subject: (each.verdict, each.label) for each in verdicts if each.verdict.is_finding
     }
 
 
@@ -203,7 +206,7 @@ def test_a_capture_from_the_year_151991_is_judged(judge):
 
 
 def detector(**options):
-    return Judges([], []).shipped.detector(**options)
+    return Engine(load_traffic_model(open_model(SHIPPED)), **options)
 
 
 def flows_in(packets):
@@ -213,7 +216,7 @@ def flows_in(packets):
 def judged(batches):
     judge = detector()
     for flows in batches:
-        judge.add(flows)
+        judge.add(Batch(now=0, flows=flows))
     return judge.verdicts("", Summary())
 
 
@@ -258,17 +261,16 @@ def test_a_full_window_table_keeps_the_findings(mixture, monkeypatch):
     ids=["one scanner", "ever new scanners", "spoofed floods"],
 )
 def test_a_week_of_attacks_takes_the_memory_of_two_days(scene, count, new_sources, monkeypatch):
-    monkeypatch.setattr(finding_rules, "MAX_FINDINGS", 16)
-    flows, live = flows_in(made(scene))[:count], detector(flows=5, live=True)
+    monkeypatch.setattr(cases, "MAX_CASES", 16)
+    monkeypatch.setattr(casebook, "MAX_FINDINGS", 16)
+    flows, live = flows_in(made(scene))[:count], detector(most_flows=5, live=True)
 
     def held_after(hours):
         for _ in range(hours):
             flows["start"] += HOUR
             flows["orig"]["at"]["low"] += new_sources
-            live.add(flows)
+            live.add_flows(flows)
             live.poll()
-        for function in (finding_rules._names, finding_rules._covers):  # bounded, but larger
-            function.cache_clear()
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
 
@@ -279,7 +281,6 @@ def test_a_week_of_attacks_takes_the_memory_of_two_days(scene, count, new_source
     finally:
         tracemalloc.stop()
     assert live.verdicts("", Summary())
-    assert live.provisional.by_case
     assert late - early < 60_000
 
 
@@ -293,5 +294,5 @@ def test_a_provisional_finding_comes_while_the_flows_are_open(scene):
         for _, flows, *_ in [*meter.feed(batch.packets, batch.chunk), *meter.idle(1_000_000)]:
             assert flows["provisional"].all()
             live.add(flows)
-    assert [found.case.behaviour.label for found in live.poll()] == [ATTACKS[scene]]
+    assert [found.finding.rule.label.name for found in live.poll()][:1] == [ATTACKS[scene]]
     assert live.poll() == []

@@ -45,6 +45,10 @@ def mac_text(mac: int) -> str | None:
     return mac.to_bytes(6).hex(":") if mac else None
 
 
+def mac_number(text: str | None) -> int:
+    return int((text or "0").replace(":", ""), 16)
+
+
 def networks(cidrs: Iterable[str]) -> Records:
     rows = []
     for cidr in cidrs:

@@ -1,6 +1,7 @@
 """Keeps text from inputs as text, and words numbers for people."""
 
 import re
+from collections.abc import Sequence
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 FORMULA_START = r"^[=+\-@\t\r]"
@@ -18,6 +19,11 @@ def spreadsheet_safe(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def in_words(items: Sequence[str], conjunction: str = "and") -> str:
+    """`a, b and c`."""
+    return f"{', '.join(items[:-1])} {conjunction} {items[-1]}" if items[1:] else "".join(items)
 
 
 def duration_text(seconds: float) -> str:

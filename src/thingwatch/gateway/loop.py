@@ -8,7 +8,6 @@ from thingwatch.core.text import counted
 from thingwatch.core.verdict import DeviceVerdict
 from thingwatch.gateway.feed import Feed
 from thingwatch.gateway.settings import WatchSettings
-from thingwatch.scanning.monitor import Monitor
 from thingwatch.scanning.traffic import TrafficJudge
 from thingwatch.store.database import Database
 from thingwatch.store.marks import Pulse
@@ -40,10 +39,10 @@ class Loop:
         self._database = database
         self._receivers = receivers
         self._on_alerts = on_alerts
-        self._memory = Memory(database)
         has_baselines = settings.baselines and database.folder
         learning = max(1, round(settings.learning_hours * HOUR)) if has_baselines else 0
-        self._monitor = Monitor(judge.detector(live=True), self._memory, learning)
+        self._memory = Memory(database, learning)
+        self._monitor = judge.monitor(self._memory)
         self._read = 0
         megabytes = settings.state_megabytes if database.folder else MEGABYTES_IN_MEMORY
         self._retention = Retention(settings.retention_days, megabytes)
@@ -55,7 +54,7 @@ class Loop:
         feed, scored_at = self._feed, time.monotonic()
         self._save()
         for batch in feed.batches():
-            self._monitor.add(batch.flows, batch.now or self._monitor.now)
+            self._monitor.add(batch)
             self._read += batch.read
             self._bookmark = batch.bookmark or self._bookmark
             if not len(batch.flows) or time.monotonic() >= scored_at + SCORE_EVERY:

@@ -108,17 +108,16 @@ class Judges:
         return list(self.judge(names[0], summary)), summary
 
     def judge_merged(self, names: Sequence[str]) -> tuple[list[Result], Summary]:
-        from thingwatch.scanning.traffic import final_verdicts
         from thingwatch.traffic.readers.networks import MergedInputs
 
-        summary, detectors = Summary(), [judge.detector() for judge in self.detectors()]
+        summary, engines = Summary(), [judge.engine() for judge in self.detectors()]
         merged = MergedInputs(names, summary, self._folder)
         for batch in merged.batches():
-            for detector in detectors:
-                detector.add(batch.flows)
+            for engine in engines:
+                engine.add(batch)
         results: list[Result] = [*merged.errors]
-        for detector in detectors if merged.read else ():
-            results += final_verdicts(detector, merged.name, summary)
+        for engine in engines if merged.read else ():
+            results += engine.verdicts(merged.name, summary)
         return results, summary
 
     def _chosen(self, source: Source, summary: Summary) -> list[Judge]:

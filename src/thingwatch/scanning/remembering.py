@@ -8,15 +8,14 @@ from pathlib import Path
 from thingwatch.core.source import Source
 from thingwatch.core.summary import Summary
 from thingwatch.core.verdict import Result
-from thingwatch.scanning.monitor import Monitor
 from thingwatch.scanning.traffic import TrafficJudge
 from thingwatch.store.database import Database, StateInUseError
 from thingwatch.store.marks import Scanned, get_mark
-from thingwatch.store.memory import LEARNING_HOURS, Memory
+from thingwatch.store.memory import Memory
 from thingwatch.store.retention import Retention, drop_old, make_room
+from thingwatch.traffic.monitor import Monitor
 from thingwatch.traffic.readers.logs.folders import networks_in
 from thingwatch.traffic.readers.networks import MergedInputs, start_of
-from thingwatch.traffic.records import HOUR
 
 
 def judge_with_state(
@@ -30,13 +29,11 @@ def judge_with_state(
     with database:
         memory = Memory(database)
         memory.incidents.is_silent = True
-        known = (device.baseline.needed for device in memory.inventory.devices.values())
-        learning = max(known, default=0) or LEARNING_HOURS * HOUR
         scanned = get_mark(database, Scanned) or Scanned()
         ordered = sorted(names, key=start_of)
         for group in [ordered] if merge else networks_in(ordered):
             own = Summary()
-            monitor = Monitor(judge.detector(live=True), memory, learning)
+            monitor = judge.monitor(memory)
             results += _judged(monitor, group, scanned, own)
             summary.add(own)
             if is_writer:
@@ -64,7 +61,7 @@ def _judged(
         monitor.count_after(max(scanned.until.get(digest, 0) for digest in digests))
 
     for batch in inputs.batches(True, note):
-        monitor.add(batch.flows, batch.now)
+        monitor.add(batch)
     yield from inputs.errors
     if inputs.read:
         yield from monitor.verdicts(inputs.name, summary)

@@ -1,22 +1,23 @@
 """Captures and flow logs to device verdicts."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from thingwatch.core.addresses import networks
 from thingwatch.core.jit import Records
 from thingwatch.core.progress import Progress
 from thingwatch.core.source import Source
 from thingwatch.core.summary import Summary
-from thingwatch.core.verdict import DeviceVerdict, Evidence, Status
+from thingwatch.core.verdict import DeviceVerdict
 from thingwatch.models.folder import ModelFolder
-from thingwatch.traffic.analyzers.windows.detector import Detector
 from thingwatch.traffic.analyzers.windows.models import load_traffic_model
-from thingwatch.traffic.analyzers.windows.tracker import MAX_WINDOWS
-from thingwatch.traffic.analyzers.windows.verdicts import Charge
-from thingwatch.traffic.readers.sources import most_flows, read_flows, unreadable_share
+from thingwatch.traffic.devices.hosts import MAX_HOSTS
+from thingwatch.traffic.engine import Engine
+from thingwatch.traffic.monitor import Monitor
+from thingwatch.traffic.readers.sources import most_flows, read_batches
 
-MOSTLY_UNREAD = 0.5
+if TYPE_CHECKING:
+    from thingwatch.store.memory import Memory
 
 
 class TrafficJudge:
@@ -28,29 +29,17 @@ class TrafficJudge:
     def accepts(self, source: Source) -> bool:
         return source.file_type.is_traffic
 
-    def detector(self, flows: int = MAX_WINDOWS, live: bool = False) -> Detector:
-        return Detector(self._model, self._home, flows, live)
+    def engine(self, flows: int = MAX_HOSTS) -> Engine:
+        return Engine(self._model, self._home, flows)
+
+    def monitor(self, memory: "Memory") -> Monitor:
+        engine = Engine(self._model, self._home, inventory=memory.inventory, live=True)
+        return Monitor(engine, memory.incidents, memory.activity)
 
     def judge(self, source: Source, summary: Summary) -> Iterator[DeviceVerdict]:
-        detector = self.detector(most_flows(source))
+        engine = self.engine(most_flows(source))
         with Progress(source.name, source.size) as progress:
-            for flows in read_flows(source, summary):
-                detector.add(flows)
+            for batch in read_batches(source, summary):
+                engine.add(batch)
                 progress.update(source.position)
-        yield from final_verdicts(detector, source.name, summary)
-
-
-def final_verdicts(
-    detector: Detector, name: str, summary: Summary, keep: Callable[[Charge], bool] | None = None
-) -> list[DeviceVerdict]:
-    """`summary` must count this traffic alone. Where most of it was unreadable, none is clean."""
-    verdicts = detector.verdicts(name, summary, keep)
-    if (share := unreadable_share(summary)) <= MOSTLY_UNREAD:
-        return verdicts
-    why = (Evidence(f"{share:.0%} of the input could not be read"),)
-    return [
-        replace(v, verdict=Status.UNKNOWN, score=None, evidence=why)
-        if v.verdict == Status.CLEAN
-        else v
-        for v in verdicts
-    ]
+        yield from engine.verdicts(source.name, summary)

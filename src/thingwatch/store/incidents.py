@@ -3,10 +3,9 @@
 import time
 from collections.abc import Iterable
 
-from thingwatch.core.verdict import Status
+from thingwatch.core.verdict import Role, Status
 from thingwatch.store.bodies import dumped, loaded
 from thingwatch.store.database import Database
-from thingwatch.traffic.analyzers.baselines.observation import Role
 from thingwatch.traffic.incidents import Incident, IncidentKey, Incidents
 
 
@@ -28,7 +27,7 @@ def save_incidents(database: Database, incidents: Iterable[Incident]) -> None:
     for incident in incidents:
         database.run(
             "REPLACE INTO incidents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            *(incident.id, time.time(), *incident.topic, incident.verdict.rank),
+            *(incident.id, time.time(), *incident.key, incident.verdict.rank),
             *(incident.is_open, incident.last_seen, dumped(incident)),
         )
 
@@ -42,12 +41,12 @@ def expect(database: Database, incident: Incident, note: str) -> None:
     """The incident is copied, so that its labels outlast the retention limit."""
     database.run(
         "REPLACE INTO expected VALUES (?, ?, ?, ?, ?, ?)",
-        *(*incident.topic, incident.verdict.rank, note, dumped(incident)),
+        *(*incident.key, incident.verdict.rank, note, dumped(incident)),
     )
 
 
 def stop_expecting(database: Database, incident: Incident) -> None:
-    database.run("DELETE FROM expected WHERE (device, label, role) = (?, ?, ?)", *incident.topic)
+    database.run("DELETE FROM expected WHERE (device, label, role) = (?, ?, ?)", *incident.key)
 
 
 def expected_incidents(database: Database) -> list[tuple[Incident, str]]:

@@ -1,11 +1,9 @@
 """What is known of a network's devices and incidents, and saving it."""
 
-from collections import defaultdict
-
 from thingwatch.store import devices, incidents, outbox
 from thingwatch.store.database import Database
 from thingwatch.store.marks import set_mark
-from thingwatch.traffic.devices.inventory import Device
+from thingwatch.traffic.analyzers.baselines.analyzer import new_activity
 from thingwatch.traffic.records import HOUR, MINUTE
 
 LEARNING_HOURS = 48
@@ -13,18 +11,17 @@ BASELINE_LAG = 15 * MINUTE  # baselines are large, and a gateway's flash wears o
 
 
 class Memory:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, learning: int | None = None) -> None:
+        """`learning` is how long a device is learned; by default, as long as the known ones are."""
         self.inventory = devices.load_inventory(database)
+        if learning is None:
+            known = (device.baseline.needed for device in self.inventory.devices.values())
+            learning = max(known, default=0) or LEARNING_HOURS * HOUR
+        self.inventory.learning = learning
         self.incidents = incidents.load_incidents(database)
         self._database = database
-        self._activity: dict[tuple[int, int], list[int]] = defaultdict(lambda: [0, 0, 0])
+        self.activity = new_activity()
         self._saved: dict[int, tuple[int, int]] = {}
-
-    def count(self, device: Device, time: int, flows: int, sent: int, received: int) -> None:
-        counts = self._activity[device.id, time // HOUR]
-        counts[0] += flows
-        counts[1] += sent
-        counts[2] += received
 
     def refresh(self) -> None:
         """Take in what the operator has marked since."""
@@ -36,12 +33,12 @@ class Memory:
         with database.transaction():
             devices.save_devices(database, inventory.changed.values())
             self._save_baselines(is_last)
-            devices.add_activity(database, self._activity)
+            devices.add_activity(database, self.activity)
             incidents.save_incidents(database, self.incidents.changed.values())
             outbox.post(database, self.incidents.alerts)
             for mark in marks:
                 set_mark(database, mark)
-        for pending in (inventory.changed, self._activity, self.incidents.changed):
+        for pending in (inventory.changed, self.activity, self.incidents.changed):
             pending.clear()
         self.incidents.alerts.clear()
 

@@ -4,17 +4,17 @@ import time
 from dataclasses import dataclass
 from datetime import datetime
 
-from thingwatch.core.verdict import Evidence, Status
+from thingwatch.core.verdict import Evidence, Role, Status
 from thingwatch.store.bodies import loaded
 from thingwatch.store.database import Database
 from thingwatch.store.devices import load_device
 from thingwatch.store.marks import Pulse, get_mark
 from thingwatch.traffic.analyzers.baselines.baseline import Phase
-from thingwatch.traffic.analyzers.baselines.observation import Example, Role
 from thingwatch.traffic.analyzers.baselines.visits import PEER, SERVED, USED
-from thingwatch.traffic.analyzers.windows.evidence import moment
 from thingwatch.traffic.devices.inventory import Device
+from thingwatch.traffic.evidence import moment
 from thingwatch.traffic.incidents import Incident
+from thingwatch.traffic.observation import Example
 from thingwatch.traffic.records import HOUR
 
 SILENT_SECONDS = 30  # after which a watch that has not saved counts as stopped

@@ -45,7 +45,14 @@ CONTACT = record(
     counts=("f8", len(Count)),
     sent_packets="i8",
     received_packets="i8",
+    source_lineage="i8",  # these two follow a device across its leases
+    target_lineage="i8",
     protocol="u1",
+    is_interim="?",
+    is_turned="?",  # its source is the flow's responder
+    is_opened="?",  # its start was seen, so its originator is truly the client
+    is_one_way="?",  # a connection that worked, of which one direction is missing
+    is_bare="?",  # a packet or two with no payload, as a scanner sends
     source_is_home="?",
     target_is_home="?",
     is_probe="?",  # unanswered, refused or empty
@@ -54,6 +61,7 @@ CONTACT = record(
 
 BRIEF_BYTES, BRIEF_TIME, LASTING_TIME = 8192, 2 * MINUTE, 5 * MINUTE
 TCP_HEADERS = 40
+BARE_PACKETS = 3
 STREAM_PACKETS = 10  # from here on, one direction of TCP may be half of a real connection
 TOKEN_REPLIES = 150  # one reply in this many packets is no conversation
 ICMP_REQUESTS, ICMP6_REQUEST = (8, 13, 15, 17), 128
@@ -91,6 +99,9 @@ def describe(flow: Record, home: Records, trust_log: bool, contact: Record) -> N
     counts = contact.counts
     for at in range(len(counts)):
         counts[at] = 0
+    contact.is_interim, contact.is_turned = flow.provisional, turned
+    contact.is_bare = sender.packets <= BARE_PACKETS and not sender.payload_bytes
+    contact.is_opened, contact.is_one_way = not letters & _FLIPPED, False
     outcome = _outcome(flow, letters, turned, contact)
     if outcome != _NO_OUTCOME:
         counts[outcome] = 1
@@ -138,6 +149,8 @@ def _outcome(flow: Record, letters: int, turned: bool, contact: Record) -> int:
         contact.protocol, contact.target.port = ICMP, 0
     else:
         contact.protocol = UDP if flow.protocol == UDP else OTHER
+        if contact.protocol == OTHER:
+            contact.target.port = flow.protocol  # so that a scan of protocols walks its "ports"
     if contact.received_packets * TOKEN_REPLIES >= contact.sent_packets:
         return _NO_OUTCOME
     contact.counts[Count.ECHOES] = is_reply
@@ -153,6 +166,8 @@ def _tcp_outcome(flow: Record, letters: int, turned: bool, contact: Record) -> i
         went_on = flow.state != records.S0 and flow.orig.packets > 2
     sent = _payload(flow.orig, letters, _ORIG_DATA)
     received = _payload(flow.resp, letters, _RESP_DATA)
+    contact.is_opened = opened or letters & _ACCEPTED != 0
+    contact.is_one_way = contact.is_opened and not contact.received_packets and sent + received > 0
     if not opened and (turned or flow.resp.packets == 0 or flow.state == records.RSTRH):
         is_stream = contact.sent_packets >= STREAM_PACKETS
         if is_stream and _carries_data(flow.resp if turned else flow.orig):
@@ -172,7 +187,11 @@ def _tcp_outcome(flow: Record, letters: int, turned: bool, contact: Record) -> i
     ):
         return Count.REFUSED.value  # accepted, and shut without a word
     if sent + received == 0:
-        return Count.EMPTY.value if opened else _NO_OUTCOME
+        if opened:
+            return Count.EMPTY.value
+        # A lone FIN, ACK or other flag that the target resets: a stealth scan's probe.
+        is_reset = flow.state == records.RSTR and flow.resp.packets <= flow.orig.packets
+        return Count.STRAY.value if is_reset and contact.is_bare else _NO_OUTCOME
     return _exchange(flow, letters, sent, received, contact.counts)
 
 

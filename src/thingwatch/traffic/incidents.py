@@ -5,17 +5,16 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
-from thingwatch.core.verdict import Evidence, Status
-from thingwatch.traffic.analyzers.baselines.observation import DAY, Example, Observation, Role
-from thingwatch.traffic.analyzers.windows.evidence import moment
-from thingwatch.traffic.analyzers.windows.verdicts import MAX_EVIDENCE
+from thingwatch.core.verdict import Evidence, Role, Status
 from thingwatch.traffic.devices.inventory import Device
-from thingwatch.traffic.records import MINUTE
+from thingwatch.traffic.evidence import moment
+from thingwatch.traffic.observation import Example, Observation
+from thingwatch.traffic.records import DAY, MINUTE
 
 CLOSES_AFTER = DAY
 REMINDS_AFTER, REMINDER_GROWTH = 10 * MINUTE, 4
 NEWS_WHEN_FULL = DAY  # between alerts for cases that push others out of the evidence
-MAX_OPEN = 4096
+MAX_OPEN, MAX_EVIDENCE = 4096, 8
 
 IncidentKey = tuple[int, str, Role]  # a device's id, a label, and the device's part in it
 
@@ -71,7 +70,7 @@ class Incident:
     told_until: int = 0  # `last_seen` at the latest alert
 
     @property
-    def topic(self) -> IncidentKey:
+    def key(self) -> IncidentKey:
         return self.device, self.label, self.role
 
     @property
@@ -83,37 +82,40 @@ class Incidents:
     """Changes pile up in `changed` and `alerts` until they are saved."""
 
     def __init__(self, still_open: Iterable[Incident], last_id: int) -> None:
-        self.open = {incident.topic: incident for incident in still_open}
+        self.open = {incident.key: incident for incident in still_open}
         self.expected: dict[IncidentKey, Status] = {}
         self.changed: dict[int, Incident] = {}
         self.alerts: list[Alert] = []
         self.is_silent = False  # a scan records incidents, and alerts nobody
         self._last_id = last_id
         self._due: dict[IncidentKey, Event] = {}
+        self._since: dict[IncidentKey, int] = {}
         self._closed: dict[IncidentKey, int] = {}  # when the behaviour was last seen
 
-    def is_expected(self, topic: IncidentKey, verdict: Status) -> bool:
+    def is_expected(self, key: IncidentKey, verdict: Status) -> bool:
         """What was expected as `suspicious` is still news if it turns `malicious`."""
-        return topic in self.expected and self.expected[topic].rank <= verdict.rank
+        return key in self.expected and self.expected[key].rank <= verdict.rank
 
-    def is_past(self, topic: IncidentKey, seen: Observation, now: int) -> bool:
+    def is_past(self, key: IncidentKey, seen: Observation, now: int) -> bool:
         """The detector brings old windows up again when it needs their room."""
-        return seen.end <= self._closed.get(topic, -1) <= now
+        return seen.end <= self._closed.get(key, -1) <= now
 
     def note(self, device: Device, address: str, seen: Observation, now: int) -> None:
-        topic = (device.id, seen.label, seen.role)
-        if topic in self.open and seen.start > self.open[topic].last_seen + CLOSES_AFTER:
-            self._close(self.open[topic], now)
-        incident = self.open.get(topic) or self._begin(topic, address, seen, now)
+        key = (device.id, seen.label, seen.role)
+        if key in self.open and seen.start > self.open[key].last_seen + CLOSES_AFTER:
+            self._close(self.open[key], now)
+        incident = self.open.get(key) or self._begin(key, address, seen, now)
         incident.subject, incident.mac, incident.name = address, device.own_mac, device.name
         incident.first_seen = min(incident.first_seen, seen.start)
         incident.last_seen = max(incident.last_seen, seen.end)
         incident.score = max(incident.score, seen.score)
         if seen.verdict.rank < incident.verdict.rank:
             incident.verdict, incident.flow = seen.verdict, seen.example
-            self._due[topic] = Event.ESCALATED
+            self._due[key] = Event.ESCALATED
         if not incident.revision:
-            self._due[topic] = Event.OPENED
+            self._due[key] = Event.OPENED
+        if key in self._due and self._due[key] != Event.UPDATED:
+            self._since.setdefault(key, seen.since)
         was_known, was_full = seen.case in incident.cases, len(incident.cases) == MAX_EVIDENCE
         _keep_evidence(incident, address, seen)
         is_news = not was_known and seen.case in incident.cases
@@ -121,13 +123,18 @@ class Incidents:
         lasted = incident.told_until - incident.first_seen
         wait = max(REMINDS_AFTER, (REMINDER_GROWTH - 1) * lasted)
         if is_news or incident.last_seen >= incident.told_until + wait:
-            self._due.setdefault(topic, Event.UPDATED)
+            self._due.setdefault(key, Event.UPDATED)
         self.changed[incident.id] = incident
 
-    def raise_alerts(self, now: int) -> None:
-        """One for each incident with news, however many observations brought it."""
-        for topic, event in self._due.items():
-            self._alert(self.open[topic], event, now)
+    def raise_alerts(self, now: int, last_call: int = 0) -> None:
+        """One for each incident with news, however many observations brought it.
+
+        A backlog is read in strides, so an alert is dated when within it the evidence sufficed.
+        """
+        for key, event in self._due.items():
+            since = self._since.get(key)
+            self._alert(self.open[key], event, max(since, last_call) if since else now)
+        self._since.clear()
         self._due.clear()
 
     def close_quiet(self, now: int) -> None:
@@ -135,29 +142,29 @@ class Incidents:
             if now > incident.last_seen + CLOSES_AFTER:
                 self._close(incident, now)
 
-    def _begin(self, topic: IncidentKey, address: str, seen: Observation, now: int) -> Incident:
+    def _begin(self, key: IncidentKey, address: str, seen: Observation, now: int) -> Incident:
         if len(self.open) >= MAX_OPEN:
             self._close(max(self.open.values(), key=lambda i: (i.verdict.rank, -i.last_seen)), now)
         self._last_id += 1
-        self.open[topic] = Incident(
-            self._last_id, *topic, seen.verdict, 0, seen.start, seen.end, seen.example, address
+        self.open[key] = Incident(
+            self._last_id, *key, seen.verdict, 0, seen.start, seen.end, seen.example, address
         )
-        return self.open[topic]
+        return self.open[key]
 
     def _close(self, incident: Incident, now: int) -> None:
-        if event := self._due.pop(incident.topic, None):
+        if event := self._due.pop(incident.key, None):
             self._alert(incident, event, now)
         incident.is_open = False
-        self._closed.pop(incident.topic, None)
-        self._closed[incident.topic] = min(now, incident.last_seen)
+        self._closed.pop(incident.key, None)
+        self._closed[incident.key] = min(now, incident.last_seen)
         if len(self._closed) > MAX_OPEN:
             del self._closed[next(iter(self._closed))]
-        self.changed[incident.id] = self.open.pop(incident.topic)
+        self.changed[incident.id] = self.open.pop(incident.key)
         if incident.revision:
             self._alert(incident, Event.CLOSED, now)
 
     def _alert(self, incident: Incident, event: Event, now: int) -> None:
-        if self.is_silent or self.is_expected(incident.topic, incident.verdict):
+        if self.is_silent or self.is_expected(incident.key, incident.verdict):
             return
         incident.revision += 1
         incident.told_until = incident.last_seen

@@ -5,6 +5,7 @@ from thingwatch.core.jit import record
 SECOND = 1_000_000
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
+DAY = 24 * HOUR
 
 ICMP, TCP, UDP, GRE, ICMP6 = 1, 6, 17, 47, 58
 FIN, SYN, RST, ACK = 0x01, 0x02, 0x04, 0x10

@@ -5,8 +5,8 @@ import hashlib
 import struct
 from ipaddress import ip_address
 
-from thingwatch.traffic.analyzers.baselines.observation import Example
 from thingwatch.traffic.meter.decode import UNPAIRED, paired_type
+from thingwatch.traffic.observation import Example
 from thingwatch.traffic.records import ICMP, ICMP6, TCP, UDP
 
 SEED = 0

@@ -5,34 +5,24 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from thingwatch.core.atomic import OutputKind
-from thingwatch.core.verdict import Status
+from thingwatch.core.verdict import Role, Status
 from thingwatch.gateway.alerts.community_id import community_id, protocol_of
 from thingwatch.gateway.alerts.words import plain_alert
 from thingwatch.outputs.json_lines import json_line
-from thingwatch.traffic.analyzers.baselines.observation import Role
 from thingwatch.traffic.incidents import Alert, Event
+from thingwatch.traffic.labels import LABELS
 from thingwatch.traffic.records import ICMP, ICMP6, TCP, UDP
 
 # A crash may have cut a line short, and rotation by truncating leaves zeros at the start.
 EVE_LOG = OutputKind("an EVE log", rb'\A[\0\s]*+(\{\s*"timestamp"|\{[^\n]*"event_type")')
 MODE = 0o640  # it names devices and their peers; a shipper joins the group
 FIRST_SIGNATURE = 1_900_000  # in the range left for local rules
-# By label: its fixed place among the signatures, and its class in Suricata's words.
-_SIGNATURES = {
-    "c2": (10, "Malware Command and Control Activity Detected"),
-    "scan": (20, "Detection of a Network Scan"),
-    "flood": (30, "Detection of a Denial of Service Attack"),
-    "brute-force": (40, "Attempted User Privilege Gain"),
-    "beacon": (50, "Potentially Bad Traffic"),
-    "new-service": (60, "Potentially Bad Traffic"),
-    "volume": (70, "Potentially Bad Traffic"),
-}
 _PROTOCOLS = {TCP: "TCP", UDP: "UDP", ICMP: "ICMP", ICMP6: "IPv6-ICMP"}
 
 
 def eve_event(alert: Alert) -> dict[str, Any]:
     flow, is_target = alert.flow, alert.role == Role.TARGET
-    number, category = _SIGNATURES[alert.label]
+    label = LABELS[alert.label]
     protocol = protocol_of(flow)
     has_ports = protocol in (TCP, UDP)
     event = {
@@ -48,10 +38,10 @@ def eve_event(alert: Alert) -> dict[str, Any]:
         "alert": {
             "action": "allowed",
             "gid": 1,
-            "signature_id": FIRST_SIGNATURE + number + is_target,
+            "signature_id": FIRST_SIGNATURE + label.signature + is_target,
             "rev": 1,
             "signature": f"THINGWATCH {alert.label} {'against' if is_target else 'by'} a device",
-            "category": category,
+            "category": label.category,
             "severity": 2 if alert.verdict == Status.SUSPICIOUS else 1,
         },
         "thingwatch": plain_alert(alert),

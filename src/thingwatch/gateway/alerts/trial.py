@@ -3,12 +3,12 @@
 from datetime import UTC, datetime
 
 from thingwatch.core.errors import UsageError, cause_of
-from thingwatch.core.verdict import Evidence, Status
+from thingwatch.core.verdict import Evidence, Role, Status
 from thingwatch.gateway.alerts.delivery import receivers_of
 from thingwatch.gateway.alerts.receiver import TEST
 from thingwatch.gateway.settings import Settings
-from thingwatch.traffic.analyzers.baselines.observation import Example, Role
 from thingwatch.traffic.incidents import Alert, Event
+from thingwatch.traffic.observation import Example
 from thingwatch.traffic.records import TCP
 
 SOURCE, TARGET = "192.0.2.1", "192.0.2.2"  # reserved for documentation

@@ -6,9 +6,9 @@ from typing import Any
 import typer
 
 from thingwatch.core.text import printable
+from thingwatch.core.verdict import Role
 from thingwatch.outputs.json_lines import plain
 from thingwatch.outputs.text import COLOURS
-from thingwatch.traffic.analyzers.baselines.observation import Role
 from thingwatch.traffic.incidents import Alert
 
 

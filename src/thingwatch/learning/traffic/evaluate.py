@@ -15,7 +15,7 @@ from thingwatch.traffic.analyzers.windows.models import (
     is_shared,
     load_traffic_model,
 )
-from thingwatch.traffic.analyzers.windows.signals import Behaviour
+from thingwatch.traffic.analyzers.windows.signals import DDOS
 from thingwatch.traffic.readers.labels import BENIGN
 
 
@@ -38,13 +38,13 @@ def add_scores(scores: Scores, model: TrafficModel, recordings: Iterable[Recordi
     """Each head's windows that are benign or its own behaviour; under its floor they score zero."""
     for recording in recordings:
         for head in WINDOW_MODELS:
-            label = head.behaviour.label
+            label = head.rule.label.name
             counts = np.isin(recording.windows.view, head.views) & np.isin(
                 recording.labels, (BENIGN, label)
             )
             is_scored = head.scores(recording.windows)
             # One host's flood also fills its victim's inbound windows, but is the pair head's job.
-            if head.behaviour == Behaviour.CROWD_FLOOD:
+            if head.rule is DDOS:
                 counts &= (recording.labels == BENIGN) | is_shared(recording.windows)
             if not counts.any():
                 continue

@@ -15,10 +15,12 @@ from thingwatch.core.summary import Summary
 from thingwatch.learning.traffic.synthetic import scenarios
 from thingwatch.traffic.analyzers.windows.features import Mask, WindowFeatures
 from thingwatch.traffic.analyzers.windows.models import WINDOW_MODELS, WindowModel
-from thingwatch.traffic.analyzers.windows.signals import BRUTE_FORCE, C2, FLOOD, SCAN, Behaviour
-from thingwatch.traffic.analyzers.windows.tracker import MAX_WINDOWS, Tracker
+from thingwatch.traffic.analyzers.windows.signals import DDOS
+from thingwatch.traffic.analyzers.windows.tracker import MAX_WINDOWS, WindowTracker
 from thingwatch.traffic.analyzers.windows.views import FIRST_CHANNEL, FIRST_SERVICE, FRAMED
 from thingwatch.traffic.contact import Count
+from thingwatch.traffic.devices.hosts import HostTable
+from thingwatch.traffic.labels import BRUTE_FORCE, C2, FLOOD, SCAN
 from thingwatch.traffic.readers.labels import (
     BENIGN,
     Rule,
@@ -29,8 +31,8 @@ from thingwatch.traffic.readers.labels import (
 )
 from thingwatch.traffic.records import HOUR
 
-CLASSES = (BENIGN, C2, FLOOD)
-KNOWN = (*CLASSES, SCAN, BRUTE_FORCE)
+CLASSES = (BENIGN, C2.name, FLOOD.name)
+KNOWN = (*CLASSES, SCAN.name, BRUTE_FORCE.name)
 UNCLEAR = "unclear"
 MOSTLY, HARDLY = 0.5, 0.05
 SYNTHETIC_WINDOWS = 3  # at most, from one draw for one head: long scenarios would outvote the rest
@@ -50,7 +52,7 @@ class Recording:
 
     def examples(self, head: WindowModel) -> tuple[WindowFeatures, Mask]:
         """The windows that `head` learns from, and which of them are its behaviour."""
-        usable = head.scores(self.windows) & np.isin(self.labels, (BENIGN, head.behaviour.label))
+        usable = head.scores(self.windows) & np.isin(self.labels, (BENIGN, head.rule.label.name))
         return self.windows.where(usable), self.labels[usable] != BENIGN
 
 
@@ -64,16 +66,15 @@ def synthetic_examples(each: int, seed: int) -> dict[str, tuple[WindowFeatures, 
     found: dict[str, list[tuple[Records, bool]]] = {head.name: [] for head in WINDOW_MODELS}
     rng = np.random.default_rng(seed)
     for label, flows in scenarios(each, seed):
-        tracker = Tracker(most_flows=len(flows))
-        windows = WindowFeatures(_joined([*tracker.add(flows), *tracker.show()]))
+        tracker = WindowTracker(len(flows))
+        contacts = HostTable(None, len(flows)).add(flows)
+        windows = WindowFeatures(_joined([*tracker.add(contacts), *tracker.show()]))
         is_crowd = len(np.unique(flows["orig"]["at"]["low"] ^ flows["resp"]["at"]["low"])) > 1
         for head in WINDOW_MODELS:
             chosen = np.flatnonzero(head.scores(windows))
             if label == BENIGN:
                 chosen = rng.permutation(chosen)[:SYNTHETIC_WINDOWS]
-            elif label == head.behaviour.label and is_crowd == (
-                head.behaviour == Behaviour.CROWD_FLOOD
-            ):
+            elif label == head.rule.label.name and is_crowd == (head.rule is DDOS):
                 chosen = _fullest_of_each_view(windows, chosen)  # its fringes are no attack alone
             else:
                 continue
@@ -98,14 +99,15 @@ def _joined(batches: Iterable[Records]) -> Records:
 
 def _recording(path: Path, root: Path, rules: list[Rule]) -> Recording:
     """A tracker for each attack label sees just its flows, which gives each window's share."""
-    trackers: dict[str | None, Tracker] = {}
+    trackers: dict[str | None, WindowTracker] = {}
     windows: dict[str | None, list[Records]] = {}
-    origin = None
+    origin, hosts, scratch = None, HostTable(), HostTable()
     for label, flows in _by_label(path, root, rules):
         origin = int(flows["start"][0]) if origin is None else origin
         if label not in trackers:
-            trackers[label], windows[label] = Tracker(None, MAX_WINDOWS, origin), []
-        windows[label] += map(_scored_views, trackers[label].add(flows))
+            trackers[label], windows[label] = WindowTracker(MAX_WINDOWS, origin), []
+        contacts = (hosts if label is None else scratch).add(flows)
+        windows[label] += map(_scored_views, trackers[label].add(contacts))
     for label, tracker in trackers.items():
         windows[label] += map(_scored_views, tracker.show())
     whole = WindowFeatures(_joined(windows.pop(None, [])))
@@ -114,7 +116,7 @@ def _recording(path: Path, root: Path, rules: list[Rule]) -> Recording:
         share = _weights_within(whole, WindowFeatures(_joined(parts))) / _weight(whole)
         labels[(share >= HARDLY) & (labels == BENIGN)] = UNCLEAR
         labels[share >= MOSTLY] = label
-    days = _device_days(trackers[None].hosts()) if trackers else 0.0
+    days = _device_days(hosts.rows())
     return Recording(path, group_of(path, root, rules), whole, labels, not windows, days)
 
 

@@ -1,7 +1,18 @@
-"""Keeps a row for each host. In a full table, active hosts at home stay and quiet ones go."""
+"""Keeps a row for each address and MAC. In a full table, active hosts at home stay."""
 
-from thingwatch.core.addresses import is_group, is_link_group, is_unspecified
-from thingwatch.core.jit import Record, record, step
+from typing import NamedTuple
+
+import numpy as np
+
+from thingwatch.core.addresses import (
+    PRIVATE,
+    Address,
+    is_group,
+    is_ipv4,
+    is_link_group,
+    is_unspecified,
+)
+from thingwatch.core.jit import Record, Records, kernel, rare_step, record, step
 from thingwatch.core.slots import (
     ABSENT,
     PINNED,
@@ -11,13 +22,22 @@ from thingwatch.core.slots import (
     find,
     is_full,
     least_used,
+    live_rows,
+    new_slots,
     release,
 )
-from thingwatch.traffic.records import ENDPOINT
+from thingwatch.traffic.contact import CONTACT, describe
+from thingwatch.traffic.distinct import mix
+from thingwatch.traffic.records import ENDPOINT, MINUTE, SECOND
 
 MAX_HOSTS = 1 << 17
+MAX_MACS = 1 << 15
+CONTACTS_AT_ONCE = 1 << 12  # so that they stay in the processor's cache for every analyzer
 MOST_CREDIT = 16
-FEW_FLOWS = 3
+FEW_FLOWS, FEW_PACKETS = 3, 16
+CROWDED_SHARE, ADMITTED_ONE_IN = 4, 16  # of a flood's sources or a sweep's targets
+HANDOVER = MINUTE  # for which an old and a new lease may both be in use
+LEASE_LEAD = 5 * SECOND  # a log may date a lease by its last message
 
 HOST = record(
     key="i8",
@@ -26,58 +46,207 @@ HOST = record(
     is_on_link="?",  # it sent to a group that no router forwards
     conversed="?",
     opened="?",
+    has_sent="?",
     at=ENDPOINT,
     peer=ENDPOINT,  # the latest that is no group
+    lineage="i8",  # the same for all the leases of one device
+    heir="i8",  # the key of the row that took its lineage over, and when
+    inherited_at="i8",
+    leased_to="i8",  # MACs, for sources that show leases but not frames
+    leased_before_to="i8",
+    leased_at="i8",
     first_seen="i8",
     last_seen="i8",
     flows="i8",
+    one_way_flows="i8",  # connections that worked, of which one direction is missing
+    outside_flows="i8",  # in which neither host is at home
     sent_packets="i8",
     received_packets="i8",
 )
-HOST_STATE = record(pinned="i8", dropped="i8", blank=HOST)
+_MAC = record(key="i8", credit="u1", holder="i8")  # the key of its latest IPv4 row
+_STATE = record(
+    trust_log="?",  # whether a log's local_orig and local_resp count
+    pinned="i8",
+    dropped="i8",
+    turned_away="i8",
+    blank=HOST,
+    blank_mac=_MAC,
+)
+
+
+class _Hosts(NamedTuple):
+    slots: Slots
+    macs: Slots
+    home: Records
+    state: Records
+
+
+class HostTable:
+    """`home` is the networks that the user named, if any."""
+
+    def __init__(self, home: Records | None = None, most_flows: int = MAX_HOSTS) -> None:
+        capacity = min(MAX_HOSTS, 4 * (most_flows + 1))
+        state = np.zeros(1, _STATE)
+        state["trust_log"] = home is None
+        self.networks = PRIVATE if home is None else home
+        self._hosts = _Hosts(
+            new_slots(HOST, capacity),
+            new_slots(_MAC, min(MAX_MACS, capacity)),
+            self.networks,
+            state,
+        )
+
+    def add(self, flows: Records) -> Records:
+        """Count the flows for their hosts, and return a contact for each."""
+        contacts = np.empty(len(flows), CONTACT)
+        _add_flows(self._hosts, np.ascontiguousarray(flows), contacts)
+        return contacts
+
+    def add_leases(self, clients: Records, times: Records) -> None:
+        _add_leases(self._hosts, clients.copy(), times.copy())
+
+    def rows(self) -> Records:
+        return live_rows(self._hosts.slots)
+
+    def first_mac(self, address: Address) -> int:
+        """The MAC that was first seen to send from this address, or zero."""
+        rows = self._hosts.slots.rows[: self._hosts.slots.state["used"][0]]
+        own = rows[np.flatnonzero(rows["at"]["low"] == address[1])]
+        own = own[own["has_sent"] & (own["at"]["high"] == address[0])]
+        return int(own["at"]["mac"][own["first_seen"].argmin()]) if len(own) else 0
+
+    @property
+    def dropped(self) -> int:
+        """Senders at home that lost their row in a full table."""
+        return int(self._hosts.state["dropped"][0])
+
+
+@kernel
+def _add_flows(hosts: _Hosts, flows: Records, contacts: Records) -> None:
+    state = hosts.state[0]
+    for at in range(len(flows)):
+        contact = contacts[at]
+        describe(flows[at], hosts.home, state.trust_log, contact)
+        for is_source in (True, False):
+            lineage = _note(hosts, contact, is_source)
+            if is_source:
+                contact.source_lineage = lineage
+            else:
+                contact.target_lineage = lineage
+
+
+@kernel
+def _add_leases(hosts: _Hosts, clients: Records, times: Records) -> None:
+    for at in range(len(clients)):
+        client = clients[at]
+        key = digest(hosts.slots, client.high, client.low, 0)
+        slot = find(hosts.slots, key)
+        host = hosts.slots.rows[_admit(hosts, key, client, times[at]) if slot == ABSENT else slot]
+        if host.leased_to != client.mac:
+            host.leased_before_to, host.leased_to = host.leased_to, client.mac
+            host.leased_at = times[at] - LEASE_LEAD
 
 
 @step
-def note_host(hosts: Slots, state: Record, contact: Record, is_source: bool, admit: bool) -> None:
-    """Add a contact to one of its two hosts. An unknown host gets a row only if `admit`."""
+def _note(hosts: _Hosts, contact: Record, is_source: bool) -> int:
+    """Add a contact to one of its two hosts, fill in its MAC if a lease tells it, and name it."""
     at, peer = (contact.source, contact.target) if is_source else (contact.target, contact.source)
+    is_home = contact.source_is_home if is_source else contact.target_is_home
     if is_group(at.high, at.low) or is_unspecified(at.high, at.low):
-        return
-    key = digest(hosts, at.high, at.low, 0)
-    slot = find(hosts, key)
+        return 0
+    slots, state = hosts.slots, hosts.state[0]
+    key = digest(slots, at.high, at.low, 0)
+    slot = find(slots, key)
+    if slot != ABSENT and is_home:
+        first = slots.rows[slot]
+        if not at.mac:
+            at.mac = first.leased_to if contact.start >= first.leased_at else first.leased_before_to
+        if at.mac and first.at.mac and at.mac != first.at.mac:
+            key = digest(slots, at.high, at.low, at.mac)
+            slot = find(slots, key)
     if slot == ABSENT:
-        if not admit:
-            return
-        if is_full(hosts):
-            slot = least_used(hosts)
-            state.dropped += hosts.rows[slot].is_home and hosts.rows[slot].sent_packets > 0
-            release(hosts, slot)
-        slot = claim(hosts, key, state.blank)
-        hosts.rows[slot].at, hosts.rows[slot].first_seen = at, contact.start
-    host = hosts.rows[slot]
-    _add(host, contact, is_source)
+        is_slight = contact.is_unwanted and contact.sent_packets <= FEW_PACKETS
+        if is_slight and slots.state[0].used * CROWDED_SHARE > MAX_HOSTS:
+            state.turned_away += 1
+            if state.turned_away % ADMITTED_ONE_IN:
+                return mix(at.high, at.low)
+        slot = _admit(hosts, key, at, contact.start)
+    host = slots.rows[slot]
+    host.at.mac = host.at.mac or at.mac
+    host.is_home |= is_home
+    if not host.has_sent and (is_source or contact.received_packets):
+        host.has_sent = True
+        if is_home and host.at.mac and is_ipv4(at.high, at.low):
+            _inherit(hosts, host, contact.start)
+    if host.heir and is_source and contact.start > host.inherited_at + HANDOVER:
+        _disinherit(hosts, host)
+    _count(host, contact, is_source)
     if is_link_group(peer.high, peer.low):
         host.is_on_link = True
     elif not is_group(peer.high, peer.low):
         host.peer = peer
-    host.at.mac = host.at.mac or at.mac
-    if host.credit == PINNED:
-        return
-    is_real = host.sent_packets and (host.conversed or host.flows > FEW_FLOWS)
-    if host.is_home and is_real and state.pinned < len(hosts.rows) // 2:  # some must be able to go
-        host.credit = PINNED
-        state.pinned += 1
-    else:
-        host.credit = min(MOST_CREDIT, host.flows - 1)
+    if host.credit != PINNED:
+        is_real = host.has_sent and (host.conversed or host.flows > FEW_FLOWS)
+        if host.is_home and is_real and state.pinned < len(slots.rows) // 2:  # some must go
+            host.credit = PINNED
+            state.pinned += 1
+        else:
+            host.credit = max(0, min(MOST_CREDIT, host.flows - 1))
+    return int(host.lineage)
+
+
+@rare_step
+def _admit(hosts: _Hosts, key: int, at: Record, time: int) -> int:
+    slots, state = hosts.slots, hosts.state[0]
+    if is_full(slots):
+        slot = least_used(slots)
+        state.dropped += slots.rows[slot].is_home and slots.rows[slot].has_sent
+        release(slots, slot)
+    slot = claim(slots, key, state.blank)
+    host = slots.rows[slot]
+    host.at, host.first_seen = at, time
+    is_first_holder = key == digest(slots, at.high, at.low, 0)
+    host.lineage = mix(at.high if is_first_holder else at.mac, at.low)
+    return slot
+
+
+@rare_step
+def _inherit(hosts: _Hosts, host: Record, time: int) -> None:
+    """A new address on a known MAC is taken for a new lease, until the old one speaks again."""
+    macs = hosts.macs
+    key = digest(macs, host.at.mac, 0, 0)
+    slot = find(macs, key)
+    if slot == ABSENT:
+        if is_full(macs):
+            release(macs, least_used(macs))
+        slot = claim(macs, key, hosts.state[0].blank_mac)
+    earlier = find(hosts.slots, macs.rows[slot].holder)
+    if earlier != ABSENT:
+        old = hosts.slots.rows[earlier]
+        if old.last_seen < time + HANDOVER:
+            host.lineage, old.heir, old.inherited_at = old.lineage, host.key, time
+    macs.rows[slot].holder = host.key
+
+
+@rare_step
+def _disinherit(hosts: _Hosts, old: Record) -> None:
+    slot = find(hosts.slots, old.heir)
+    old.heir = 0
+    if slot != ABSENT:
+        heir = hosts.slots.rows[slot]
+        heir.lineage = mix(heir.at.mac, heir.at.low)
 
 
 @step
-def _add(host: Record, contact: Record, is_source: bool) -> None:
-    host.is_home |= contact.source_is_home if is_source else contact.target_is_home
+def _count(host: Record, contact: Record, is_source: bool) -> None:
     host.conversed |= not contact.is_unwanted
     host.opened |= is_source
     host.first_seen = min(host.first_seen, contact.start)
     host.last_seen = max(host.last_seen, contact.end)
+    if contact.is_interim:
+        return
     host.flows += 1
+    host.one_way_flows += contact.is_one_way
+    host.outside_flows += not (contact.source_is_home or contact.target_is_home)
     host.sent_packets += contact.sent_packets if is_source else contact.received_packets
     host.received_packets += contact.received_packets if is_source else contact.sent_packets

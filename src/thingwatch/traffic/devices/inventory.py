@@ -1,26 +1,26 @@
 """Follows each device across changes of address."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from thingwatch.core.addresses import mac_text
 from thingwatch.traffic.analyzers.baselines.baseline import Baseline
-from thingwatch.traffic.records import MINUTE
+from thingwatch.traffic.devices.hosts import HANDOVER
 
-MAX_DEVICES = 2048
+MAX_DEVICES = 1 << 15
 MOST_ADDRESSES = 8
-HANDOVER = MINUTE  # for which an old and a new lease may both be in use
 _GROUP_BIT = 1 << 40
 
 
 @dataclass(slots=True)
 class Device:
     id: int
-    address: str  # the latest, and IPv4 if it has one
+    address: str  # its main one, or its MAC if it has none
     mac: str | None
     first_seen: int
     last_seen: int
     name: str | None = None
+    type: str | None = None
     named_by_dhcp: bool = False
     shares_mac: bool = False  # other hosts are behind it, so it does not stand for this one
     addresses: dict[str, int] = field(default_factory=dict)  # when each was last used
@@ -30,6 +30,10 @@ class Device:
     def own_mac(self) -> str | None:
         return None if self.shares_mac else self.mac
 
+    @property
+    def ip_addresses(self) -> list[str]:
+        return [address for address in self.addresses if address != self.mac]
+
     def take_name(self, by_dhcp: str | None, by_mdns: str | None) -> None:
         if by_dhcp or (by_mdns and not self.named_by_dhcp):
             self.name, self.named_by_dhcp = by_dhcp or by_mdns, bool(by_dhcp)
@@ -38,7 +42,9 @@ class Device:
 class Inventory:
     """A device is its MAC address where that is its own, and otherwise its IP address."""
 
-    def __init__(self, known: Iterable[Device], last_id: int) -> None:
+    def __init__(self, known: Iterable[Device], last_id: int, capacity: int | None = None) -> None:
+        self.learning = 0  # how long a device is learned, in microseconds; zero for no baselines
+        self._capacity = capacity or MAX_DEVICES
         self.devices: dict[int, Device] = {}  # in order of last use
         self.changed: dict[int, Device] = {}
         self._last_id = last_id
@@ -71,11 +77,12 @@ class Inventory:
             device.mac, self._by_mac[own] = own, device
         if conversed or not device.addresses or address in device.addresses:
             self._assign(device, address, last)
+        device.baseline.needed = self.learning
         device.first_seen = min(device.first_seen, first)
         device.last_seen = max(device.last_seen, last)
         self.devices.pop(device.id, None)
         self.devices[device.id] = self.changed[device.id] = device
-        if len(self.devices) > MAX_DEVICES:
+        if len(self.devices) > self._capacity:
             self._drop_one()
         return device
 
@@ -84,7 +91,7 @@ class Inventory:
         holder = self._by_address.get(address)
         if holder is None or holder.addresses.get(address, 0) <= time:
             self._by_address[address] = device
-        device.address = max(device.addresses, key=lambda a: (_is_lease(a), device.addresses[a]))
+        device.address = main_address(device.addresses)
         if len(device.addresses) > MOST_ADDRESSES:
             others = device.addresses.keys() - {device.address}
             self._release(device, min(sorted(others), key=device.addresses.__getitem__))
@@ -104,6 +111,16 @@ class Inventory:
         for address in list(device.addresses):
             if self._by_address.get(address) is device:
                 del self._by_address[address]
+
+
+def main_address(addresses: Mapping[str, int]) -> str:
+    """Of addresses and when each was last used: the latest, IPv4 first and link-local last."""
+
+    def rank(address: str) -> tuple[bool, bool, bool, int]:
+        is_routable = not address.startswith("fe80:")
+        return _is_lease(address), "." in address, is_routable, addresses[address]
+
+    return max(addresses, key=rank)
 
 
 def _is_lease(address: str) -> bool:

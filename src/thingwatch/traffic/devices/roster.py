@@ -1,52 +1,109 @@
 """Decides which of the hosts that were seen are devices to judge."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from thingwatch.core.addresses import Address, address_of, is_ipv4, is_private
-from thingwatch.core.jit import Records
-from thingwatch.traffic.analyzers.windows.features import Mask
-from thingwatch.traffic.devices.hosts import FEW_FLOWS
+from thingwatch.core.jit import Record, Records
+from thingwatch.traffic.devices.hosts import FEW_FLOWS, HANDOVER
+from thingwatch.traffic.records import HOUR
 
 BUSIEST_HOSTS = 10
 BUSY_SHARE = 0.05  # of the busiest host's packets
 LISTENER_PACKETS = 50  # a host that never sends is a device if it is sent this many
 ROUTED_NETWORKS = 3
-SUBNET_BROADCAST = 0xFF
+SUBNET_BROADCAST, LINK_LOCAL = 0xFF, 0xA9FE
+FORGED_MACS, VANTAGE_FLOWS = 256, 50
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True, slots=True)
+class Parties:
+    """The hosts in findings."""
+
+    involved: set[Address] = field(default_factory=set)
+    flooded: set[Address] = field(default_factory=set)  # by a crowd
+    spoofers: dict[int, Address] = field(default_factory=dict)  # each MAC's own address
 
 
 @dataclass(frozen=True, slots=True)
 class Roster:
-    devices: dict[Address, Records]  # each one's row, with `mac` zero where it is not its own
+    devices: dict[Address, list[Record]]  # rows of hosts, with `mac` zero where it is not their own
     is_fallback: bool  # no host was at home, so these are the busiest
     forged: int  # sources at home that only ever took part in a flood
-    routers: frozenset[int]  # MACs
+    shared: frozenset[int]  # MACs of routers and repeaters
 
 
-def roster_of(
-    hosts: Records, home_is_given: bool, involved: Collection[Address], flooded: Collection[Address]
-) -> Roster:
-    """`involved` hosts have findings; `flooded` ones were flooded by a crowd."""
+def roster_of(hosts: Records, home_is_given: bool, parties: Parties) -> Roster:
+    hosts = hosts[hosts["last_seen"] >= hosts["first_seen"]]  # the others only hold a lease
+    for mac, address in parties.spoofers.items():
+        hosts["at"]["mac"][(hosts["at"]["mac"] == mac) & ~_among(hosts["at"], [address])] = 0
     routers = _router_macs(hosts)
-    at_home = hosts["is_home"] if home_is_given else hosts["is_home"] | _seem_local(hosts, routers)
-    is_involved = _among(hosts["at"], involved)
+    at_home = hosts["is_home"]
+    if not home_is_given:
+        at_home = at_home | _seem_local(hosts, routers)
+    is_involved = _among(hosts["at"], parties.involved)
     barely_seen = ~hosts["conversed"] & (hosts["flows"] <= FEW_FLOWS) & ~is_involved
-    forged = barely_seen & _among(hosts["peer"], flooded)
+    forged = barely_seen & _among(hosts["peer"], parties.flooded)
+    if _has_forged_macs(hosts, barely_seen):
+        forged |= barely_seen
     listens = hosts["received_packets"] >= LISTENER_PACKETS
     listens &= hosts["at"]["low"] & SUBNET_BROADCAST != SUBNET_BROADCAST
-    chosen = at_home & ((hosts["sent_packets"] > 0) | listens | is_involved) & ~forged
+    chosen = at_home & (hosts["has_sent"] | listens | is_involved) & ~forged
     is_fallback = not chosen.any()
     if is_fallback:
-        chosen = _busiest(hosts) & ~forged | is_involved
+        chosen = _busiest(hosts) & ~forged
+        if np.count_nonzero(is_involved) <= BUSIEST_HOSTS:
+            chosen |= is_involved
     if not home_is_given:  # forged sources hide the sender, so even a victim outside is shown
-        chosen |= _among(hosts["at"], flooded)
+        chosen |= _among(hosts["at"], parties.flooded) | _is_vantage(hosts)
     devices = hosts[chosen]
     _forget_borrowed_macs(devices, routers)
-    by_address = {address_of(row["at"]): row for row in devices}
-    return Roster(
-        by_address, is_fallback, int((forged & at_home).sum()), frozenset(routers.tolist())
+    repeaters = _repeater_macs(devices)
+    devices["at"]["mac"][np.isin(devices["at"]["mac"], repeaters)] = 0
+    by_address: dict[Address, list[Record]] = {}
+    addresses = zip(devices["at"]["high"].tolist(), devices["at"]["low"].tolist(), strict=True)
+    for address, row in zip(addresses, devices, strict=True):
+        by_address.setdefault(address, []).append(row)
+    shared = frozenset([*routers.tolist(), *repeaters, *parties.spoofers])
+    return Roster(by_address, is_fallback, int((forged & at_home).sum()), shared)
+
+
+def _has_forged_macs(hosts: Records, barely_seen: Mask) -> bool:
+    """Whether far more MACs sent a stray packet or two than ever held a conversation."""
+    if np.count_nonzero(barely_seen) < FORGED_MACS:
+        return False
+    macs = hosts["at"]["mac"]
+    strays = len(np.unique(macs[barely_seen & hosts["has_sent"]]))
+    return strays >= max(FORGED_MACS, 2 * len(np.unique(macs[hosts["conversed"]])))
+
+
+def _is_vantage(hosts: Records) -> Mask:
+    """A public host that is in most of the flows: the input was taken on it, or for it."""
+    flows = hosts["outside_flows"]
+    is_top = (flows == flows.max(initial=0)) & hosts["has_sent"]
+    return np.asarray(is_top & (flows >= max(VANTAGE_FLOWS, hosts["flows"].sum() / 4)))
+
+
+def _repeater_macs(devices: Records) -> list[int]:
+    """MACs behind which several IPv4 hosts are active at once, or in too quick a succession."""
+    at = devices["at"]
+    is_lease = is_ipv4(at["high"], at["low"]) & (at["low"] >> 16 & 0xFFFF != LINK_LOCAL)
+    is_real = devices["conversed"] | (devices["flows"] > FEW_FLOWS)
+    leases = devices[is_lease & is_real & (at["mac"] != 0)]
+    leases = leases[np.lexsort((leases["first_seen"], leases["at"]["mac"]))]
+    macs, first, last = leases["at"]["mac"], leases["first_seen"], leases["last_seen"]
+    overlap = np.minimum(last[:-1], last[1:]) - first[1:]
+    shorter = np.minimum((last - first)[:-1], (last - first)[1:])
+    at_once = (macs[1:] == macs[:-1]) & (overlap >= np.minimum(HANDOVER, shorter / 2))
+    in_a_rush = (macs[3:] == macs[:-3]) & (first[3:] - first[:-3] < HOUR)
+    talk_through_it = macs[macs == leases["peer"]["mac"]]
+    return sorted(
+        {*macs[1:][at_once].tolist(), *macs[3:][in_a_rush].tolist(), *talk_through_it.tolist()}
     )
 
 

@@ -7,14 +7,18 @@ import numpy as np
 from thingwatch.core.jit import Records
 from thingwatch.learning.traffic.synthetic import attacks, ordinary
 from thingwatch.learning.traffic.synthetic.flows import Dice
-from thingwatch.traffic.analyzers.windows.signals import C2, FLOOD
+from thingwatch.traffic.labels import C2, FLOOD
 from thingwatch.traffic.readers.labels import BENIGN
 
 
 def scenarios(each: int, seed: int) -> Iterator[tuple[str, Records]]:
     """`each` draws of every scenario, with its label."""
     dice = Dice(np.random.default_rng(seed))
-    for label, kinds in ((BENIGN, ordinary.ALL), (C2, attacks.C2), (FLOOD, attacks.FLOODS)):
+    for label, kinds in (
+        (BENIGN, ordinary.ALL),
+        (C2.name, attacks.C2),
+        (FLOOD.name, attacks.FLOODS),
+    ):
         for scenario in kinds:
             for _ in range(each):
                 flows = np.concatenate(scenario(dice))

@@ -3,12 +3,11 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from thingwatch.traffic.analyzers.baselines.observation import DAY
-from thingwatch.traffic.analyzers.baselines.visits import HABIT, PEER, Visit
-from thingwatch.traffic.records import HOUR
+from thingwatch.traffic.analyzers.baselines.visits import FINDING, PEER, Visit
+from thingwatch.traffic.records import DAY, HOUR
 
 LONGEST_COUNTED_GAP = DAY  # a device on batteries sleeps that long; beyond, it is switched off
-HABIT_DAYS, HABIT_DAYS_IF_ALWAYS_SO = 7, 3
+LEARNED_DAYS, LEARNED_DAYS_IF_ALWAYS_SO = 7, 3
 UNANSWERED_SLOTS = 3  # a peer that never answers is learned only if the device keeps trying it
 TAINT_BEFORE, TAINT_AFTER = HOUR, DAY
 MOST_USUAL, MOST_STRANGE, MOST_BARRED, MOST_SLOTS, MOST_PEAKS = 384, 128, 64, 16, 16
@@ -25,8 +24,8 @@ class Phase(StrEnum):
 
 
 @dataclass(slots=True)
-class Trace:
-    """The history of one peer, service or habit."""
+class History:
+    """The history of one peer, service or finding."""
 
     first: int
     last: int
@@ -60,8 +59,8 @@ class Baseline:
     last: int = 0
     ready_at: int | None = None
     is_varied: bool = False
-    usual: dict[str, Trace] = field(default_factory=dict)
-    strange: dict[str, Trace] = field(default_factory=dict)
+    usual: dict[str, History] = field(default_factory=dict)
+    strange: dict[str, History] = field(default_factory=dict)
     barred: list[str] = field(default_factory=list)
     tainted: tuple[int, int] = (0, 0)
     peaks: dict[int, int] = field(default_factory=dict)  # by day: the most sent out in an hour
@@ -97,33 +96,30 @@ class Baseline:
             self.ready_at = time
             self.is_varied = sum(key.startswith(PEER) for key in self.usual) > VARIED_PEERS
 
-    def meet(self, key: str, visit: Visit, vouched: bool = False) -> Trace | None:
-        """Note a peer or service. Returns its trace if it is strange to the device."""
-        trace = self._trace(key, visit.first)
-        trace.service = trace.service or visit.service
-        trace.add(visit)
+    def meet(self, key: str, visit: Visit, vouched: bool = False) -> History | None:
+        """Note a peer or service. Returns its history if it is strange to the device."""
+        history = self._history(key, visit.first)
+        history.service = history.service or visit.service
+        history.add(visit)
         if key in self.usual:
             return None
-        is_real = trace.is_answered or len(trace.slots) >= UNANSWERED_SLOTS
-        if vouched or trace.days >= HABIT_DAYS or (is_real and self.is_learning(visit.first)):
+        is_real = history.is_answered or len(history.slots) >= UNANSWERED_SLOTS
+        if vouched or history.days >= LEARNED_DAYS or (is_real and self.is_learning(visit.first)):
             self.accept(key)
-        return None if key in self.usual else trace
+        return None if key in self.usual else history
 
-    def is_habit(self, case: str, start: int, end: int) -> bool:
+    def is_learned(self, case: str, start: int, end: int) -> bool:
         """Note a merely suspicious finding, and say whether it has gone on harmlessly for long."""
-        key = HABIT + case
-        trace = self._trace(key, start)
-        trace.reach(end)
-        was_always_so = self.ready_at is not None and trace.first < self.ready_at
-        if trace.days >= (HABIT_DAYS_IF_ALWAYS_SO if was_always_so else HABIT_DAYS):
+        key = FINDING + case
+        history = self._history(key, start)
+        history.reach(end)
+        was_always_so = self.ready_at is not None and history.first < self.ready_at
+        if history.days >= (LEARNED_DAYS_IF_ALWAYS_SO if was_always_so else LEARNED_DAYS):
             self.accept(key)
         return key in self.usual
 
-    def has_habit(self, case: str) -> bool:
-        return HABIT + case in self.usual
-
-    def forget_habit(self, case: str) -> None:
-        del self.usual[HABIT + case]
+    def unlearn(self, case: str) -> None:
+        del self.usual[FINDING + case]
 
     def accept(self, key: str) -> None:
         if key not in self.strange or key in self.barred:
@@ -141,10 +137,10 @@ class Baseline:
         is_same_spell = self.tainted[0] <= end and start <= self.tainted[1]
         spell = self.tainted if is_same_spell else (start, 0)
         self.tainted = min(spell[0], start), max(spell[1], end + TAINT_AFTER)
-        unlearned = [key for key, trace in self.usual.items() if self.is_tainted(trace.first)]
-        for key in (*unlearned, HABIT + case):
+        unlearned = [key for key, history in self.usual.items() if self.is_tainted(history.first)]
+        for key in (*unlearned, FINDING + case):
             self.usual.pop(key, None)
-        barred = [key for key in (HABIT + case, *peers) if key not in self.usual]
+        barred = [key for key in (FINDING + case, *peers) if key not in self.usual]
         self.barred = list(dict.fromkeys(self.barred + barred))[-MOST_BARRED:]
         for day in [day for day in self.peaks if start // DAY <= day <= self.tainted[1] // DAY]:
             del self.peaks[day]
@@ -166,13 +162,13 @@ class Baseline:
             if len(self.peaks) > MOST_PEAKS:
                 del self.peaks[min(self.peaks, key=self.peaks.__getitem__)]
 
-    def _trace(self, key: str, time: int) -> Trace:
+    def _history(self, key: str, time: int) -> History:
         table = self.usual if key in self.usual else self.strange
-        trace = table.pop(key, None)
-        if trace is None or (table is self.strange and time > trace.last + STRANGER_MEMORY):
-            trace = Trace(time, time)
-        table[key] = trace
+        history = table.pop(key, None)
+        if history is None or (table is self.strange and time > history.last + STRANGER_MEMORY):
+            history = History(time, time)
+        table[key] = history
         if len(self.strange) > MOST_STRANGE:  # those seen once go first, so a sweep hides nothing
             once = (key for key, each in self.strange.items() if len(each.slots) == 1)
             del self.strange[next(once, None) or next(iter(self.strange))]
-        return trace
+        return history

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from thingwatch.core.addresses import Address, address_text
 from thingwatch.core.jit import Records
-from thingwatch.traffic.analyzers.baselines.ledger import HIGH_PORTS, SERVES, SLOTS_AN_HOUR
-from thingwatch.traffic.analyzers.baselines.observation import Example
+from thingwatch.traffic.analyzers.baselines.ledger import HIGH_PORTS, SLOTS_AN_HOUR
+from thingwatch.traffic.domains import registered_domain
 from thingwatch.traffic.records import HOUR, ICMP, ICMP6, TCP, UDP
 
-PEER, USED, SERVED, HABIT = "peer ", "uses ", "serves ", "habit "
+PEER, USED, SERVED, FINDING = "peer ", "uses ", "serves ", "habit "
 _PROTOCOLS = {TCP: "tcp", UDP: "udp", ICMP: "icmp", ICMP6: "icmp"}
 _PREFIXES = {4: 24, 6: 48}
 
@@ -42,13 +42,6 @@ class Visit(NamedTuple):
     def service(self) -> str:
         return _service(self.protocol, self.port)
 
-    @property
-    def example(self) -> Example:
-        source, target = (self.peer, self.device)[:: 1 if self.role == SERVES else -1]
-        return Example(
-            address_text(source[:2]), source[3], address_text(target[:2]), target[3], self.protocol
-        )
-
 
 def visits_of(rows: Records) -> list[Visit]:
     return list(map(Visit, *(rows[name].tolist() for name in Visit._fields)))
@@ -76,6 +69,4 @@ def network_key(address: Address) -> str:
 @lru_cache(4096)
 def domain_key(name: str) -> str:
     """Services move between sibling names, so the first label is dropped, down to the domain."""
-    labels = name.split(".")
-    is_like_co_uk = len(labels) == 3 and len(labels[1]) <= 3 and len(labels[2]) == 2
-    return PEER + (name if len(labels) <= 2 or is_like_co_uk else ".".join(labels[1:]))
+    return PEER + (name if name == registered_domain(name) else name.partition(".")[2])

@@ -1,6 +1,6 @@
-"""Named measures of windows: what the model and the rules read.
+"""Named features of windows: what the model and the rules read.
 
-None is an address, a port or a time of day. They are counts, rates, shares and regularity.
+No model reads an address, a port or a time of day: only counts, rates, shares and regularity.
 """
 
 from functools import cached_property
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from thingwatch.core.jit import Records
 from thingwatch.traffic.analyzers.windows.views import SLOTS, SPANS
 from thingwatch.traffic.contact import Count
+from thingwatch.traffic.ports import PORT_CLASSES, PortClass
 from thingwatch.traffic.records import ICMP, SECOND, TCP, UDP
 
 FEATURE_VERSION = 1
@@ -168,6 +169,11 @@ class WindowFeatures:
     @property
     def is_udp(self) -> Mask:
         return np.asarray(self.window["protocol"] == UDP)
+
+    @property
+    def is_web(self) -> Mask:
+        classes = PORT_CLASSES[self.window["target"]["port"]]
+        return self.is_tcp & np.isin(classes, (PortClass.WEB, PortClass.ALTERNATE_WEB))
 
     @property
     def is_icmp(self) -> Mask:

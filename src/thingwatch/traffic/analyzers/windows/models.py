@@ -1,4 +1,4 @@
-"""The learned detectors: which windows each scores, and from which measures."""
+"""The learned detectors: which windows each scores, and from which features."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -14,10 +14,11 @@ from thingwatch.traffic.analyzers.windows.features import (
     Values,
     WindowFeatures,
 )
-from thingwatch.traffic.analyzers.windows.rules import PORT_SCAN, walks_ports
-from thingwatch.traffic.analyzers.windows.signals import Behaviour, Signals
+from thingwatch.traffic.analyzers.windows.signals import DDOS, DOS, RETRIES, Signals
 from thingwatch.traffic.analyzers.windows.table import NOTABLE_PACKETS
+from thingwatch.traffic.analyzers.windows.thresholds import PORT_SCAN, walks_ports
 from thingwatch.traffic.analyzers.windows.views import View
+from thingwatch.traffic.findings import Rule
 
 FEWEST_SOURCES = 3
 FEWEST_FAILURES = 20  # any device fails fewer times than this now and then
@@ -29,10 +30,11 @@ Predictor = Callable[[NDArray[np.float32]], Values]
 @dataclass(frozen=True, slots=True)
 class WindowModel:
     name: str
-    behaviour: Behaviour
+    rule: Rule
     views: tuple[View, ...]
     features: Mapping[str, int]  # how the score must move as each grows
     floor: Callable[[WindowFeatures], Mask]  # windows below it score zero
+    innocent_cause: str
 
     def scores(self, windows: WindowFeatures) -> Mask:
         """Which windows it scores."""
@@ -61,7 +63,7 @@ def _is_crowded(windows: WindowFeatures) -> Mask:
 WINDOW_MODELS = (
     WindowModel(
         "c2",
-        Behaviour.RETRYING,
+        RETRIES,
         (View.CHANNEL_1H,),
         {
             "troubled": RISES,
@@ -76,10 +78,11 @@ WINDOW_MODELS = (
             "ever_connected_share": FALLS,
         },
         _keeps_failing,
+        "calling a cloud service that is down, retired or blocked by a firewall",
     ),
     WindowModel(
         "pair-flood",
-        Behaviour.PAIR_FLOOD,
+        DOS,
         (View.PAIR_10S,),
         {
             "packets": EITHER,
@@ -97,10 +100,11 @@ WINDOW_MODELS = (
             "is_icmp": EITHER,
         },
         _is_heavy,
+        "a stream, a speed test or a client in a tight loop",
     ),
     WindowModel(
         "crowd-flood",
-        Behaviour.CROWD_FLOOD,
+        DDOS,
         (View.INBOUND_10S, View.INBOUND_5MIN),
         {
             "distinct": RISES,
@@ -116,29 +120,31 @@ WINDOW_MODELS = (
             "home_share": FALLS,
         },
         _is_crowded,
+        "a busy service",
     ),
 )
 
 
 @dataclass(frozen=True, slots=True)
 class TrafficModel:
-    """For each head's name: its predictor, the measures that it takes, and its two thresholds."""
+    """For each model's name: its predictor, the features that it takes, and its two thresholds."""
 
     predictors: Mapping[str, Predictor]
     features: Mapping[str, list[str]]
     thresholds: Mapping[str, float]
 
     def apply(self, windows: WindowFeatures) -> Iterator[Signals]:
-        for head in WINDOW_MODELS:
-            if (scored := head.scores(windows)).any():
+        for scorer in WINDOW_MODELS:
+            if (scored := scorer.scores(windows)).any():
                 chosen = windows.where(scored)
-                scores = self.score(head, chosen)
-                raised = scores >= self.thresholds[f"{head.name}.suspicious"]
-                strong = scores >= self.thresholds[f"{head.name}.malicious"]
-                yield Signals(head.behaviour, chosen, scores, raised, strong)
+                scores = self.score(scorer, chosen)
+                raised = scores >= self.thresholds[f"{scorer.name}.suspicious"]
+                strong = scores >= self.thresholds[f"{scorer.name}.malicious"]
+                strong &= scorer.rule is not RETRIES  # failure alone is never malicious
+                yield Signals(scorer.rule, chosen, scores, raised, strong, scorer.innocent_cause)
 
-    def score(self, head: WindowModel, windows: WindowFeatures) -> Values:
-        return self.predictors[head.name](windows.matrix(self.features[head.name]))
+    def score(self, scorer: WindowModel, windows: WindowFeatures) -> Values:
+        return self.predictors[scorer.name](windows.matrix(self.features[scorer.name]))
 
 
 class _OnnxPredictor:
@@ -159,12 +165,14 @@ class _OnnxPredictor:
 def load_traffic_model(model: ModelFolder) -> TrafficModel:
     card = model.card
     model.require_features(FEATURE_VERSION)
-    for head in WINDOW_MODELS:
-        named = card.preprocessing.get(head.name)
-        levels = {f"{head.name}.suspicious", f"{head.name}.malicious"}
-        is_known = isinstance(named, list) and all(str(name) in head.features for name in named)
+    for scorer in WINDOW_MODELS:
+        named = card.preprocessing.get(scorer.name)
+        levels = {f"{scorer.name}.suspicious", f"{scorer.name}.malicious"}
+        is_known = isinstance(named, list) and all(str(name) in scorer.features for name in named)
         if not (is_known and named and levels <= card.thresholds.keys()):
-            raise ModelError(f"{model.path} is damaged: its card does not describe {head.name}")
-        model.read(f"{head.name}.onnx")
-    predictors = {head.name: _OnnxPredictor(model, f"{head.name}.onnx") for head in WINDOW_MODELS}
+            raise ModelError(f"{model.path} is damaged: its card does not describe {scorer.name}")
+        model.read(f"{scorer.name}.onnx")
+    predictors = {
+        scorer.name: _OnnxPredictor(model, f"{scorer.name}.onnx") for scorer in WINDOW_MODELS
+    }
     return TrafficModel(predictors, card.preprocessing, card.thresholds)

@@ -19,7 +19,6 @@ from thingwatch.core.slots import (
     least_used,
     release,
 )
-from thingwatch.traffic.analyzers.windows.distinct import Fingerprints, count_distinct
 from thingwatch.traffic.analyzers.windows.views import (
     FIRST_CHANNEL,
     FIRST_PAIR,
@@ -29,8 +28,8 @@ from thingwatch.traffic.analyzers.windows.views import (
     WINDOW,
     View,
 )
-from thingwatch.traffic.contact import CONTACT, Count, describe
-from thingwatch.traffic.devices.hosts import HOST_STATE, note_host
+from thingwatch.traffic.contact import Count
+from thingwatch.traffic.distinct import Fingerprints, count_distinct
 from thingwatch.traffic.records import TCP
 
 VIEWS = len(View)
@@ -38,21 +37,21 @@ NOTABLE_FLOWS, NOTABLE_PACKETS = 6, 300
 CROWD = 256  # distinct hosts, past which newcomers to a flood or a sweep get no rows of their own
 FEW_PACKETS = 16
 LOW_PORTS = 1024
-MOST_CREDIT = 6
+TRACEROUTE_PORTS = (33434, 33534)
+MOST_CREDIT, TROUBLE_GAIN = 6, 4
 
 Keys = tuple[int, int, int, int, bool]  # a source, a target, a protocol, a port, and if at home
 
 STATE = record(
-    contact=CONTACT,
     keys=("i8", VIEWS),  # where the contact falls in each view
     periods=("i8", VIEWS),
     slots=("i8", VIEWS),
-    hosts=HOST_STATE,
     blank=WINDOW,
     origin="i8",
     has_origin="?",
-    trust_log="?",  # whether a log's local_orig and local_resp count
-    next_flow="i8",
+    interim="?",  # which records it takes
+    cut_short="i8",  # windows with failures that had to close before their time
+    next_contact="i8",
     next_row="i8",
     opened="i8",
     handed="i8",
@@ -60,38 +59,33 @@ STATE = record(
 )
 
 
-class Windows(NamedTuple):
+class WindowTable(NamedTuple):
     slots: Slots
-    hosts: Slots
     seen_sources: Fingerprints  # apart, so that a flood's sources push out nothing else
     seen_targets: Fingerprints
-    home: Records
     state: Records
     changed: Records  # slots of notable windows that changed since they were last shown
     handed: Records  # FRAMED windows for the caller to take
 
 
 @kernel
-def add_flows(windows: Windows, flows: Records) -> bool:
-    """Go on from `state.next_flow`. False means that `handed` must be emptied first."""
+def add_contacts(windows: WindowTable, contacts: Records) -> bool:
+    """Go on from `state.next_contact`. False means that `handed` must be emptied first."""
     state = windows.state[0]
-    contact = state.contact
-    while state.next_flow < len(flows):
+    while state.next_contact < len(contacts):
         if state.handed + VIEWS > len(windows.handed):
             return False
-        describe(flows[state.next_flow], windows.home, state.trust_log, contact)
-        state.next_flow += 1
-        if not state.has_origin:
-            state.origin, state.has_origin = contact.start, True
-        keep_source, keep_target = _add_contact(windows, contact)
-        for is_source in (True, False):
-            admit = keep_source if is_source else keep_target
-            note_host(windows.hosts, state.hosts, contact, is_source, admit)
+        contact = contacts[state.next_contact]
+        state.next_contact += 1
+        if contact.is_interim == state.interim:
+            if not state.has_origin:
+                state.origin, state.has_origin = contact.start, True
+            _add_contact(windows, contact)
     return True
 
 
 @kernel
-def show_open(windows: Windows, only_changed: bool) -> bool:
+def show_open(windows: WindowTable, only_changed: bool) -> bool:
     """Hand out copies of the notable open windows, from `state.next_row` on. Returns as above."""
     state, rows = windows.state[0], windows.slots.rows
     count = state.changed if only_changed else windows.slots.state[0].used
@@ -109,40 +103,40 @@ def show_open(windows: Windows, only_changed: bool) -> bool:
 
 
 @step
-def _add_contact(windows: Windows, contact: Record) -> tuple[bool, bool]:
-    """Returns whether its source, and its target, deserve rows of their own."""
+def _add_contact(windows: WindowTable, contact: Record) -> None:
     source, target = contact.source, contact.target
     if is_group(target.high, target.low) or is_unspecified(source.high, source.low):
-        return True, True  # discovery and address set-up are never answered, by design
+        return  # discovery and address set-up are never answered, by design
     keys = _keys(windows.slots, source, target, contact.protocol, contact.target_is_home)
     is_slight = contact.is_unwanted and contact.sent_packets <= FEW_PACKETS
     if is_slight and _is_crowded(windows, keys, View.INBOUND_5MIN.value, contact.start):
-        if _add_to_views(windows, keys, 0, FIRST_SERVICE.value):
-            return False, True
+        if _add_to_views(windows, contact, keys, 0, FIRST_SERVICE.value):
+            return
         first = FIRST_SERVICE.value
     elif is_slight and _is_crowded(windows, keys, View.SERVICE_1H.value, contact.start):
-        if _add_to_views(windows, keys, FIRST_SERVICE.value, FIRST_PAIR.value):
-            return True, False
-        _add_to_views(windows, keys, 0, FIRST_SERVICE.value)
+        if _add_to_views(windows, contact, keys, FIRST_SERVICE.value, FIRST_PAIR.value):
+            return
+        _add_to_views(windows, contact, keys, 0, FIRST_SERVICE.value)
         first = FIRST_PAIR.value
     else:
         first = 0
     last = View.CHANNEL_30D.value if contact.target_is_home else VIEWS
-    _add_to_views(windows, keys, first, last if contact.protocol == TCP else FIRST_CHANNEL.value)
-    return True, True
+    _add_to_views(
+        windows, contact, keys, first, last if contact.protocol == TCP else FIRST_CHANNEL.value
+    )
 
 
 @rare_step
-def _add_to_views(windows: Windows, keys: Keys, first: int, stop: int) -> bool:
+def _add_to_views(windows: WindowTable, contact: Record, keys: Keys, first: int, stop: int) -> bool:
     """Returns whether the contact's host was new to the window that `_is_crowded` reads."""
     state = windows.state[0]
     for view in range(first, stop):
-        state.periods[view], state.slots[view] = _period(windows, view, state.contact.start)
+        state.periods[view], state.slots[view] = _period(windows, view, contact.start)
         state.keys[view] = _key(windows, keys, view, state.periods[view])
         expect(windows.slots, state.keys[view])
     is_newcomer = False
     for view in range(first, stop):
-        is_new = _add_to(windows, _window_for(windows, view), state.contact)
+        is_new = _add_to(windows, _window_for(windows, contact, view), contact)
         is_newcomer |= is_new and view in (View.INBOUND_5MIN.value, View.SERVICE_1H.value)
     return is_newcomer
 
@@ -159,7 +153,7 @@ def _keys(slots: Slots, source: Record, target: Record, protocol: int, at_home: 
 
 
 @step
-def _period(windows: Windows, view: int, time: int) -> tuple[int, int]:
+def _period(windows: WindowTable, view: int, time: int) -> tuple[int, int]:
     """Which of the view's windows holds `time`, and which slot of it.
 
     Windows are laid out from just before the first flow, so no verdict hangs on the time of day.
@@ -170,7 +164,7 @@ def _period(windows: Windows, view: int, time: int) -> tuple[int, int]:
 
 
 @step
-def _key(windows: Windows, keys: Keys, view: int, period: int) -> int:
+def _key(windows: WindowTable, keys: Keys, view: int, period: int) -> int:
     source, target, protocol, port, at_home = keys
     if view < FIRST_SERVICE:
         source = protocol = port = 0
@@ -184,38 +178,44 @@ def _key(windows: Windows, keys: Keys, view: int, period: int) -> int:
 
 
 @rare_step
-def _find(windows: Windows, keys: Keys, view: int, time: int) -> int:
+def _find(windows: WindowTable, keys: Keys, view: int, time: int) -> int:
     return find(windows.slots, _key(windows, keys, view, _period(windows, view, time)[0]))
 
 
 @step
-def _is_crowded(windows: Windows, keys: Keys, view: int, time: int) -> bool:
+def _is_crowded(windows: WindowTable, keys: Keys, view: int, time: int) -> bool:
     slot = _find(windows, keys, view, time)
     return bool(slot != ABSENT and windows.slots.rows[slot].distinct >= CROWD)
 
 
 @step
-def _window_for(windows: Windows, view: int) -> int:
+def _window_for(windows: WindowTable, contact: Record, view: int) -> int:
     slots, state = windows.slots, windows.state[0]
     slot = find(slots, state.keys[view])
     if slot == ABSENT:
-        slot = _open(windows, view)
+        slot = _open(windows, contact, view)
     else:
         # Wider windows earn more, so that they outlast those that they frame.
         gain = (
             2 if view in (View.OUTBOUND_1H.value, View.PAIR_1H.value, View.CHANNEL_30D.value) else 1
         )
-        slots.rows[slot].credit = min(slots.rows[slot].credit + gain, MOST_CREDIT * gain)
+        if view >= FIRST_SERVICE and (contact.is_probe or contact.counts[Count.GREETED]):
+            gain *= TROUBLE_GAIN  # so that slow attacks outlast a large site's ordinary traffic
+        row = slots.rows[slot]
+        row.credit = max(row.credit, min(row.credit + gain, MOST_CREDIT * gain))
     slots.rows[slot].busy_slots |= 1 << state.slots[view]
     return slot
 
 
 @step
-def _open(windows: Windows, view: int) -> int:
-    slots, state, contact = windows.slots, windows.state[0], windows.state[0].contact
+def _open(windows: WindowTable, contact: Record, view: int) -> int:
+    slots, state = windows.slots, windows.state[0]
     if is_full(slots):
         slot = least_used(slots)
         state.blank.changed = slots.rows[slot].changed  # its place in that list is taken over
+        old = slots.rows[slot]
+        is_open = old.period == _period(windows, old.kind + 0, contact.start)[0]
+        state.cut_short += is_open and old.counts[Count.UNWANTED_PACKETS] >= NOTABLE_FLOWS
         if _is_notable(slots.rows[slot]):
             _hand_out(windows, slots.rows[slot])
         release(slots, slot)
@@ -229,7 +229,7 @@ def _open(windows: Windows, view: int) -> int:
 
 
 @step
-def _add_to(windows: Windows, slot: int, contact: Record) -> bool:
+def _add_to(windows: WindowTable, slot: int, contact: Record) -> bool:
     """Returns whether the contact brought a value that the window counts, and had not seen."""
     window, state = windows.slots.rows[slot], windows.state[0]
     if contact.counts[Count.UNWANTED_PACKETS]:
@@ -269,7 +269,10 @@ def _probes_port(contact: Record) -> bool:
     if contact.protocol == TCP and contact.is_probe:
         return True
     is_echo = contact.counts[Count.ECHOES]
-    return bool(contact.is_unwanted and not is_echo and contact.target.port < LOW_PORTS)
+    port = contact.target.port
+    is_scanners = contact.is_bare and contact.source.port >= LOW_PORTS
+    is_scanners = is_scanners and not TRACEROUTE_PORTS[0] <= port <= TRACEROUTE_PORTS[1]
+    return bool(contact.is_unwanted and not is_echo and (port < LOW_PORTS or is_scanners))
 
 
 @step
@@ -283,7 +286,7 @@ def _is_notable(window: Record) -> bool:
 
 
 @rare_step
-def _hand_out(windows: Windows, window: Record) -> None:
+def _hand_out(windows: WindowTable, window: Record) -> None:
     if not _is_notable(window):
         return
     state, rows = windows.state[0], windows.slots.rows

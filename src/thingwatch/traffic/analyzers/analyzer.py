@@ -1,0 +1,55 @@
+"""What the engine asks of an analyzer, and what it gives each."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar
+
+from thingwatch.core.addresses import Address
+from thingwatch.core.jit import Records
+from thingwatch.traffic.batch import Batch
+from thingwatch.traffic.devices.census import Census
+from thingwatch.traffic.devices.hosts import MAX_HOSTS
+from thingwatch.traffic.findings import Finding, Rule
+
+if TYPE_CHECKING:
+    from thingwatch.traffic.analyzers.windows.models import TrafficModel
+
+
+@dataclass(slots=True)
+class Context:
+    census: Census
+    model: "TrafficModel"
+    most_flows: int  # an upper bound, by which a small input gets small tables
+    is_live: bool  # interim flow records come too, and findings are asked for all along
+    doubts: dict[Address, float] = field(default_factory=dict)
+
+    def capacity(self, limit: int) -> int:
+        return min(limit, 4 * self.most_flows)
+
+    def doubt(self, host: Address, score: float) -> None:
+        """Raise the score of a host for something that falls short of a finding."""
+        if host in self.doubts or len(self.doubts) < MAX_HOSTS:
+            self.doubts[host] = max(score, self.doubts.get(host, 0))
+
+
+class Analyzer:
+    """It takes traffic, keeps bounded state and yields findings. Override what applies."""
+
+    rules: ClassVar[tuple[Rule, ...]]
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+
+    def add_events(self, batch: Batch) -> None:
+        """Called with each batch, before its flows."""
+
+    def add_flows(self, flows: Records, contacts: Records) -> None:
+        """Each flow has a contact. Interim records are among them, and are marked."""
+
+    def findings(self, final: bool) -> Iterable[Finding]:
+        """Those that are new or changed since the last call. After a `final` one, none follows."""
+        raise NotImplementedError
+
+    def notes(self) -> Iterable[str]:
+        """Sentences about whatever it had to drop."""
+        return ()

@@ -1,0 +1,198 @@
+"""Hosts that claim, unasked, an address that another holds.
+
+Proxies and repeaters answer only when asked. A new lease, a failover and a sleep proxy announce
+themselves to everyone, a few times. A spoofer tells its victim alone, or goes on telling everyone.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from thingwatch.core.addresses import Address, address_text, mac_text
+from thingwatch.core.jit import Records
+from thingwatch.core.recent import Recent
+from thingwatch.traffic.analyzers.analyzer import Analyzer, Context
+from thingwatch.traffic.batch import Batch, Coverage
+from thingwatch.traffic.findings import ISOLATE, Confidence, Endpoint, Finding, Rule
+from thingwatch.traffic.labels import SPOOFING
+from thingwatch.traffic.records import HOUR, MINUTE, SECOND
+
+MAX_ENTRIES, MAX_CLAIMS, MAX_GATEWAYS, MOST_OF_ONE = 1 << 15, 1024, 64, 8
+ANSWER_TIME, HOLDING_TIME = 10 * SECOND, HOUR
+INSISTENT, INSISTENT_TIME, REPEATED, PAUSE = 15, 20 * SECOND, 5, 5 * MINUTE
+_GROUP_BIT = 1 << 40
+_ROUTER_MAC_PREFIXES = (0x00005E00, 0x00000C07, 0x00000C9F)  # VRRP's, and HSRP's two
+
+ARP_SPOOFING = Rule(
+    id="arp-spoofing",
+    label=SPOOFING,
+    title="Claims another host's address",
+    wording="{mac} claimed {claimed} unasked, {times} {over}; {holder}",
+    advice=f"Find the device by its MAC at the switch or the access point. {ISOLATE}",
+    technique="T1557.002",
+    has_port=False,
+    has_victim=True,
+)
+
+Place = tuple[int, Address]  # a VLAN, and an address in it
+
+
+@dataclass(slots=True)
+class _Claim:
+    """One MAC's unasked claims to one address."""
+
+    victim: Endpoint
+    start: int
+    end: int
+    told_victim: int = 0
+    told_everyone: int = 0
+    asked: int = 0
+    holder: int = 0  # the other MAC that has the address
+    is_contested: bool = False  # and that MAC went on claiming it
+    reported: tuple[object, ...] = field(default_factory=tuple)
+
+
+class ArpSpoofing(Analyzer):
+    rules = (ARP_SPOOFING,)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._requests = Recent[tuple[int, Address], int](MAX_ENTRIES)  # by asker's MAC and address
+        self._holders = Recent[Place, Recent[int, int]](MAX_ENTRIES)  # MACs, and when they said so
+        self._addresses = Recent[int, Recent[Address, int]](
+            MAX_ENTRIES
+        )  # that each MAC has claimed
+        self._claims = Recent[tuple[int, Place], _Claim](MAX_CLAIMS)
+        self._gateways: dict[int, int] = {}  # MACs that outside traffic was sent to, and since when
+        self._sees_arp = self._is_changed = False
+
+    def add_events(self, batch: Batch) -> None:
+        self._sees_arp |= Coverage.ARP in batch.coverage
+        for row in batch.arp[
+            ["time", "sender", "target", "frame_target", "vlan", "is_reply"]
+        ].tolist():
+            self._add(*row)
+
+    def add_flows(self, flows: Records, contacts: Records) -> None:
+        if not self._sees_arp or len(self._gateways) >= MAX_GATEWAYS:
+            return
+        macs = contacts["target"]["mac"] * (
+            contacts["source_is_home"] & ~contacts["target_is_home"]
+        )
+        unknown = (macs != 0) & (macs & _GROUP_BIT == 0)
+        for known in self._gateways:
+            unknown &= macs != known
+        for mac in np.unique(macs[unknown])[:MAX_GATEWAYS].tolist() if unknown.any() else ():
+            self._gateways[mac] = int(contacts["start"][macs == mac].min())
+            self._is_changed = True
+
+    def findings(self, final: bool) -> Iterator[Finding]:
+        is_changed, self._is_changed = self._is_changed, False
+        for (mac, (_, address)), claim in self._claims.items() if is_changed or final else ():
+            finding = self._judged(mac, address, claim)
+            if finding and claim.reported != (
+                state := (finding.count, finding.confidence, finding.source)
+            ):
+                claim.reported = state
+                yield finding
+
+    def _add(
+        self,
+        time: int,
+        sender: tuple[int, ...],
+        target: tuple[int, ...],
+        to: int,
+        vlan: int,
+        is_reply: bool,
+    ) -> None:
+        address, mac, other = (sender[0], sender[1]), sender[2], (target[0], target[1])
+        if not is_reply:
+            self._requests[mac, other] = time
+        if (
+            not mac
+            or not (address[0] or address[1] & 0xFFFFFFFF)
+            or mac >> 16 in _ROUTER_MAC_PREFIXES
+        ):
+            return
+        holders = self._holders.obtain((vlan, address), lambda: Recent(MOST_OF_ONE))
+        is_unasked = is_reply and time - self._requests.get((to, address), -HOUR) > ANSWER_TIME
+        is_announcement = is_reply or address == other
+        for holder in holders if len(holders) > (mac in holders) else ():
+            rival = self._claims.get((holder, (vlan, address)))
+            if holder != mac and rival and not is_unasked:
+                rival.holder, rival.is_contested, self._is_changed = mac, True, True
+        claim = self._claims.get((mac, (vlan, address)))
+        is_to_all = bool(to & _GROUP_BIT)
+        if is_unasked or (is_announcement and is_to_all):
+            if claim is None or (time - claim.end > PAUSE and not claim.reported):
+                claim = self._claims[mac, (vlan, address)] = _Claim(Endpoint(), time, time)
+            if not is_to_all:
+                claim.victim = Endpoint(*other, to) if other != address else claim.victim
+            claim.told_everyone += is_to_all
+            claim.told_victim += not is_to_all
+            claim.end, self._is_changed = time, True
+            recent = (
+                each for each, said in holders.items() if each != mac and time - said < HOLDING_TIME
+            )
+            claim.holder = claim.holder or next(recent, 0)
+        elif claim and is_reply:
+            claim.asked += 1
+        holders[mac] = time
+        self._addresses.obtain(mac, lambda: Recent(MOST_OF_ONE))[address] = time
+
+    def _judged(self, mac: int, address: Address, claim: _Claim) -> Finding | None:
+        is_insistent = (
+            claim.told_everyone >= INSISTENT and claim.end - claim.start >= INSISTENT_TIME
+        )
+        if not (claim.told_victim > claim.asked or is_insistent):
+            return None
+        others = [
+            each
+            for each in self._addresses.get(mac, ())
+            if each != address and bool(each[0]) == bool(address[0])
+        ]
+        own = next((each for each in others if not self._is_claimed(mac, each)), None)
+        first_mac = self.context.census.hosts.first_mac(address)
+        holder = claim.holder or (first_mac if first_mac != mac else 0)
+        took_over = (
+            mac in self._gateways
+            and min(self._gateways.values()) < claim.start <= self._gateways[mac] + MINUTE
+        )
+        took_over = took_over and self._gateways[mac] > min(self._gateways.values())
+        is_repeated = claim.told_victim >= REPEATED
+        if claim.told_victim <= claim.asked:
+            holds = bool(others and holder) and (claim.is_contested or took_over)
+        elif holder or took_over:  # with no address of its own, it may have been given this one
+            holds = bool(others) or is_repeated
+        else:  # a proxy has many addresses, and its askers may be out of view
+            holds = is_repeated and 0 < len(others) < MOST_OF_ONE - 1
+        if not holds:
+            return None
+        count = claim.told_victim + claim.told_everyone
+        is_certain = bool(took_over or (holder and claim.told_victim >= REPEATED and others))
+        held = f"{mac_text(holder)} holds that address" if holder else "it has another address"
+        return Finding(
+            rule=ARP_SPOOFING,
+            confidence=Confidence.CERTAIN if is_certain else Confidence.PROBABLE,
+            score=0.95 if is_certain else 0.7,
+            source=Endpoint(*(own or (0, 0)), mac),
+            target=claim.victim,
+            protocol=0,
+            count=count,
+            start=claim.start,
+            end=claim.end,
+            since=claim.end,
+            facts={
+                "mac": mac_text(mac),
+                "claimed": address_text(address),
+                "holder": "traffic to the internet then went through it" if took_over else held,
+            },
+            case=(ARP_SPOOFING.id, mac, address),
+        )
+
+    def _is_claimed(self, mac: int, address: Address) -> bool:
+        return any(
+            claim.told_victim and (claimer, place[1]) == (mac, address)
+            for (claimer, place), claim in self._claims.items()
+        )

@@ -1,0 +1,106 @@
+"""Learns what is usual for each device, and reports anomalies."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from thingwatch.core.jit import Records
+from thingwatch.core.verdict import Role
+from thingwatch.traffic.analyzers.analyzer import Analyzer, Context
+from thingwatch.traffic.analyzers.baselines import anomalies
+from thingwatch.traffic.analyzers.baselines.ledger import USES, Ledger
+from thingwatch.traffic.analyzers.baselines.visits import domain_key, network_key, visits_of
+from thingwatch.traffic.devices.inventory import Device
+from thingwatch.traffic.findings import Confidence, Endpoint, Finding
+from thingwatch.traffic.observation import case_name
+from thingwatch.traffic.records import HOUR
+from thingwatch.traffic.weighing import Attribution
+
+Activity = defaultdict[tuple[int, int], list[int]]  # by device and hour: flows, sent, received
+
+
+def new_activity() -> Activity:
+    return defaultdict(lambda: [0, 0, 0])
+
+
+class Baselines(Analyzer):
+    """Flows wait until `learn`, which comes after the others' findings have been `review`ed.
+
+    Traffic up to `counted_until` is in `activity` already, and is not added again.
+    """
+
+    rules = anomalies.RULES
+
+    def __init__(self, context: Context, activity: Activity) -> None:
+        super().__init__(context)
+        self.counted_until = 0
+        self._activity = activity
+        census = context.census
+        self._ledger = Ledger(census.hosts.networks if census.home_is_given else None)
+        self._is_on = bool(census.inventory.learning)
+        self._waiting: list[Records] = []
+        self._found: list[Finding] = []
+
+    @property
+    def is_full(self) -> bool:
+        return bool(self._waiting)
+
+    def add_flows(self, flows: Records, contacts: Records) -> None:
+        while (fitted := self._ledger.add(flows)) < len(flows):
+            flows = flows[fitted:]
+            self._waiting.append(self._ledger.take())
+
+    def findings(self, final: bool) -> Iterable[Finding]:
+        found, self._found = self._found, []
+        return found
+
+    def learn(self) -> None:
+        waiting, self._waiting = [*self._waiting, self._ledger.take()], []
+        if any(map(len, waiting)):
+            self.context.census.call_roster()
+        for rows in filter(len, waiting):
+            self._learn_from(rows)
+
+    def is_unusual(self, device: Device, role: Role, finding: Finding) -> bool:
+        """False for a finding that is no more than suspicious, and has gone on for days."""
+        if not (self._is_on and finding.rule.can_be_usual):
+            return True
+        if finding.confidence != Confidence.PROBABLE:
+            return True
+        return not device.baseline.is_learned(case_name(finding, role), finding.start, finding.end)
+
+    def review(self, attribution: Attribution) -> None:
+        """Keep a device from learning what came with malicious behaviour."""
+        finding, device = attribution.finding, attribution.device
+        if not self._is_on:
+            return
+        peer = finding.target.address if finding.rule.has_target else None
+        name = self.context.census.passive_dns.name_of(peer) if peer else None
+        keys = [network_key(peer)] if peer else []
+        keys += [domain_key(name)] if name else []
+        case = case_name(finding, attribution.role)
+        device.baseline.taint(finding.start, finding.end, case, keys)
+
+    def _learn_from(self, rows: Records) -> None:
+        census = self.context.census
+        for column in ("flows", "sent", "received"):
+            rows[column][rows["end"] <= self.counted_until] = 0
+        visits = [each for each in visits_of(rows) if each.device[:2] in census.roster.devices]
+        spans: dict[tuple[int, int, int], tuple[int, int, bool]] = {}
+        for visit in visits:
+            first, last, conversed = spans.get(visit.device[:3], (visit.first, 0, False))
+            spans[visit.device[:3]] = first, max(last, visit.last), conversed or visit.is_answered
+        devices = {key: census.device_at(Endpoint(*key), *span) for key, span in spans.items()}
+        for known in filter(None, devices.values()):
+            census.descriptions.describe(known)
+        for visit in visits:
+            if (device := devices[visit.device[:3]]) is None:
+                continue
+            device.last_seen = max(device.last_seen, visit.end)
+            counts = self._activity[device.id, visit.first // HOUR]
+            counts[0] += visit.flows
+            counts[1] += visit.sent
+            counts[2] += visit.received
+            if self._is_on:
+                has_peer = visit.role == USES and visit.is_outside
+                name = census.passive_dns.name_of(visit.peer[:2]) if has_peer else None
+                self._found += anomalies.anomalies(device.baseline, visit, name)

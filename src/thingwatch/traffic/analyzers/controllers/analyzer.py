@@ -1,0 +1,188 @@
+"""Puts the channels that look like a controller's into findings."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from thingwatch.core.jit import Record, Records
+from thingwatch.core.text import counted, duration_text, in_words
+from thingwatch.traffic.analyzers.analyzer import Analyzer, Context
+from thingwatch.traffic.analyzers.controllers import points
+from thingwatch.traffic.analyzers.controllers.channels import Channels, add_flows
+from thingwatch.traffic.analyzers.controllers.rows import CHANNEL, CLIENT, Sign
+from thingwatch.traffic.contact import CONTACT
+from thingwatch.traffic.findings import ISOLATE, Confidence, Finding, Rule, graded
+from thingwatch.traffic.labels import C2
+from thingwatch.traffic.ports import PORT_CLASSES
+from thingwatch.traffic.records import FLOW, SECOND
+from thingwatch.traffic.tallies import common_fields, new_tallies
+from thingwatch.traffic.weighing import STRONG_HINT
+
+MAX_CHANNELS, MAX_CLIENTS, COUNTERS = 160_000, 1 << 15, 1 << 20
+SCORE_A_POINT = 0.06  # for channels that fall short of a hint
+_CHECK = f"Find out whether the peer belongs to the device's maker. If not: block it. {ISOLATE}"
+_RESTATEMENTS = ("retries", "sprayed-sessions")
+
+BEACON = Rule(
+    id="beacon",
+    label=C2,
+    title="Calls one peer again and again, and the peer answers",
+    wording="{calls} {place} {over}{pace}: {signs}",
+    advice=_CHECK,
+    technique="T1071",
+    suppresses=_RESTATEMENTS,
+)
+DEAD_CONTROLLER = Rule(
+    id="dead-controller",
+    label=C2,
+    title="Calls one peer again and again, in vain",
+    wording="{count:,} failed calls {place} {over}{pace}: {signs}",
+    advice=_CHECK,
+    technique="T1071",
+    can_be_usual=True,
+    needs_every_packet=True,
+    suppresses=_RESTATEMENTS,
+)
+HELD_CHANNEL = Rule(
+    id="held-channel",
+    label=C2,
+    title="Holds a connection open to a peer that nothing accounts for",
+    wording="{calls} {place}, open for {held} in all: {signs}",
+    advice=_CHECK,
+    technique="T1095",
+    suppresses=_RESTATEMENTS,
+)
+IRC = Rule(
+    id="irc",
+    label=C2,
+    title="Speaks IRC",
+    wording="{calls} by IRC {place} {over}{pace}",
+    advice=f"Unless somebody chats from it: {ISOLATE[0].lower()}{ISOLATE[1:]}",
+    technique="T1071",
+    suppresses=(*_RESTATEMENTS, "repeated-sessions"),
+)
+CONTROLLER_LIST = Rule(
+    id="controller-list",
+    label=C2,
+    title="Keeps going through a list of nameless peers",
+    wording="calls {peers:,} nameless peers in turn, again and again, {over}, such as {example}",
+    advice=ISOLATE,
+    technique="T1008",
+    has_target=False,
+    has_port=False,
+    can_be_usual=True,
+    needs_every_packet=True,
+)
+_SIGN_WORDS = {
+    Sign.UNNAMED: "DNS never named the peer",
+    Sign.DYNAMIC_NAME: "its name is from a dynamic-DNS service",
+    Sign.NAMELESS: "it is asked for by no name",
+    Sign.UNUSUAL_PORT: "the port is of no common service",
+    Sign.CONTROL_PORT: "the port is a default of remote-control tools",
+    Sign.ALIKE: "the sessions are alike in size",
+    Sign.AT_HOME: "the peer is at home",
+}
+
+
+class Controllers(Analyzer):
+    rules = (BEACON, DEAD_CONTROLLER, HELD_CHANNEL, IRC, CONTROLLER_LIST)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._names = context.census.passive_dns
+        self._table = Channels(
+            new_tallies(CHANNEL, context.capacity(MAX_CHANNELS)),
+            new_tallies(CLIENT, context.capacity(MAX_CLIENTS)),
+            self._names.table.slots,
+            PORT_CLASSES,
+            np.zeros(COUNTERS, np.uint8),
+        )
+
+    def add_flows(self, flows: Records, contacts: Records) -> None:
+        add_flows(self._table, flows, contacts, self._names.first_answer)
+
+    def findings(self, final: bool) -> Iterator[Finding]:
+        if final:
+            self.add_flows(np.zeros(0, FLOW), np.zeros(0, CONTACT))
+            self._note_doubts()
+        yield from map(_of_channel, self._table.channels.to_report(final))
+        yield from map(_of_client, self._table.clients.to_report(final))
+
+    def notes(self) -> Iterable[str]:
+        return self._table.channels.losses("channel")
+
+    def _note_doubts(self) -> None:
+        slots = self._table.channels.slots
+        rows = slots.rows[: slots.state["used"][0]]
+        chosen = np.flatnonzero(rows["points"] > 0)
+        source, scores = (
+            rows["source"][chosen],
+            np.minimum(rows["points"][chosen], 5) * SCORE_A_POINT,
+        )
+        order = np.argsort(scores)  # so that each host's highest comes last
+        hosts = zip(source["high"][order].tolist(), source["low"][order].tolist(), strict=True)
+        for host, score in dict(zip(hosts, scores[order].tolist(), strict=True)).items():
+            self.context.doubt(host, score)
+
+
+def _of_channel(row: Record) -> Finding:
+    signs, total, sessions = int(row["signs"]), float(row["points"]), int(row["count"])
+    confidence = Confidence(row["level"] - 1)
+    held = max(row["talked"], row["held_so_far"])
+    rule = BEACON if sessions >= points.FEW_SESSIONS and not signs & Sign.HELD else HELD_CHANNEL
+    if sessions >= points.FEWEST_SESSIONS and signs & (Sign.STEADY | Sign.ALIKE):
+        rule = BEACON
+    if signs & (Sign.DEAD | Sign.IRC):
+        rule = IRC if signs & Sign.IRC else DEAD_CONTROLLER
+    score = graded(
+        max(total, 0),
+        points.PROBABLE_POINTS,
+        points.CERTAIN_POINTS,
+        confidence == Confidence.CERTAIN,
+    )
+    if not confidence:
+        score = min(0.49, STRONG_HINT + SCORE_A_POINT * (total - points.HINT_POINTS))
+    words = [words for sign, words in _SIGN_WORDS.items() if signs & sign]
+    return Finding(
+        rule=rule,
+        confidence=confidence,
+        score=max(0, score),
+        **common_fields(row),
+        facts={
+            "calls": counted(max(1, sessions), "call"),
+            "pace": f", about every {duration_text(_period(row))}" if signs & Sign.STEADY else "",
+            "held": duration_text(held),
+            "signs": in_words(words or ["it keeps a steady pace"]),
+        },
+        case=("channel", int(row["number"])),
+        innocent_cause=_innocent_cause(signs),
+    )
+
+
+def _period(row: Record) -> float:
+    """The mean gap between sessions or, if pauses spoil that, the middle of the usual gaps' bin."""
+    mean = (row["session_start"] - row["start"]) / SECOND / max(1, row["count"] - 1)
+    gaps = np.cumsum(row["gaps"], dtype=np.int64)
+    usual = 2 ** ((np.searchsorted(gaps, gaps[-1] / 2) + 0.5) / 2)
+    return float(mean if mean < 1.5 * usual + 1 else usual)
+
+
+def _innocent_cause(signs: int) -> str | None:
+    if signs & Sign.IRC:
+        return "somebody's chat client" if signs & Sign.NAMED else None
+    if signs & Sign.DEAD and not signs & Sign.CONTROL_PORT:
+        return "calling a cloud service that is down, retired or blocked by a firewall"
+    return None
+
+
+def _of_client(row: Record) -> Finding:
+    fields, peers = common_fields(row), int(row["nameless_peers"])
+    return Finding(
+        rule=CONTROLLER_LIST,
+        confidence=Confidence.PROBABLE,
+        score=graded(max(peers, 8), 8, 200),
+        **fields,
+        facts={"peers": peers, "example": f"{fields['target']} on port {fields['target'].port}"},
+        case=("client", int(row["number"])),
+        innocent_cause=None if row["nameless_answered"] else "file sharing, or an outage",
+    )

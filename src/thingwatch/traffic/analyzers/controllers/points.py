@@ -1,0 +1,206 @@
+"""Weighs the signs of one channel. The weights are set by hand: real controllers are too few.
+
+A channel needs both something odd about its peer and persistence. Persistence alone is every
+cloud's heartbeat, and oddness alone is every hard-coded server.
+"""
+
+import math
+
+from thingwatch.core.jit import Record, Records, rare_step, step
+from thingwatch.traffic.analyzers.controllers.rows import BINS, PORT_WORDS, Sign
+from thingwatch.traffic.ports import PortClass
+from thingwatch.traffic.records import MINUTE, TCP
+
+NO_LEVEL, HINT, PROBABLE, CERTAIN = range(4)
+HINT_POINTS, PROBABLE_POINTS, CERTAIN_POINTS = 3.0, 4.5, 7.0
+LEAST_ODDNESS = 1.0
+
+# Oddness
+UNNAMED, NAMES_NEARLY_ALL, FALSE_NAME = 2.5, 0.5, 1.5
+NAMED, DYNAMIC_NAME, ONLY_CLAIMED, NAMELESS = -2.0, 2.0, -1.0, 1.0
+CONTROL_PORT, UNUSUAL_PORT, UNUSUAL_PORT_UNSEEN_DNS, ALTERNATE_WEB = 3.0, 1.5, 2.0, 0.5
+INFRASTRUCTURE, DATAGRAMS, SHARED_PEER, REDUNDANT_SERVERS = -3.0, -1.0, -1.0, -1.0
+# Persistence
+A_TENFOLD, MOST_FOR_SESSIONS, STEADY_AND_ALIKE, NEVER_WORKED = 1.5, 3.5, 0.5, 0.5
+HELD, USED_CONTROL_PORT = 0.5, 1.5
+
+FEW_SESSIONS, FEWEST_SESSIONS, MANY_SESSIONS, CONTROL_SESSIONS = 10, 20, 300, 5
+SHORTEST_SPAN, DNS_GRACE = 2 * MINUTE, 5 * MINUTE
+HELD_SECONDS, HELD_SECONDS_IF_NAMES_NEARLY_ALL, CONTROL_SECONDS = 7200, 1800, 60
+REGULAR_SHARE, DEAD_SHARE = 0.7, 0.9
+GAP_BINS, SIZE_BINS = 4, 2  # a factor of four holds a jitter of 50%, but under half of random gaps
+SHARING_PORTS, SHARING_CLIENTS, REDUNDANT_PEERS = 20, 4, 2
+_SCORED = (
+    Sign.UNNAMED | Sign.UNUSUAL_PORT | Sign.CONTROL_PORT | Sign.STEADY | Sign.ALIKE | Sign.HELD
+    | Sign.DEAD
+)  # fmt: skip
+
+
+@step
+def has(channel: Record, sign: int) -> bool:
+    return bool(channel.signs & sign)
+
+
+@step
+def sees_dns(client: Record) -> bool:
+    """Whether enough of the client's peers were named for a missing name to mean something."""
+    is_enough = client.named >= 10 and client.named * 20 >= client.peers
+    is_enough = is_enough or (client.named > 0 and client.named * 4 >= client.peers)
+    return bool(is_enough and client.claimed_only <= client.named)  # or its DNS is encrypted
+
+
+@step
+def _names_nearly_all(client: Record) -> bool:
+    return bool(client.named >= 20 and client.named * 5 >= client.peers * 3)
+
+
+@step
+def shares_files(client: Record) -> bool:
+    """Peer-to-peer software and calls reach nameless peers on dozens of unusual ports."""
+    count = 0
+    for word in range(PORT_WORDS):
+        bits = client.unusual_ports[word]
+        while bits:
+            bits, count = bits & bits - 1, count + 1
+    return count >= SHARING_PORTS
+
+
+@rare_step
+def weigh(
+    channel: Record, client: Record, port_class: int, first_answer: int, clients: int, siblings: int
+) -> int:
+    """Set its `signs` and `points`, and return its level.
+
+    `clients` use its server, and its client has `siblings` other servers on its port.
+    """
+    channel.signs &= ~_SCORED
+    if has(channel, Sign.KNOWN_SERVICE.value) and port_class != PortClass.INFRASTRUCTURE:
+        port_class = PortClass.SERVICE.value
+    if channel.protocol != TCP and port_class == PortClass.REMOTE_CONTROL:
+        port_class = PortClass.UNUSUAL.value
+    if port_class == PortClass.UNUSUAL and shares_files(client):
+        port_class = PortClass.FILE_SHARING.value
+    oddness = _oddness_of_port(channel, client, port_class)
+    if not has(channel, Sign.AT_HOME.value):
+        is_past_grace = first_answer > 0 and channel.end >= first_answer + DNS_GRACE
+        oddness += _oddness_of_name(channel, client, is_past_grace)
+        if clients >= SHARING_CLIENTS and not has(channel, Sign.CONTROL_PORT.value):
+            oddness += SHARED_PEER
+    if channel.protocol != TCP:
+        oddness += DATAGRAMS + (REDUNDANT_SERVERS if siblings >= REDUNDANT_PEERS - 1 else 0)
+    persistence = _persistence(channel, client, port_class)
+    channel.points = oddness + persistence
+    if has(channel, Sign.IRC.value):
+        channel.points = max(channel.points + CONTROL_PORT - UNUSUAL_PORT, PROBABLE_POINTS)
+        return (
+            CERTAIN
+            if channel.points >= CERTAIN_POINTS and has(channel, Sign.UNNAMED.value)
+            else PROBABLE
+        )
+    if oddness < LEAST_ODDNESS or channel.points < HINT_POINTS:
+        return NO_LEVEL
+    if channel.points < PROBABLE_POINTS or persistence <= 0:
+        return HINT
+    return CERTAIN if channel.points >= CERTAIN_POINTS and _signs_agree(channel) else PROBABLE
+
+
+@step
+def _signs_agree(channel: Record) -> bool:
+    """Failure alone is never certain, and neither is a hard-coded server on an ordinary port."""
+    if has(channel, Sign.DEAD.value) or not has(channel, Sign.UNNAMED | Sign.DYNAMIC_NAME):
+        return False
+    is_also_nameless = has(channel, Sign.UNUSUAL_PORT.value) and has(channel, Sign.NAMELESS.value)
+    return is_also_nameless or has(channel, Sign.CONTROL_PORT.value)
+
+
+@step
+def _oddness_of_port(channel: Record, client: Record, port_class: int) -> float:
+    if port_class == PortClass.REMOTE_CONTROL:
+        is_own_console = has(channel, Sign.AT_HOME.value) and channel.target.port % 100 == 23
+        if not is_own_console:
+            channel.signs |= Sign.CONTROL_PORT
+            return CONTROL_PORT
+    if has(channel, Sign.AT_HOME.value):
+        return 0.0  # hubs poll devices on any port, by address
+    if port_class == PortClass.UNUSUAL:
+        channel.signs |= Sign.UNUSUAL_PORT
+        return UNUSUAL_PORT if sees_dns(client) else UNUSUAL_PORT_UNSEEN_DNS
+    if port_class in (PortClass.INFRASTRUCTURE.value, PortClass.FILE_SHARING.value):
+        return INFRASTRUCTURE
+    return ALTERNATE_WEB if port_class == PortClass.ALTERNATE_WEB else 0.0
+
+
+@step
+def _oddness_of_name(channel: Record, client: Record, is_past_grace: bool) -> float:
+    if has(channel, Sign.NAMED.value):
+        return DYNAMIC_NAME if has(channel, Sign.DYNAMIC_NAME.value) else NAMED
+    is_visible = is_past_grace and sees_dns(client)
+    if has(channel, Sign.CLAIMED.value):
+        # Malware copies a well-known site's name into its requests, and never looks it up.
+        is_false = (
+            is_visible and _names_nearly_all(client) and client.claimed_only * 10 <= client.named
+        )
+        channel.signs |= Sign.UNNAMED * is_false
+        return FALSE_NAME if is_false else 0.0 if is_visible else ONLY_CLAIMED
+    oddness = NAMELESS if has(channel, Sign.NAMELESS.value) else 0.0
+    if is_visible:
+        channel.signs |= Sign.UNNAMED
+        oddness += UNNAMED + (NAMES_NEARLY_ALL if _names_nearly_all(client) else 0.0)
+    return oddness
+
+
+@step
+def _persistence(channel: Record, client: Record, port_class: int) -> float:
+    is_odd_port = has(channel, Sign.UNUSUAL_PORT | Sign.CONTROL_PORT)
+    held, seconds = max(channel.held, channel.held_so_far), (channel.end - channel.start) / 1e6
+    if channel.failed >= DEAD_SHARE * (channel.failed + channel.answered) and held < seconds / 2:
+        channel.signs |= Sign.DEAD * (channel.failed > 0)
+    points = 0.0
+    # Failures between connections that last are an outage.
+    is_outage = channel.failed > channel.answered and held >= seconds / 2
+    if (
+        channel.count >= FEW_SESSIONS
+        and channel.end - channel.start >= SHORTEST_SPAN
+        and not is_outage
+    ):
+        points = _points_for_sessions(channel, is_odd_port)
+    enough = HELD_SECONDS_IF_NAMES_NEARLY_ALL if _names_nearly_all(client) else HELD_SECONDS
+    if held >= enough:
+        channel.signs |= Sign.HELD
+        points = max(points, HELD if is_odd_port else 0.0)
+    if has(channel, Sign.CONTROL_PORT.value):
+        is_used = (
+            max(channel.talked, held) >= CONTROL_SECONDS or channel.answered >= CONTROL_SESSIONS
+        )
+        if is_used or channel.count >= FEWEST_SESSIONS:
+            points = max(points, USED_CONTROL_PORT)
+    return points
+
+
+@step
+def _points_for_sessions(channel: Record, is_odd_port: bool) -> float:
+    points = min(MOST_FOR_SESSIONS, A_TENFOLD * math.log10(channel.count / FEW_SESSIONS))
+    is_steady = _peak_share(channel.gaps, GAP_BINS) >= REGULAR_SHARE
+    channel.signs |= Sign.STEADY * is_steady
+    if channel.count < FEWEST_SESSIONS:
+        return 0.0
+    if has(channel, Sign.DEAD.value):
+        return points + (NEVER_WORKED if not channel.answered else 0.0)
+    is_alike = _peak_share(channel.sizes, SIZE_BINS) >= REGULAR_SHARE
+    channel.signs |= Sign.ALIKE * is_alike
+    if is_steady:
+        return points + (STEADY_AND_ALIKE if is_alike else 0.0)
+    if is_alike and (is_odd_port or channel.count >= MANY_SESSIONS):
+        return points
+    return points / 2 if is_odd_port else 0.0
+
+
+@rare_step
+def _peak_share(bins: Records, width: int) -> float:
+    """The largest share of a histogram that lies in so many neighbouring bins."""
+    total = inside = most = 0
+    for at in range(BINS):
+        total += bins[at]
+        inside += bins[at] - (bins[at - width] + 0 if at >= width else 0)
+        most = max(most, inside)
+    return most / max(1, total)

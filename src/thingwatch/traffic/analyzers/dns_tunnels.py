@@ -1,0 +1,180 @@
+"""Data hidden in ever new names under one registered domain."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from thingwatch.core.jit import Bytes, Record, Records, kernel, rare_step, step
+from thingwatch.core.slots import ABSENT, digest, find
+from thingwatch.core.text import size_text
+from thingwatch.traffic.analyzers.analyzer import Analyzer, Context
+from thingwatch.traffic.batch import Batch
+from thingwatch.traffic.distinct import count_distinct, is_new, mix
+from thingwatch.traffic.domains import REPUTATION, SUFFIX, hash_byte, registered, suffixes
+from thingwatch.traffic.events import NXDOMAIN
+from thingwatch.traffic.findings import ISOLATE, Confidence, Finding, Rule, graded
+from thingwatch.traffic.keywords import read_only
+from thingwatch.traffic.labels import TUNNEL
+from thingwatch.traffic.records import DAY, HOUR
+from thingwatch.traffic.tallies import (
+    Tallies,
+    common_fields,
+    count_event,
+    new_tallies,
+    reach_level,
+    restart,
+    store_text,
+    stored_text,
+    tally_for,
+    tally_row,
+)
+
+MAX_DOMAINS = 1 << 15
+SHORTEST_DATA = 8  # bytes before the domain; shorter host names carry nothing
+LONG_NAME = 100  # more than a token and a few labels
+# New names in an hour that make a tunnel: of kinds that carry data; of 20 bytes; of any size.
+CARRYING_NAMES, SIZEABLE_NAMES, ANY_NAMES, SIZEABLE = 30, 600, 2000, 20
+CARRYING_NAMES_A_DAY, CERTAIN_FACTOR, NEW_SHARE = 150, 4, 0.3
+DATA_LABEL = 24  # a last label this long is data, sent straight to the tunnel's server
+DOMAIN_BYTES = 96
+_CNAME, _NULL, _MX, _TXT, _KEY, _SRV, _PRIVATE = 5, 10, 15, 16, 25, 33, 65280
+_DOT, _UNDERSCORE, _ZERO, _NINE = b"._09"
+_ADDRESS_DOTS = 4  # in a reversed address before a list's domain
+
+DNS_TUNNEL = Rule(
+    id="dns-tunnel",
+    label=TUNNEL,
+    title="Sends data in DNS names",
+    wording="{size} in {count:,} different names {under} {over}",
+    advice=f"Block the domain at the resolver. {ISOLATE}",
+    technique="T1071.004",
+    has_target=False,
+    has_port=False,
+    suppresses=("dos",),
+)
+_ROW = tally_row(  # `count` is of its new names
+    queries="i8",
+    missing="i8",  # replies that said that a name does not exist
+    relayed="i8",  # names that its own clients asked it for
+    size="i8",
+    long_names="i8",
+    typed_names="i8",  # asked for with a type that can carry data back
+    hour_start="i8",
+    hour_names="i8",
+    hour_carrying="i8",
+    domain=("u1", DOMAIN_BYTES),
+)
+
+
+class DnsTunnels(Analyzer):
+    rules = (DNS_TUNNEL,)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._domains = new_tallies(_ROW, context.capacity(MAX_DOMAINS))
+
+    def add_events(self, batch: Batch) -> None:
+        if len(batch.dns):
+            _add(self._domains, np.ascontiguousarray(batch.dns), read_only(batch.text), suffixes())
+
+    def findings(self, final: bool) -> Iterator[Finding]:
+        for row in self._domains.to_report(final):
+            fields, domain = common_fields(row), stored_text(row["domain"])
+            is_relay = 2 * row["relayed"] >= row["count"]
+            confidence = Confidence.HINT if is_relay else Confidence(row["level"])
+            score = graded(
+                row["count"], CARRYING_NAMES, 10 * CARRYING_NAMES, confidence == Confidence.CERTAIN
+            )
+            yield Finding(
+                rule=DNS_TUNNEL,
+                confidence=confidence,
+                score=0.1 if is_relay else score,
+                **fields,
+                facts={
+                    "size": size_text(row["size"]),
+                    "under": f"under {domain}"
+                    if domain
+                    else f"sent straight to {fields['target']}",
+                },
+                domain=domain or None,
+                case=(DNS_TUNNEL.id, int(row["number"])),
+            )
+
+    def notes(self) -> Iterable[str]:
+        return self._domains.losses("domain")
+
+
+@kernel
+def _add(domains: Tallies, messages: Records, text: Bytes, table: Records) -> None:
+    for message in messages:
+        is_missing = message.is_reply and message.rcode == NXDOMAIN
+        if not (message.is_query or is_missing) or message.query.length <= SHORTEST_DATA:
+            continue
+        name = text[message.query.start : message.query.start + message.query.length]
+        start, domain, flags = registered(table, name)
+        if not flags & SUFFIX and _last_label(name) >= DATA_LABEL:
+            start, domain = len(name), 0
+        if start > SHORTEST_DATA and not flags & REPUTATION and name[0] != _UNDERSCORE:
+            _add_name(domains, message, name, start, domain)
+
+
+@step
+def _last_label(name: Bytes) -> int:
+    length = 0
+    while length < len(name) and name[len(name) - 1 - length] != _DOT:
+        length += 1
+    return length
+
+
+@rare_step
+def _add_name(domains: Tallies, message: Record, name: Bytes, start: int, domain: int) -> None:
+    value = dots = 0
+    is_address = True
+    for byte in name[:start]:
+        value = hash_byte(value, byte + 0)
+        is_address &= dots >= _ADDRESS_DOTS or byte == _DOT or _ZERO <= byte <= _NINE
+        dots += byte == _DOT
+    if is_address and dots >= _ADDRESS_DOTS:
+        return
+    asker, resolver, time = message.orig, message.resp, message.time
+    key = digest(domains.slots, mix(asker.high, asker.low), domain, 0)
+    row = tally_for(domains, key, asker, resolver, time)
+    row.missing += message.is_reply and message.rcode == NXDOMAIN
+    if not message.is_query:
+        return
+    if not row.level and time - row.start > DAY:
+        restart(domains, row, asker, resolver, time)
+    row.queries += 1
+    if not count_distinct(domains.seen, row, 0, value):
+        return
+    if not row.count:
+        store_text(row.domain, name[start:])
+    count_event(row, time, time)
+    if abs(time - row.hour_start) > HOUR:
+        row.hour_start, row.hour_names, row.hour_carrying = time, 0, 0
+    is_typed = message.qtype in (_CNAME, _NULL, _MX, _TXT, _KEY, _SRV) or message.qtype >= _PRIVATE
+    row.protocol, row.size, row.hour_names = message.protocol, row.size + start, row.hour_names + 1
+    row.long_names += start >= LONG_NAME
+    row.typed_names += is_typed
+    row.hour_carrying += is_typed or start >= LONG_NAME
+    reach_level(domains, row, _level(row), time)
+    if row.count > SHORTEST_DATA:
+        key = digest(domains.slots, mix(resolver.high, resolver.low), domain, 0)
+        slot = find(domains.slots, key)
+        if slot != ABSENT:
+            relay = domains.slots.rows[slot]
+            relay.relayed += is_new(domains.seen, relay.number, -1, value)
+
+
+@step
+def _level(row: Record) -> int:
+    """Reputation look-ups are ever new too, but short, and mostly of names that do not exist."""
+    is_answered = 4 * row.missing < row.queries
+    carrying = max(row.long_names, row.typed_names if is_answered else 0)
+    if carrying >= CARRYING_NAMES and (
+        row.hour_carrying >= CARRYING_NAMES or carrying >= CARRYING_NAMES_A_DAY
+    ):
+        is_both = row.long_names >= CARRYING_NAMES or row.count >= ANY_NAMES
+        return 1 + (is_both and carrying >= CERTAIN_FACTOR * CARRYING_NAMES)
+    enough = SIZEABLE_NAMES if row.size >= SIZEABLE * row.count else ANY_NAMES
+    return int(is_answered and row.hour_names >= enough and row.count >= NEW_SHARE * row.queries)

@@ -1,0 +1,86 @@
+"""Programs and dropper scripts that a device fetches by plain HTTP, or over a bare connection."""
+
+import re
+
+from thingwatch.core.addresses import in_networks
+from thingwatch.core.jit import Record
+from thingwatch.traffic.analyzers.commands import attack_in
+from thingwatch.traffic.analyzers.event_analyzer import EventAnalyzer, ends_of
+from thingwatch.traffic.batch import Batch
+from thingwatch.traffic.devices.passive_dns import are_addresses
+from thingwatch.traffic.findings import ISOLATE, Confidence, Rule
+from thingwatch.traffic.keywords import Keywords
+from thingwatch.traffic.labels import EXPLOIT
+
+OK = 200
+_ELF, _WINDOWS, _SCRIPT = (
+    "an ELF program",
+    "a Windows program",
+    "a script that fetches and runs others",
+)
+_ELF_MAGIC = b"\x7fELF"
+_MAGIC = Keywords([_ELF_MAGIC])
+_TYPES = {
+    b"application/x-executable": _ELF,
+    b"application/x-sharedlib": _ELF,
+    b"application/x-dosexec": _WINDOWS,
+}
+# Bots are built for every processor, and named after it.
+_BOT_NAME = re.compile(
+    rb"(?i)[/._-](?:arm[4-7]?|armv[4-7]l|mips|mpsl|mipsel|sh4|m68k|ppc|spc|x86|i[56]86|x86_64)$"
+)
+_UPDATE_PATH = re.compile(
+    rb"(?i)/filestreamingservice/|/msdownload/|update|upgrade|firmware|^/data/"
+)
+
+PROGRAM_DOWNLOAD = Rule(
+    id="program-download",
+    label=EXPLOIT,
+    title="Fetches a program from a bare address",
+    wording="a request {place} fetched {what}, {times} {over}",
+    advice=f"Makers' updates come from named servers. Block the peer. {ISOLATE}",
+    technique="T1105",
+)
+
+
+class Downloads(EventAnalyzer):
+    rules = (PROGRAM_DOWNLOAD,)
+
+    def add_events(self, batch: Batch) -> None:
+        if len(batch.http):
+            served = batch.http[batch.http["is_response"] & (batch.http["status_code"] == OK)]
+            for response in (
+                served[are_addresses(batch.text, served["host"])] if len(served) else ()
+            ):
+                if self._is_outside(response) and (what := _program_in(batch, response)):
+                    self._report(
+                        response, what, bool(_UPDATE_PATH.search(batch.bytes_of(response["uri"])))
+                    )
+        for at in _MAGIC.rows_in(batch.text, batch.payloads["data"]):
+            event = batch.payloads[at]
+            is_program = batch.bytes_of(event["data"]).startswith(_ELF_MAGIC)
+            if is_program and not event["is_orig"] and self._is_outside(event):
+                name = self.context.census.passive_dns.name_of(ends_of(event)[1].address)
+                self._report(event, _ELF, name is not None)
+
+    def _is_outside(self, event: Record) -> bool:
+        return not in_networks(self.context.census.hosts.networks, *ends_of(event)[1].address)
+
+    def _report(self, event: Record, what: str, may_be_update: bool) -> None:
+        confidence = Confidence.HINT if may_be_update else Confidence.PROBABLE
+        self.report_event(PROGRAM_DOWNLOAD, confidence, event, facts={"what": what})
+
+
+def _program_in(batch: Batch, response: Record) -> str | None:
+    body = batch.bytes_of(response["resp_body"])
+    if body.startswith(_ELF_MAGIC):
+        return _ELF
+    if body.startswith(b"MZ") and b"This program" in body:
+        return _WINDOWS
+    if body.startswith((b"#!", b"cd ", b"wget ")) and (attack := attack_in(b";" + body)):
+        return _SCRIPT if attack.is_dropper else None
+    if body:
+        return None
+    mime_type = batch.bytes_of(response["resp_mime_type"])
+    is_named_as_bot = _BOT_NAME.search(batch.bytes_of(response["uri"]))
+    return _TYPES.get(mime_type) or ("a file named after a processor" if is_named_as_bot else None)

@@ -1,0 +1,155 @@
+"""Bots that draw domain names and try them in turn, most of which nobody has registered."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from thingwatch.core.jit import Bytes, Record, Records, kernel, rare_step, step
+from thingwatch.core.slots import digest
+from thingwatch.traffic.analyzers.analyzer import Analyzer, Context
+from thingwatch.traffic.batch import Batch
+from thingwatch.traffic.distinct import count_distinct, is_new
+from thingwatch.traffic.domains import REPUTATION, SUFFIX, registered, suffixes
+from thingwatch.traffic.events import NXDOMAIN
+from thingwatch.traffic.findings import ISOLATE, Confidence, Finding, Rule, graded
+from thingwatch.traffic.keywords import read_only
+from thingwatch.traffic.labels import DGA
+from thingwatch.traffic.records import HOUR
+from thingwatch.traffic.tallies import (
+    Tallies,
+    common_fields,
+    count_event,
+    new_tallies,
+    reach_level,
+    restart,
+    store_text,
+    stored_text,
+    tally_for,
+    tally_row,
+)
+
+MAX_ASKERS = 1 << 14
+WITHIN = HOUR
+PATTERNED_DOMAINS, ANY_DOMAINS, CERTAIN_DOMAINS = 10, 50, 100
+BARE_SHARE, PATTERNED_SHARE = 0.8, 0.8  # blocked advertisers' names mostly have a host part
+SHORTEST_LABEL, LONGEST_LABEL, EXAMPLE_BYTES = 6, 63, 80
+RANDOM_RUN, RANDOM_SWITCHES = 5, 3  # consonants in a row; changes between letters and digits
+_VOWELS = sum(1 << letter - ord("a") for letter in b"aeiouy")
+_DOT, _ZERO, _NINE, _A, _Z, _W = b".09azw"
+_WWW = len("www.")
+
+GENERATED_DOMAINS = Rule(
+    id="generated-domains",
+    label=DGA,
+    title="Looks up many generated domains that do not exist",
+    wording="looked up {count:,} domains that do not exist {over}, such as {example}",
+    advice=ISOLATE,
+    technique="T1568.002",
+    has_target=False,
+    has_port=False,
+)
+_ROW = tally_row(  # `count` is of the failing domains that were asked for bare, `distinct` of all
+    random="i8",
+    relayed="i8",  # failures that it passed on to its own clients
+    lengths=("u2", LONGEST_LABEL + 1),
+    commonest_length="i8",
+    example=("u1", EXAMPLE_BYTES),
+)
+
+
+class GeneratedDomains(Analyzer):
+    rules = (GENERATED_DOMAINS,)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._askers = new_tallies(_ROW, context.capacity(MAX_ASKERS))
+
+    def add_events(self, batch: Batch) -> None:
+        if len(batch.dns):
+            _add(self._askers, np.ascontiguousarray(batch.dns), read_only(batch.text), suffixes())
+
+    def findings(self, final: bool) -> Iterator[Finding]:
+        for row in self._askers.to_report(final):
+            is_relay = 2 * row["relayed"] >= row["count"]
+            confidence = Confidence.HINT if is_relay else Confidence(row["level"])
+            score = graded(
+                row["count"], PATTERNED_DOMAINS, CERTAIN_DOMAINS, confidence == Confidence.CERTAIN
+            )
+            yield Finding(
+                rule=GENERATED_DOMAINS,
+                confidence=confidence,
+                score=0.1 if is_relay else score,
+                **common_fields(row),
+                facts={"example": stored_text(row["example"])},
+                case=(GENERATED_DOMAINS.id, int(row["number"])),
+            )
+
+    def notes(self) -> Iterable[str]:
+        return self._askers.losses("asker")
+
+
+@kernel
+def _add(askers: Tallies, messages: Records, text: Bytes, table: Records) -> None:
+    for message in messages:
+        if message.is_reply and message.rcode == NXDOMAIN and message.is_matched:
+            _add_failure(
+                askers,
+                message,
+                text[message.query.start : message.query.start + message.query.length],
+                table,
+            )
+
+
+@rare_step
+def _add_failure(askers: Tallies, message: Record, name: Bytes, table: Records) -> None:
+    start, domain, flags = registered(table, name)
+    if not flags & SUFFIX or flags & REPUTATION:
+        return  # a browser's probe, a search-list suffix or a reverse look-up
+    is_bare = start == 0 or (start == _WWW and name[0] == name[1] == name[2] == _W)
+    asker, resolver, time = message.orig, message.resp, message.time
+    row = tally_for(askers, digest(askers.slots, asker.high, asker.low, 0), asker, resolver, time)
+    if not row.level and time - row.start > WITHIN:
+        restart(askers, row, asker, resolver, time)
+    row.protocol = message.protocol
+    if not count_distinct(askers.seen, row, 0, domain) or not is_bare:
+        return
+    count_event(row, time, time)
+    length, is_random = _first_label(name[start:])
+    row.random += is_random
+    if SHORTEST_LABEL <= length <= LONGEST_LABEL:
+        row.lengths[length] = min(row.lengths[length] + 1, 0xFFFF)
+        row.commonest_length = max(row.commonest_length, row.lengths[length])
+    if not row.level:
+        store_text(row.example, name[start:])
+    # Generators give names of one length, or letters that nobody could say.
+    is_patterned = (
+        row.commonest_length >= PATTERNED_SHARE * row.count or 2 * row.random >= row.count
+    )
+    holds = row.count >= (PATTERNED_DOMAINS if is_patterned else ANY_DOMAINS)
+    holds = holds and (row.count >= BARE_SHARE * row.distinct or row.random >= ANY_DOMAINS / 2)
+    reach_level(askers, row, holds * (1 + (is_patterned and row.count >= CERTAIN_DOMAINS)), time)
+    relay = tally_for(
+        askers, digest(askers.slots, resolver.high, resolver.low, 0), resolver, asker, time
+    )
+    relay.relayed += is_new(askers.seen, relay.number, -1, domain)
+    reach_level(askers, relay, 0, time)
+
+
+@step
+def _first_label(domain: Bytes) -> tuple[int, bool]:
+    """Its length, and whether it looks drawn at random."""
+    length = run = longest_run = switches = 0
+    was_digit = False
+    for byte in domain:
+        if byte == _DOT:
+            break
+        is_digit = _ZERO <= byte <= _NINE
+        is_consonant = _A <= byte <= _Z and not _VOWELS >> byte - _A & 1
+        run = run + 1 if is_consonant else 0
+        longest_run, switches = (
+            max(longest_run, run),
+            switches + (length > 0 and is_digit != was_digit),
+        )
+        length, was_digit = length + 1, is_digit
+    is_random = longest_run >= RANDOM_RUN or switches >= RANDOM_SWITCHES
+    return length, is_random and length >= SHORTEST_LABEL

@@ -1,0 +1,134 @@
+"""Data hidden in pings: from their payloads where a source shows them, and else from sizes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from thingwatch.core.addresses import is_group
+from thingwatch.core.jit import Record, Records, kernel, rare_step
+from thingwatch.core.slots import digest
+from thingwatch.core.text import size_text
+from thingwatch.traffic.analyzers.analyzer import Analyzer, Context
+from thingwatch.traffic.batch import Batch
+from thingwatch.traffic.distinct import count_distinct, mix
+from thingwatch.traffic.findings import ISOLATE, Confidence, Finding, Rule, graded
+from thingwatch.traffic.labels import TUNNEL
+from thingwatch.traffic.records import HOUR, ICMP, ICMP6
+from thingwatch.traffic.tallies import (
+    Tallies,
+    common_fields,
+    count_event,
+    new_tallies,
+    reach_level,
+    restart,
+    tally_for,
+    tally_row,
+)
+
+MAX_PAIRS = 1 << 12
+ECHOES, DIFFERING, CERTAIN_DIFFERING, SIZES, LARGE = 30, 10, 100, 8, 256
+FLOW_PACKETS, UNEQUAL = 30, 0.02
+TRUNCATED_REPLY = 72  # some servers answer a large ping with its first bytes only
+_ECHO_TYPES, _ECHO6_TYPES = (0, 8), (128, 129)
+
+ICMP_TUNNEL = Rule(
+    id="icmp-tunnel",
+    label=TUNNEL,
+    title="Sends data in pings",
+    wording="{size} in {count:,} pings {place} {over}, {why}",
+    advice=f"Block pings to the peer. {ISOLATE}",
+    technique="T1095",
+    has_port=False,
+    suppresses=("dos",),
+)
+_ROW = tally_row(size="i8", differing="i8", large="i8", flow_size="i8", flow_packets="i8")
+
+
+class IcmpTunnels(Analyzer):
+    rules = (ICMP_TUNNEL,)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._pairs = new_tallies(_ROW, context.capacity(MAX_PAIRS))
+
+    def add_events(self, batch: Batch) -> None:
+        if len(batch.echoes) and len(odd := batch.echoes[~batch.echoes["is_patterned"]]):
+            _add_echoes(self._pairs, np.ascontiguousarray(odd))
+
+    def add_flows(self, flows: Records, contacts: Records) -> None:
+        _add_flows(self._pairs, flows)
+
+    def findings(self, final: bool) -> Iterator[Finding]:
+        for row in self._pairs.to_report(final):
+            confidence = Confidence(row["level"])
+            count = max(int(row["count"]), int(row["flow_packets"]))
+            differs = row["differing"] >= DIFFERING or row["flow_packets"]
+            yield Finding(
+                rule=ICMP_TUNNEL,
+                confidence=confidence,
+                score=graded(
+                    max(count, ECHOES), ECHOES, 30 * ECHOES, confidence == Confidence.CERTAIN
+                ),
+                **{**common_fields(row), "count": count},
+                facts={
+                    "size": size_text(max(row["size"], row["flow_size"])),
+                    "why": "whose replies are not copies"
+                    if differs
+                    else "that hold no ping's pattern",
+                },
+            )
+
+
+@rare_step
+def _pair(pairs: Tallies, asker: Record, peer: Record, time: int, protocol: int) -> Record:
+    """Both ends of a tunnel send requests, so they share a row, under the one that began."""
+    there, back = mix(asker.high, asker.low), mix(peer.high, peer.low)
+    row = tally_for(
+        pairs, digest(pairs.slots, min(there, back), max(there, back), 0), asker, peer, time
+    )
+    if not row.level and time - row.end > HOUR:
+        restart(pairs, row, asker, peer, time)
+    row.protocol = protocol
+    return row
+
+
+@kernel
+def _add_echoes(pairs: Tallies, echoes: Records) -> None:
+    for echo in echoes:
+        if is_group(echo.resp.high, echo.resp.low):
+            continue
+        row = _pair(pairs, echo.orig, echo.resp, echo.time, echo.protocol + 0)
+        count_event(row, echo.time, echo.time)
+        count_distinct(pairs.seen, row, 0, echo.payload_bytes + 0)
+        row.size += echo.payload_bytes
+        row.large += echo.payload_bytes >= LARGE
+        row.differing += (
+            echo.differs and not TRUNCATED_REPLY - 8 <= echo.payload_bytes <= TRUNCATED_REPLY
+        )
+        is_varied = row.distinct >= SIZES or (row.large >= ECHOES and row.distinct > 2)
+        holds = row.differing >= DIFFERING or (row.count >= ECHOES and is_varied)
+        reach_level(pairs, row, holds + (row.differing >= CERTAIN_DIFFERING), echo.time)
+
+
+@kernel
+def _add_flows(pairs: Tallies, flows: Records) -> None:
+    for flow in flows:
+        orig, resp, kind = flow.orig, flow.resp, flow.orig.at.port
+        is_echo = (flow.protocol == ICMP and kind in _ECHO_TYPES) or (
+            flow.protocol == ICMP6 and kind in _ECHO6_TYPES
+        )
+        if not is_echo or min(orig.packets, resp.packets) < FLOW_PACKETS or flow.provisional:
+            continue
+        # A ping's packets are all of one size, and each reply is a copy, whatever is lost.
+        there, back = orig.ip_bytes / orig.packets, resp.ip_bytes / resp.packets
+        is_mixed = orig.ip_bytes % orig.packets != 0 or resp.ip_bytes % resp.packets != 0
+        is_cut = resp.ip_bytes % resp.packets == 0 and back <= TRUNCATED_REPLY + 28
+        if not is_mixed or is_cut or abs(there - back) < UNEQUAL * max(there, back):
+            continue
+        is_reply = kind in (_ECHO_TYPES[0], _ECHO6_TYPES[1])
+        asker, peer = (resp.at, orig.at) if is_reply else (orig.at, resp.at)
+        row = _pair(pairs, asker, peer, flow.start, flow.protocol + 0)
+        row.flow_packets += orig.packets + resp.packets
+        row.flow_size += orig.payload_bytes + resp.payload_bytes
+        row.start, row.end = min(row.start, flow.start), max(row.end, flow.start + flow.duration)
+        reach_level(pairs, row, 1, row.end)

@@ -1,0 +1,309 @@
+"""Password guessing, from logins where a source shows them, and else from the shape of flows."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from thingwatch.core.addresses import in_networks
+from thingwatch.core.jit import Record, Records, kernel, rare_step, step
+from thingwatch.core.slots import ABSENT, digest, find
+from thingwatch.traffic import events
+from thingwatch.traffic.analyzers.analyzer import Analyzer, Context
+from thingwatch.traffic.batch import Batch
+from thingwatch.traffic.contact import Count
+from thingwatch.traffic.distinct import count_distinct, mix
+from thingwatch.traffic.events import LoginOutcome
+from thingwatch.traffic.findings import ISOLATE, Confidence, Finding, Rule, graded
+from thingwatch.traffic.labels import BRUTE_FORCE
+from thingwatch.traffic.records import DAY, HOUR, MINUTE, SECOND, SERVICES, TCP
+from thingwatch.traffic.tallies import (
+    Tallies,
+    common_fields,
+    count_event,
+    new_tallies,
+    reach_level,
+    restart,
+    tally_for,
+    tally_row,
+)
+
+MAX_ROWS = 1 << 15
+PAIR, VICTIM, SPRAYER = range(3)  # what a row is about
+GUESSES, CERTAIN_GUESSES = 10, 100
+# A job with a stale password fails every minute or so, for ever. Guesses come faster, or from
+# outside.
+BURST, SESSION_BURST, INBOUND_BURST = 5 * MINUTE, 2 * MINUTE, HOUR
+CROWD_GUESSES, CROWD_SOURCES, SPRAYED_HOSTS = 30, 5, 10
+GUESSES_A_SUCCESS = 5  # more successes than this are a job that sometimes fails
+FASTEST_STALE_PASSWORD = 0.5  # attempts a second
+SSH_LEAST_SENT, SSH_LEAST_RECEIVED, SSH_MOST_RECEIVED = 600, 900, 6000  # up to authentication
+FAILURE_DELAY = SECOND  # servers wait before they refuse a password
+LEAST_DIALOGUE, MOST_DIALOGUE = 8, 1500  # bytes of a Telnet or FTP login
+FTP_LOGIN_BYTES = 50  # USER, PASS and QUIT; a transfer takes more commands
+UNAUTHORIZED = 401
+SSH, FTP, TELNET, HTTP = (SERVICES.index(name) for name in ("ssh", "ftp", "telnet", "http"))
+_NAMES = {SSH: "SSH", FTP: "FTP", TELNET: "Telnet", HTTP: "HTTP"}
+_SSH_PORTS, _TELNET_PORTS, _FTP_PORT = (22, 2222), (23, 2323), 21
+_RESTATEMENTS = ("repeated-sessions", "beacon", "held-channel", "retries", "dead-controller", "dos")
+
+PASSWORD_GUESSING = Rule(
+    id="password-guessing",
+    label=BRUTE_FORCE,
+    title="Guesses the password of one service",
+    wording="{count:,} {attempts} by {service} {place} {over}",
+    advice=ISOLATE,
+    technique="T1110.001",
+    has_victim=True,
+    can_be_usual=True,
+    needs_times=True,
+    suppresses=_RESTATEMENTS,
+)
+PASSWORD_GUESSED = Rule(
+    id="password-guessed",
+    label=BRUTE_FORCE,
+    title="Logs in after many failures",
+    wording="a login by {service} {place} worked, after {count:,} {attempts} {over}",
+    advice=ISOLATE,
+    technique="T1078",
+    has_victim=True,
+    is_breach=True,
+    suppresses=_RESTATEMENTS,
+)
+DISTRIBUTED_GUESSING = Rule(
+    id="distributed-guessing",
+    label=BRUTE_FORCE,
+    title="Has its password guessed at from many sources",
+    wording="{count:,} {attempts} by {service} {place} from {hosts:,} hosts {over}",
+    advice="The sources are bots of others.",
+    technique="T1110",
+    has_source=False,
+    has_victim=True,
+    can_be_usual=True,
+)
+PASSWORD_SPRAYING = Rule(
+    id="password-spraying",
+    label=BRUTE_FORCE,
+    title="Tries passwords on many hosts",
+    wording="{count:,} {attempts} by {service} {place} of {hosts:,} hosts {over}, such as "
+    "{example}",
+    advice=ISOLATE,
+    technique="T1110.003",
+    has_target=False,
+    can_be_usual=True,
+    suppresses=("sprayed-sessions",),
+)
+_ROW = tally_row(
+    scope="u1",
+    service="u1",
+    is_breached="?",
+    refused="i8",  # logins that were seen to fail
+    unsettled="i8",  # those that were seen, but not how they ended
+    succeeded="i8",
+    sessions="i8",  # flows with the shape of a login
+    sizes="i8",  # a bit for each number of bytes that a flow sent, modulo 64
+    burst="i8",
+    burst_start="i8",
+)
+
+
+class Logins(Analyzer):
+    rules = (PASSWORD_GUESSING, PASSWORD_GUESSED, DISTRIBUTED_GUESSING, PASSWORD_SPRAYING)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._rows = new_tallies(_ROW, context.capacity(MAX_ROWS))
+
+    def add_events(self, batch: Batch) -> None:
+        for logins in (batch.logins, _http_logins(batch.http)):
+            if len(logins):
+                _add_logins(
+                    self._rows, np.ascontiguousarray(logins), self.context.census.hosts.networks
+                )
+
+    def add_flows(self, flows: Records, contacts: Records) -> None:
+        _add_sessions(self._rows, flows, contacts)
+
+    def findings(self, final: bool) -> Iterator[Finding]:
+        return map(_finding, self._rows.to_report(final))
+
+    def notes(self) -> Iterable[str]:
+        return self._rows.losses("login count")
+
+
+def _http_logins(http: Records) -> Records:
+    """A 401 to a request with no credentials only asks for them."""
+    if not len(http):
+        return http
+    http = http[http["is_response"] & http["has_credentials"]]
+    logins = np.zeros(len(http), events.LOGIN)
+    for field in ("time", "orig", "resp", "protocol"):
+        logins[field] = http[field]
+    is_refused = http["status_code"] == UNAUTHORIZED
+    logins["outcome"] = np.where(is_refused, LoginOutcome.FAILED, LoginOutcome.SUCCEEDED)
+    logins["service"], logins["auth_attempts"] = HTTP, 1
+    return logins
+
+
+def _finding(row: Record) -> Finding:
+    rule = (PASSWORD_GUESSING, DISTRIBUTED_GUESSING, PASSWORD_SPRAYING)[row["scope"]]
+    fields = common_fields(row)
+    count, is_seen = fields["count"], 2 * row["refused"] >= row["count"]
+    confidence = Confidence(row["level"])
+    cause = None if is_seen or confidence == Confidence.CERTAIN else "a job that logs in very often"
+    if row["scope"] == PAIR and _is_stale_password(row):
+        confidence, cause = Confidence.HINT, "a client with a stale password"
+    elif row["is_breached"]:
+        rule, cause = PASSWORD_GUESSED, None
+    elif row["succeeded"] * GUESSES_A_SUCCESS > count:
+        confidence, cause = Confidence.HINT, "a job that sometimes fails to log in"
+    return Finding(
+        rule=rule,
+        confidence=confidence,
+        score=graded(count, GUESSES, CERTAIN_GUESSES, confidence == Confidence.CERTAIN)
+        if confidence
+        else 0.2,
+        **fields,
+        facts={
+            "attempts": "failed logins" if is_seen else "short sessions that reach a login",
+            "service": _NAMES.get(int(row["service"]), "TCP"),
+            "hosts": int(row["distinct"]),
+            "example": fields["target"],
+        },
+        case=("logins", int(row["number"])),
+        innocent_cause=cause,
+    )
+
+
+def _is_stale_password(row: Record) -> bool:
+    """In plain text, one password makes every session the same size. SSH pads them all."""
+    is_one_size = int(row["sizes"]).bit_count() <= 1 and row["service"] != SSH
+    is_slow = row["count"] * SECOND < FASTEST_STALE_PASSWORD * (row["end"] - row["start"])
+    return bool(is_one_size and is_slow and row["service"] != TELNET)
+
+
+@kernel
+def _add_logins(rows: Tallies, logins: Records, home: Records) -> None:
+    for login in logins:
+        is_inbound = not in_networks(home, login.orig.high, login.orig.low)
+        for scope in (PAIR, VICTIM, SPRAYER):
+            key = _key(rows, login.orig, login.resp, scope)
+            row = _row(rows, key, login.orig, login.resp, scope, login.time, login.service + 0)
+            if login.outcome == LoginOutcome.SUCCEEDED:
+                _add_success(rows, row, login.time)
+                continue
+            is_refused = login.outcome == LoginOutcome.FAILED
+            burst = INBOUND_BURST if is_inbound else BURST if is_refused else SESSION_BURST
+            if is_refused:
+                row.refused += max(1, login.auth_attempts)
+            else:
+                row.unsettled += 1
+            _assess(rows, row, login.orig, login.resp, login.time, login.time, burst)
+
+
+@kernel
+def _add_sessions(rows: Tallies, flows: Records, contacts: Records) -> None:
+    for at in range(len(flows)):
+        flow, contact = flows[at], contacts[at]
+        if not contact.counts[Count.BRIEF] or contact.is_interim:
+            continue
+        service = _login_service(flow, contact)
+        source, target = contact.source, contact.target
+        if not service:
+            if flow.service == HTTP and rows.slots.state[0].used:
+                slot = find(rows.slots, _key(rows, source, target, PAIR))
+                if slot != ABSENT:
+                    rows.slots.rows[slot].sizes |= 1 << int(contact.counts[Count.SENT]) % 64
+            continue
+        is_thrown_out = contact.counts[Count.HUNG_UP] > 0
+        burst = BURST if is_thrown_out else SESSION_BURST
+        for scope in (PAIR, VICTIM, SPRAYER):
+            key = _key(rows, source, target, scope)
+            row = _row(rows, key, source, target, scope, contact.start, service)
+            row.sessions += 1
+            row.sizes |= 1 << int(contact.counts[Count.SENT]) % 64
+            pace = (
+                burst
+                if contact.source_is_home
+                else INBOUND_BURST
+                if contact.target_is_home
+                else BURST
+            )
+            _assess(rows, row, source, target, contact.start, contact.end, pace)
+
+
+@step
+def _login_service(flow: Record, contact: Record) -> int:
+    """The service, if this brief flow has the shape of a login that went no further."""
+    port, service = contact.target.port, flow.service + 0
+    sent, received = contact.counts[Count.SENT], contact.counts[Count.RECEIVED]
+    if service == SSH or (not service and port in _SSH_PORTS):
+        is_login = sent >= SSH_LEAST_SENT and SSH_LEAST_RECEIVED <= received <= SSH_MOST_RECEIVED
+        return SSH if is_login and flow.duration >= FAILURE_DELAY else 0
+    if not LEAST_DIALOGUE <= sent <= MOST_DIALOGUE or received > MOST_DIALOGUE:
+        return 0
+    if service == TELNET or (not service and port in _TELNET_PORTS):
+        # A bot speaks first to a controller on this port. Without a history that cannot be told.
+        is_greeted = contact.counts[Count.GREETED] or service == TELNET or not flow.history[0]
+        return TELNET if is_greeted else 0
+    is_ftp = service == FTP or (not service and port == _FTP_PORT)
+    return FTP if is_ftp and sent <= FTP_LOGIN_BYTES else 0
+
+
+@step
+def _key(rows: Tallies, source: Record, target: Record, scope: int) -> int:
+    guesser = 0 if scope == VICTIM else mix(source.high, source.low)
+    victim = 0 if scope == SPRAYER else mix(target.high, target.low)
+    return digest(rows.slots, guesser, victim, target.port)
+
+
+@rare_step
+def _row(
+    rows: Tallies, key: int, source: Record, target: Record, scope: int, time: int, service: int
+) -> Record:
+    row = tally_for(rows, key, source, target, time)
+    if not row.level and (time - row.end > HOUR or time - row.start > DAY):
+        restart(rows, row, source, target, time)
+    row.scope, row.service, row.protocol = scope, service, TCP
+    return row
+
+
+@rare_step
+def _add_success(rows: Tallies, row: Record, time: int) -> None:
+    is_first = not row.succeeded
+    row.succeeded += 1
+    row.credit = max(row.credit, 1)
+    if is_first and row.scope == PAIR and row.refused >= GUESSES and row.level:
+        row.is_breached, row.end = True, max(row.end, time)
+        reach_level(rows, row, Confidence.CERTAIN.value, time)
+    else:
+        reach_level(rows, row, 0, time)
+
+
+@rare_step
+def _assess(
+    rows: Tallies, row: Record, source: Record, target: Record, start: int, end: int, burst: int
+) -> None:
+    """A login and its flow are one attempt, so the larger of the two counts stands."""
+    attempts = max(row.refused + row.unsettled, row.sessions - row.succeeded)
+    if attempts <= row.count:
+        return
+    if abs(start - row.burst_start) > burst:
+        row.burst, row.burst_start = 0, start
+    row.burst += attempts - row.count
+    count_event(row, start, end)
+    row.count = attempts
+    other = source if row.scope == VICTIM else target
+    count_distinct(rows.seen, row, other.high, other.low)
+    if row.scope == PAIR:
+        holds = row.burst >= GUESSES
+    elif row.scope == VICTIM:
+        holds = row.count >= CROWD_GUESSES and row.distinct >= CROWD_SOURCES
+        holds = holds and (burst == INBOUND_BURST or row.burst >= CROWD_GUESSES)
+    else:
+        holds = row.distinct >= SPRAYED_HOSTS and row.burst >= 2 * GUESSES
+    if not row.level and (not holds or row.succeeded * GUESSES_A_SUCCESS > row.count):
+        return
+    # Without an outcome, only a server that hangs up, or is nobody's own, rules out a job.
+    is_plain = 2 * row.refused >= row.count or burst > SESSION_BURST
+    is_certain = is_plain and row.count >= CERTAIN_GUESSES and row.burst >= 2 * GUESSES
+    reach_level(rows, row, Confidence.PROBABLE.value + is_certain, end)

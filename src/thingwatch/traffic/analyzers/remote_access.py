@@ -1,0 +1,79 @@
+"""Connections in which the client offers itself: a shell, or a report of what machine it is."""
+
+import re
+
+from thingwatch.traffic.analyzers.event_analyzer import EventAnalyzer
+from thingwatch.traffic.batch import Batch
+from thingwatch.traffic.findings import ISOLATE, Confidence, Rule
+from thingwatch.traffic.keywords import Keywords
+from thingwatch.traffic.labels import C2
+from thingwatch.traffic.records import TCP
+
+REPORT_FIELDS, SERVER_PORTS = 5, 1024
+_RESTATEMENTS = ("held-channel",)
+
+REVERSE_SHELL = Rule(
+    id="reverse-shell",
+    label=C2,
+    title="Offers a shell to the host that it called",
+    wording="offered a command shell over its own connection {place}",
+    advice=f"Block the peer. {ISOLATE}",
+    technique="T1059",
+    suppresses=_RESTATEMENTS,
+)
+CHECK_IN = Rule(
+    id="check-in",
+    label=C2,
+    title="Reports its system to a peer, as remote-access tools do",
+    wording="reported its operating system and more, in no known protocol, {place}",
+    advice=f"Unless this is your inventory agent: block the peer. {ISOLATE}",
+    technique="T1219",
+    suppresses=_RESTATEMENTS,
+)
+_KEYWORDS = Keywords(
+    [
+        b"windows",
+        b"win 7",
+        b"win 8",
+        b"win 1",
+        b"win xp",
+        b"uid=",
+        b"job control",
+        b"android",
+        b"ps c:",
+        b"linux",
+    ]
+)
+_SHELL = re.compile(
+    rb"\s{0,4}(?:Microsoft Windows (?:XP )?\[Version|Windows PowerShell|PS [A-Z]:\\|"
+    rb"uid=\d+\(\w+\) gid="
+    rb"|[\w/: .()-]{0,80}(?:no job control|job control turned off))"
+)
+# Such tools join their fields with bars, or with a marker made of them.
+_SYSTEM_FIELD = re.compile(
+    rb"(?i)\|[^|\n]{0,12}(?:win(?:dows)? ?(?:xp|vista|server|7|8|10|11|20\d\d)"
+    rb"|android \d|linux \d)[^|\n]{0,60}\|"
+)
+_SYSLOG = re.compile(rb"(?:\d+ )?<\d{1,3}>|CEF:|LEEF:|MSH\|")  # logs have bars too
+
+
+class RemoteAccess(EventAnalyzer):
+    rules = (REVERSE_SHELL, CHECK_IN)
+
+    def add_events(self, batch: Batch) -> None:
+        for at in _KEYWORDS.rows_in(batch.text, batch.payloads["data"]):
+            event = batch.payloads[at]
+            # Seen from its middle, a connection's client may really be the server of a shell.
+            if not event["is_orig"] or event["is_command"] or event["protocol"] != TCP:
+                continue
+            if event["orig"]["port"] < SERVER_PORTS:
+                continue
+            data = batch.bytes_of(event["data"])
+            if _SHELL.match(data):
+                self.report_event(REVERSE_SHELL, Confidence.PROBABLE, event)
+            elif (
+                data.count(b"|") >= REPORT_FIELDS
+                and _SYSTEM_FIELD.search(data)
+                and not _SYSLOG.match(data)
+            ):
+                self.report_event(CHECK_IN, Confidence.PROBABLE, event)

@@ -1,0 +1,97 @@
+"""A second DHCP server that sends clients another way. A failover pair hands out the same one."""
+
+from dataclasses import dataclass
+
+from thingwatch.core.recent import Recent
+from thingwatch.traffic.analyzers.analyzer import Context
+from thingwatch.traffic.analyzers.event_analyzer import EventAnalyzer
+from thingwatch.traffic.batch import Batch
+from thingwatch.traffic.events import DhcpType
+from thingwatch.traffic.findings import Confidence, Endpoint, Rule
+from thingwatch.traffic.labels import SPOOFING
+from thingwatch.traffic.records import SECOND, UDP
+
+MAX_SERVERS, MAX_CLIENTS = 256, 4096
+RACE = 10 * SECOND  # within which two servers answer one request
+
+ROGUE_DHCP = Rule(
+    id="rogue-dhcp",
+    label=SPOOFING,
+    title="Hands out leases in competition with the network's DHCP server",
+    wording="{server} answered DHCP requests that {other} answered too, and named {difference}, "
+    "{times} {over}",
+    advice="Find the device by its MAC. Turn its DHCP server off or, if it should have none, "
+    "reset it.",
+    technique="T1557.003",
+    has_port=False,
+    has_victim=True,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class _Offer:
+    server: Endpoint
+    router: Endpoint
+    resolver: Endpoint
+    time: int
+
+
+class RogueDhcp(EventAnalyzer):
+    rules = (ROGUE_DHCP,)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._first_seen = Recent[Endpoint, int](MAX_SERVERS)
+        self._offers = Recent[tuple[int, int], _Offer](MAX_CLIENTS)  # the latest to each client
+
+    def add_events(self, batch: Batch) -> None:
+        kinds = batch.dhcp["msg_type"]
+        replies = batch.dhcp[(kinds == DhcpType.OFFER) | (kinds == DhcpType.ACK)]
+        fields = ["time", "client", "server", "router", "resolver", "vlan"]
+        for time, client, server, router, resolver, vlan in replies[fields].tolist():
+            offer = _Offer(
+                Endpoint(*server[:3]), Endpoint(*router[:2]), Endpoint(*resolver[:2]), time
+            )
+            earlier = self._offers.get((vlan, client[2]))
+            self._first_seen.setdefault(offer.server, time)
+            self._offers[vlan, client[2]] = offer
+            if earlier and earlier.server != offer.server and time - earlier.time <= RACE:
+                self._compare(earlier, offer, Endpoint(*client[:3]))
+
+    def _compare(self, first: _Offer, second: _Offer, client: Endpoint) -> None:
+        rogue, usual = sorted((first, second), key=self._standing)
+        for role, ours, theirs in (
+            ("router", rogue.router, usual.router),
+            ("resolver", rogue.resolver, usual.resolver),
+        ):
+            # Each server of a pair may name itself as the first resolver.
+            is_pair = role == "resolver" and (ours.address, theirs.address) == (
+                rogue.server.address,
+                usual.server.address,
+            )
+            if ours != theirs and _is_set(ours) and _is_set(theirs) and not is_pair:
+                facts = {
+                    "server": rogue.server,
+                    "other": usual.server,
+                    "difference": f"{ours} as the {role}, not {theirs}",
+                }
+                self.report(
+                    ROGUE_DHCP,
+                    Confidence.PROBABLE,
+                    rogue.server,
+                    client,
+                    second.time,
+                    protocol=UDP,
+                    facts=facts,
+                    innocent_cause="a second router that was plugged in by mistake",
+                )
+                return
+
+    def _standing(self, offer: _Offer) -> tuple[int, bool]:
+        """The usual server was there first or, in a tie, has a router's customary address."""
+        since = self._first_seen.get(offer.server, offer.time)
+        return -(since // (6 * RACE)), offer.router.low & 0xFF in (1, 254)
+
+
+def _is_set(endpoint: Endpoint) -> bool:
+    return endpoint.low & 0xFFFFFFFF != 0

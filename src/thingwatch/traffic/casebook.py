@@ -1,0 +1,106 @@
+"""The findings so far, in bounded memory, without those that only restate another."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+
+from thingwatch.core.addresses import Address
+from thingwatch.traffic.findings import Confidence, Finding
+from thingwatch.traffic.records import SECOND
+
+MAX_FINDINGS = 1 << 14
+SLACK = 15 * SECOND  # around a spell, for retries and for the edges of windows
+MOSTLY_COVERED = 0.75
+MOST_COMPARED = 64  # of one source's findings that suppress others
+
+
+class Casebook:
+    """When it is full, the hosts with the most findings lose their weakest."""
+
+    def __init__(self) -> None:
+        self.findings: dict[Hashable, Finding] = {}
+        self.dropped = 0
+        self._by_address: dict[Address, set[Hashable]] = defaultdict(set)
+
+    def add(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            key = finding.key
+            self.findings[key] = finding
+            for address in parties(finding):
+                self._by_address[address].add(key)
+            if len(self.findings) > MAX_FINDINGS:
+                self._trim()
+
+    def about(self, addresses: Iterable[Address]) -> list[Finding]:
+        keys = set().union(*(self._by_address.get(address, ()) for address in addresses))
+        return [self.findings[key] for key in keys]
+
+    def _trim(self) -> None:
+        by_source: dict[Address | None, list[Finding]] = defaultdict(list)
+        for finding in sorted(self.findings.values(), key=strongest_first):
+            is_attack = finding.rule.has_victim and finding.confidence < Confidence.CERTAIN
+            by_source[(finding.target if is_attack else finding.source).address].append(finding)
+        ranked = [(rank, found) for each in by_source.values() for rank, found in enumerate(each)]
+        ranked.sort(key=lambda pair: (not pair[1].confidence, pair[0], -pair[1].score))
+        room = MAX_FINDINGS * 3 // 4
+        self.dropped += sum(bool(found.confidence) for _, found in ranked[room:])
+        self.findings, self._by_address = {}, defaultdict(set)
+        self.add(found for _, found in ranked[:room])
+
+
+def parties(finding: Finding) -> list[Address]:
+    rule = finding.rule
+    source = [finding.source.address] if rule.has_source else []
+    return [*source, finding.target.address] if rule.has_victim and rule.has_target else source
+
+
+def strongest_first(finding: Finding) -> tuple[object, ...]:
+    order = -finding.confidence, -finding.score, finding.start, finding.rule.id
+    return *order, finding.source, finding.target
+
+
+def unsuppressed(findings: Iterable[Finding]) -> list[Finding]:
+    """A finding goes only if one at least as grave covers it in time. Strongest first."""
+    ordered = sorted(findings, key=strongest_first)
+    suppressors: dict[Address, list[Finding]] = defaultdict(list)
+    for finding in ordered:
+        if finding.rule.suppresses and finding.confidence:
+            suppressors[finding.source.address].append(finding)
+
+    def is_suppressed(finding: Finding) -> bool:
+        own = suppressors.get(finding.source.address, [])[:MOST_COMPARED]
+        if any(_restates(finding, other) for other in own):
+            return True
+        provoked = suppressors.get(finding.target.address, [])[:MOST_COMPARED]
+        return finding.is_reflected and any(
+            other.rule.has_victim
+            and other.target.address == finding.source.address
+            and _is_covered(finding, other)
+            for other in provoked
+        )
+
+    return [finding for finding in ordered if not is_suppressed(finding)]
+
+
+def _restates(finding: Finding, other: Finding) -> bool:
+    if finding.rule.id not in other.rule.suppresses or finding.confidence > other.confidence:
+        return False
+    is_mutual = other.rule.id in finding.rule.suppresses and finding.confidence == other.confidence
+    if is_mutual and (finding.count, finding.rule.id) > (other.count, other.rule.id):
+        return False  # the one that accounts for more stands
+    has_targets = finding.rule.has_target and other.rule.has_target
+    if has_targets and finding.target.address != other.target.address:
+        return False
+    if finding.rule.has_port and finding.protocol != other.protocol:
+        return False
+    has_ports = finding.port is not None and other.port is not None
+    return not (has_ports and finding.port != other.port) and _is_covered(finding, other)
+
+
+def _is_covered(finding: Finding, other: Finding) -> bool:
+    spells = finding.spells or [(finding.start, finding.end)]
+    covered = sum(
+        max(0, min(end, other_end + SLACK) + SECOND - max(start, other_start - SLACK))
+        for start, end in spells
+        for other_start, other_end in other.spells or [(other.start, other.end)]
+    )
+    return covered >= MOSTLY_COVERED * sum(end + SECOND - start for start, end in spells)

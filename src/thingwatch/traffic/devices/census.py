@@ -1,0 +1,149 @@
+"""Follows a network's hosts through its traffic, and says which device an endpoint belongs to."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from thingwatch.core.addresses import address_of, address_text, in_networks, is_group, mac_text
+from thingwatch.core.jit import Record, Records
+from thingwatch.traffic.batch import Batch, Coverage
+from thingwatch.traffic.devices.descriptions import MAX_DESCRIPTIONS, Descriptions
+from thingwatch.traffic.devices.hosts import FEW_FLOWS, HostTable
+from thingwatch.traffic.devices.inventory import Device, Inventory
+from thingwatch.traffic.devices.passive_dns import MAX_NAMES, PassiveDns
+from thingwatch.traffic.devices.roster import Parties, roster_of
+from thingwatch.traffic.events import DhcpType
+from thingwatch.traffic.findings import Endpoint, Finding
+from thingwatch.traffic.labels import SPOOFING
+from thingwatch.traffic.records import FLOW, SF, UDP
+
+
+@dataclass(slots=True)
+class Presence:
+    """What one input showed of one device, over all of its addresses."""
+
+    device: Device
+    first_seen: int
+    last_seen: int
+    addresses: dict[str, int] = field(default_factory=dict)  # when each was last used
+    has_sent: bool = False
+    flows: int = 0
+    one_way_flows: int = 0
+
+    def add(self, host: Record) -> None:
+        self.first_seen = min(self.first_seen, int(host["first_seen"]))
+        self.last_seen = max(self.last_seen, int(host["last_seen"]))
+        self.has_sent |= bool(host["has_sent"])
+        self.flows += int(host["flows"])
+        self.one_way_flows += int(host["one_way_flows"])
+
+
+class Census:
+    def __init__(self, inventory: Inventory, home: Records | None, most_flows: int) -> None:
+        self.inventory = inventory
+        self.hosts = HostTable(home, most_flows)
+        self.passive_dns = PassiveDns(min(MAX_NAMES, 4 * most_flows))
+        self.descriptions = Descriptions(min(MAX_DESCRIPTIONS, 4 * most_flows))
+        self.home_is_given = home is not None
+        self.has_flows = False
+        self.roster = roster_of(self.hosts.rows(), self.home_is_given, Parties())
+        self._parties = Parties()
+
+    def add_events(self, batch: Batch) -> None:
+        self.passive_dns.add(batch)
+        self.descriptions.add(batch)
+        self.has_flows |= len(batch.flows) > 0
+        if Coverage.ARP in batch.coverage and batch.flows["orig"]["at"]["mac"].any():
+            return  # frames tell their MACs, and every event is part of a flow
+        if len(batch.dhcp):
+            leases = batch.dhcp[batch.dhcp["msg_type"] == DhcpType.ACK]
+            leases = leases[(leases["client"]["mac"] != 0) & (leases["client"]["low"] << 32 != 0)]
+            self.hosts.add_leases(leases["client"], leases["time"])
+        if not self.has_flows:
+            for events in (batch.dns[batch.dns["is_query"]], batch.http, batch.tls, batch.logins):
+                self._add_speakers(events)
+
+    def call_roster(self, findings: Iterable[Finding] | None = None) -> None:
+        """Decide anew which hosts are devices; by default, given the same findings as before."""
+        if findings is not None:
+            self._parties = _parties_of(findings)
+        self.roster = roster_of(self.hosts.rows(), self.home_is_given, self._parties)
+
+    def is_device(self, endpoint: Endpoint) -> bool:
+        if endpoint.address in self.roster.devices:
+            return True
+        return bool(in_networks(self.hosts.networks, *endpoint.address)) and not is_group(
+            *endpoint.address
+        )
+
+    def device_at(
+        self, endpoint: Endpoint, start: int, end: int, conversed: bool = False
+    ) -> Device | None:
+        """The device that had this address at that time, if it is one."""
+        if not any(endpoint.address):
+            mac = mac_text(endpoint.mac)
+            return self.inventory.identify(mac, endpoint.mac, start, end, False) if mac else None
+        if not self.is_device(endpoint):
+            return None
+        return self.inventory.identify(
+            str(endpoint), self._own_mac(endpoint, start), start, end, conversed
+        )
+
+    def presences(self) -> dict[int, Presence]:
+        """By device id, for the hosts on the roster."""
+        hosts = [host for rows in self.roster.devices.values() for host in rows]
+        hosts.sort(key=lambda host: (not host["at"]["mac"], host["first_seen"]))
+        found: dict[int, Presence] = {}
+        for host in hosts:
+            address = address_text(address_of(host["at"]))
+            first, last = int(host["first_seen"]), int(host["last_seen"])
+            is_real = bool(host["conversed"] or host["flows"] > FEW_FLOWS)
+            device = self.inventory.identify(address, int(host["at"]["mac"]), first, last, is_real)
+            if device.id not in found:
+                found[device.id] = Presence(device, first, last)
+            presence = found[device.id]
+            presence.add(host)
+            if is_real or address in device.addresses or not presence.addresses:
+                presence.addresses[address] = max(last, presence.addresses.get(address, 0))
+        return found
+
+    def _own_mac(self, endpoint: Endpoint, time: int) -> int:
+        if self._parties.spoofers.get(endpoint.mac) == endpoint.address:
+            return endpoint.mac
+        rows = self.roster.devices.get(endpoint.address, [])
+        macs = {int(row["first_seen"]): int(row["at"]["mac"]) for row in rows if row["at"]["mac"]}
+        if endpoint.mac and (
+            endpoint.mac in macs.values() or endpoint.mac not in self.roster.shared
+        ):
+            return endpoint.mac
+        earlier = [seen for seen in macs if seen <= time]
+        return macs[max(earlier) if earlier else min(macs)] if macs else 0
+
+    def _add_speakers(self, events: Records) -> None:
+        """A lone dns.log or http.log shows who is there, as interim flows would."""
+        if not len(events):
+            return
+        flows = np.zeros(len(events), FLOW)
+        flows["start"], flows["protocol"], flows["state"] = events["time"], UDP, SF
+        flows["provisional"] = True
+        for side in ("orig", "resp"):
+            flows[side]["at"], flows[side]["packets"] = events[side], 1
+        self.hosts.add(flows)
+
+
+def _parties_of(findings: Iterable[Finding]) -> Parties:
+    parties = Parties()
+    for finding in findings:
+        rule = finding.rule
+        if not finding.confidence:
+            continue
+        if rule.label == SPOOFING:
+            parties.spoofers[finding.source.mac] = finding.source.address
+        if rule.has_source:
+            parties.involved.add(finding.source.address)
+        if rule.has_target and rule.has_victim:
+            parties.involved.add(finding.target.address)
+            if not rule.has_source:
+                parties.flooded.add(finding.target.address)
+    return parties

@@ -1,0 +1,56 @@
+"""Counts distinct values for many rows in one fixed array of fingerprints.
+
+Counts are exact until the array fills, at about a million values. Then old fingerprints are
+overwritten, and a value that comes back is counted again.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thingwatch.core.jit import Record, step
+from thingwatch.core.machine import folded_product
+
+MAX_BUCKETS, BUCKET = 1 << 17, 8
+_MIXER = 0x2545F4914F6CDD1D  # fixed, so that a scan repeats exactly
+
+Fingerprints = NDArray[np.int32]
+
+
+def new_fingerprints(values: int) -> Fingerprints:
+    return np.zeros((min(MAX_BUCKETS, 1 << values.bit_length()), BUCKET), np.int32)
+
+
+@step
+def mix(high: int, low: int) -> int:
+    return folded_product(folded_product(high ^ _MIXER, _MIXER) ^ low, _MIXER)
+
+
+@step
+def count_distinct(seen: Fingerprints, row: Record, high: int, low: int) -> bool:
+    """Whether the value is new to the row, which has `number`, `distinct` and `first_value`."""
+    mixed = folded_product(mix(high, low) ^ row.number, _MIXER)
+    fingerprint = np.int32(mixed >> 32 | 1)
+    if row.distinct == 0:  # most rows never get a second, and stay out of the array
+        row.first_value = fingerprint
+    elif fingerprint == row.first_value or not _add(seen[mixed & (len(seen) - 1)], fingerprint):
+        return False
+    row.distinct += 1
+    return True
+
+
+@step
+def is_new(seen: Fingerprints, number: int, high: int, low: int) -> bool:
+    """For a second kind of value that the row with this number counts."""
+    mixed = folded_product(mix(high, low) ^ number, _MIXER)
+    return _add(seen[mixed & (len(seen) - 1)], np.int32(mixed >> 32 | 1))
+
+
+@step
+def _add(bucket: Fingerprints, fingerprint: np.int32) -> bool:
+    for held in bucket:
+        if held == fingerprint:
+            return False
+    for at in range(BUCKET - 1, 0, -1):
+        bucket[at] = bucket[at - 1]
+    bucket[0] = fingerprint
+    return True

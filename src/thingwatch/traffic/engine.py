@@ -1,0 +1,207 @@
+"""The one way from batches to findings and verdicts, for scans, watches and uploads alike."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+
+from thingwatch.core.addresses import HALVES, packed_address
+from thingwatch.core.jit import Records
+from thingwatch.core.summary import Summary
+from thingwatch.core.text import counted
+from thingwatch.core.verdict import DeviceVerdict, Evidence, Role, Status
+from thingwatch.traffic.analyzers.analyzer import Context
+from thingwatch.traffic.analyzers.registry import ANALYZERS
+from thingwatch.traffic.analyzers.windows.models import TrafficModel
+from thingwatch.traffic.batch import Batch
+from thingwatch.traffic.casebook import Casebook, parties, unsuppressed
+from thingwatch.traffic.devices.census import Census, Presence
+from thingwatch.traffic.devices.hosts import CONTACTS_AT_ONCE, MAX_HOSTS
+from thingwatch.traffic.devices.inventory import Device, Inventory
+from thingwatch.traffic.evidence import evidence_of, peer_of
+from thingwatch.traffic.examined import Examined
+from thingwatch.traffic.findings import Finding
+from thingwatch.traffic.verdicts import by_gravity, device_verdict, unattributed
+from thingwatch.traffic.weighing import Attribution, weighed
+
+COLLECT_EVERY = 1 << 18  # flows and events; no table can lose a finding's row sooner
+EARLY_ROSTER_CALLS = 16
+
+Filter = Callable[[Device, Role, Finding], bool]
+
+
+class Engine:
+    """`add` batches, and ask for `verdicts` at the end. A `live` one can `poll` on the way.
+
+    `filters` can leave a finding out for a device, before its findings are weighed together.
+    """
+
+    def __init__(
+        self,
+        model: TrafficModel,
+        home: Records | None = None,
+        most_flows: int = MAX_HOSTS,
+        inventory: Inventory | None = None,
+        live: bool = False,
+    ) -> None:
+        self.census = Census(inventory or Inventory([], 0, MAX_HOSTS), home, most_flows + 1)
+        self.context = Context(self.census, model, most_flows + 1, live)
+        self.analyzers = [analyzer(self.context) for analyzer in ANALYZERS]
+        self.filters: list[Filter] = []
+        self.examined = Examined()
+        self._casebook = Casebook()
+        self._changed: dict[Hashable, Finding] = {}
+        self._uncollected = self._roster_calls = 0
+
+    def add(self, batch: Batch) -> None:
+        self.examined.add(batch)
+        self.census.add_events(batch)
+        for analyzer in self.analyzers:
+            analyzer.add_events(batch)
+        self._uncollected += len(batch.dns) + len(batch.logins)
+        self.add_flows(batch.flows)
+
+    def add_flows(self, flows: Records) -> None:
+        for start in range(0, len(flows), CONTACTS_AT_ONCE):
+            some = flows[start : start + CONTACTS_AT_ONCE]
+            contacts = self.census.hosts.add(some)
+            for analyzer in self.analyzers:
+                analyzer.add_flows(some, contacts)
+        self._uncollected += len(flows)
+        if self._uncollected >= COLLECT_EVERY:
+            self._collect(final=False)
+
+    def poll(self) -> list[Attribution]:
+        """The attributions of the findings that changed, and of those that they made graver."""
+        self._collect(final=False)
+        changed, self._changed = self._changed, {}
+        devices = {
+            device.id: device
+            for finding in changed.values()
+            for device, _ in self._devices_in(finding)
+        }
+        addresses = {address for finding in changed.values() for address in parties(finding)}
+        for device in devices.values():
+            addresses |= {HALVES.unpack(packed_address(each)) for each in device.ip_addresses}
+        by_device = self._attribute(unsuppressed(self._casebook.about(addresses)))
+        return [
+            each
+            for device in sorted(devices)
+            for each in by_device.get(device, ())
+            if each.verdict.is_finding and (each.finding.key in changed or each.is_promoted)
+        ]
+
+    def verdicts(
+        self,
+        name: str,
+        summary: Summary,
+        on_attribution: Callable[[Attribution], None] | None = None,
+    ) -> list[DeviceVerdict]:
+        """Gravest first. Call it once, at the end; `summary` must count this traffic alone."""
+        self._collect(final=True)
+        findings = unsuppressed(
+            each for each in self._casebook.findings.values() if not each.is_interim
+        )
+        self.census.call_roster(findings)
+        presences = self.census.presences()
+        by_device = self._attribute(findings)
+        for attributions in by_device.values():
+            for each in attributions:
+                if each.verdict.is_finding:
+                    _add_presence(presences, each)
+                    if on_attribution:
+                        on_attribution(each)
+        self.examined.add_summary(summary)
+        verdicts = []
+        for presence in presences.values():
+            self.census.descriptions.describe(presence.device)
+            attributions = by_device.get(presence.device.id, [])
+            doubt = self._doubt_about(presence)
+            verdicts.append(
+                device_verdict(name, presence, attributions, doubt, self.examined, self.evidence)
+            )
+        outside = [each for each in findings if each.confidence and not self._devices_in(each)]
+        notes = (*self._notes(bool(verdicts)), *unattributed(outside))
+        summary.notes += [f"{name}: {note}" for note in notes]
+        return sorted(verdicts, key=by_gravity)
+
+    def evidence(self, attribution: Attribution) -> Evidence:
+        finding, role = attribution.finding, attribution.role
+        peer = peer_of(finding, role)
+        name = self.census.passive_dns.name_of(peer.address) if peer else None
+        return evidence_of(finding, role, attribution.verdict, name)
+
+    def _collect(self, final: bool) -> None:
+        self._uncollected = 0
+        found = [each for analyzer in self.analyzers for each in analyzer.findings(final)]
+        found = [finding for finding in found if self.examined.supports(finding.rule)]
+        is_new = [finding.key not in self._casebook.findings for finding in found]
+        self._casebook.add(found)
+        if not self.context.is_live or final:
+            return
+        self._changed |= {finding.key: finding for finding in found}
+        # The roster is slow, so it is called while routers may be unknown, or for an outsider.
+        is_young = self._roster_calls < EARLY_ROSTER_CALLS
+        news = [each for each, new in zip(found, is_new, strict=True) if new and each.confidence]
+        if news and (is_young or not all(map(self._devices_in, news))):
+            self._roster_calls += 1
+            self.census.call_roster(self._casebook.findings.values())
+
+    def _devices_in(self, finding: Finding) -> list[tuple[Device, Role]]:
+        rule = finding.rule
+        ends = [(finding.source, Role.SOURCE)] if rule.has_source else []
+        if rule.has_victim and rule.has_target and any(finding.target.address):
+            ends.append((finding.target, Role.TARGET))
+        return [
+            (device, role)
+            for endpoint, role in ends
+            if (
+                finding.confidence
+                or endpoint.address in self.census.roster.devices
+                or self.context.is_live
+            )
+            and (device := self.census.device_at(endpoint, finding.start, finding.end))
+        ]
+
+    def _attribute(self, findings: Iterable[Finding]) -> dict[int, list[Attribution]]:
+        devices: dict[int, Device] = {}
+        by_role: dict[tuple[int, Role], list[Finding]] = defaultdict(list)
+        for finding in findings:
+            for device, role in self._devices_in(finding):
+                if all(stands(device, role, finding) for stands in self.filters):
+                    devices[device.id] = device
+                    by_role[device.id, role].append(finding)
+        return {
+            key: weighed(device, by_role[key, Role.SOURCE], by_role[key, Role.TARGET])
+            for key, device in devices.items()
+        }
+
+    def _doubt_about(self, presence: Presence) -> float:
+        doubts = self.context.doubts
+        addresses = (HALVES.unpack(packed_address(each)) for each in presence.addresses)
+        return max((doubts.get(address, 0) for address in addresses), default=0)
+
+    def _notes(self, has_devices: bool) -> Iterable[str]:
+        roster = self.census.roster
+        if not has_devices:
+            yield "no flow has a host with an address of its own, so there is no device to judge"
+        elif roster.is_fallback:
+            yield "no active host is in the home network, so the busiest hosts were judged"
+        if has_devices:
+            yield from self.examined.notes()
+        if roster.forged:
+            yield "sources seen only in a flood may be forged, and got no verdict of their own"
+        if dropped := self.census.hosts.dropped:
+            yield f"{counted(dropped, 'quiet host')} did not fit in the table: no verdict"
+        if self._casebook.dropped:
+            yield f"{counted(self._casebook.dropped, 'lesser finding')} did not fit: not shown"
+        for analyzer in self.analyzers:
+            yield from analyzer.notes()
+
+
+def _add_presence(presences: dict[int, Presence], attribution: Attribution) -> None:
+    """A device may show in a finding alone, as one that only sends ARP does."""
+    device, finding = attribution.device, attribution.finding
+    if device.id not in presences:
+        endpoint = attribution.endpoint
+        addresses = {str(endpoint): finding.end} if any(endpoint.address) else {}
+        has_sent = attribution.verdict != Status.ATTACKED
+        presences[device.id] = Presence(device, finding.start, finding.end, addresses, has_sent)

@@ -1,0 +1,77 @@
+"""Puts a finding into words, from the side of its source or of its target."""
+
+from datetime import UTC, datetime, timedelta
+
+from thingwatch.core.text import duration_text
+from thingwatch.core.verdict import Evidence, Role, Status
+from thingwatch.traffic.findings import Endpoint, Finding
+from thingwatch.traffic.records import ICMP, ICMP6, SECOND, TCP, UDP
+
+_PROTOCOLS = {TCP: "TCP", UDP: "UDP", ICMP: "ICMP", ICMP6: "ICMP"}
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def moment(microseconds: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=int(microseconds))
+
+
+def protocol_name(protocol: int) -> str:
+    return _PROTOCOLS.get(protocol, "IP")
+
+
+def peer_of(finding: Finding, role: Role) -> Endpoint | None:
+    """The other party, if there is just one and it has an address."""
+    if role == Role.SOURCE:
+        peer = finding.target if finding.rule.has_target else None
+    else:
+        peer = finding.source if finding.rule.has_source else None
+    return peer if peer and any(peer.address) else None
+
+
+def evidence_of(finding: Finding, role: Role, verdict: Status, peer_name: str | None) -> Evidence:
+    peer = peer_of(finding, role)
+    summary = finding.rule.wording.format_map(
+        {
+            "count": finding.count,
+            "times": "once" if finding.count == 1 else f"{finding.count:,} times",
+            "over": _over(finding),
+            "place": _place(finding, role, peer, peer_name),
+            "protocol": protocol_name(finding.protocol),
+            "domain": finding.domain,
+            **finding.facts,
+        }
+    )
+    if finding.innocent_cause and verdict == Status.SUSPICIOUS:
+        summary += f"; it may be {finding.innocent_cause}"
+    return Evidence(
+        summary=summary,
+        label=finding.rule.label.name,
+        verdict=verdict,
+        peer=str(peer) if peer else None,
+        port=finding.port,
+        count=finding.count,
+        start=moment(finding.start),
+        end=moment(finding.end),
+        rule=finding.rule.id,
+        role=role,
+        peer_name=finding.domain or peer_name,
+    )
+
+
+def _over(finding: Finding) -> str:
+    seconds = (finding.end - finding.start) / SECOND
+    spells = f"in {len(finding.spells):,} spells " if len(finding.spells) > 1 else ""
+    return f"{spells}{'over' if seconds >= 1 else 'in'} {duration_text(seconds)}"
+
+
+def _place(finding: Finding, role: Role, peer: Endpoint | None, name: str | None) -> str:
+    port = finding.port
+    if peer is None:
+        return "" if port is None else f"to port {port}"
+    host = str(peer)
+    if role == Role.SOURCE and port is not None:
+        host = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    host = f"{name} ({host})" if name else host
+    if role == Role.SOURCE:
+        return f"to {host}"
+    return f"from {host}" if port is None else f"to port {port} from {host}"

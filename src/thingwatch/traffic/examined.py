@@ -1,0 +1,79 @@
+"""What an input was able to show, and so what a verdict on it can mean."""
+
+from collections.abc import Iterator
+
+from thingwatch.core.summary import Summary
+from thingwatch.core.text import counted, duration_text, in_words
+from thingwatch.traffic.batch import Batch, Coverage
+from thingwatch.traffic.devices.census import Presence
+from thingwatch.traffic.findings import Rule
+from thingwatch.traffic.readers.sources import unreadable_share
+from thingwatch.traffic.records import HOUR, SECOND
+
+MOSTLY = 0.5
+ENOUGH_FOR_CONTROLLERS = HOUR
+# What each part of the traffic is called, and the behaviour that only it can show.
+_PARTS = {
+    Coverage.DNS: ("DNS", "generated domains, DNS tunnels, most controllers that answer"),
+    Coverage.HTTP: ("HTTP", "exploits and downloads"),
+    Coverage.TLS: ("TLS names", None),
+    Coverage.LOGINS: ("logins", None),
+    Coverage.PAYLOADS: ("other payloads", "mining, loaders"),
+    Coverage.ARP: ("ARP", "spoofing"),
+}
+
+
+class Examined:
+    def __init__(self) -> None:
+        self._coverage = Coverage.FLOWS_ONLY
+        self._has_flows = self._is_untimed = False
+        self._sampling = 1
+        self._unreadable = 0.0
+
+    def add(self, batch: Batch) -> None:
+        self._coverage |= batch.coverage
+        self._has_flows |= len(batch.flows) > 0
+        self._is_untimed |= batch.is_untimed
+        self._sampling = max(self._sampling, batch.sampling)
+
+    def add_summary(self, summary: Summary) -> None:
+        self._unreadable = unreadable_share(summary)
+
+    def supports(self, rule: Rule) -> bool:
+        is_sampled = self._sampling > 1
+        return not (
+            (rule.needs_times and self._is_untimed) or (rule.needs_every_packet and is_sampled)
+        )
+
+    def why_not_clean(self, presence: Presence) -> str | None:
+        """The reason, if finding nothing about this device means too little."""
+        if self._unreadable > MOSTLY:
+            return f"{self._unreadable:.0%} of the input could not be read"
+        if not presence.has_sent:
+            return "none of its own packets were seen"
+        if presence.one_way_flows > MOSTLY * presence.flows:
+            return "only one direction of its connections was seen"
+        if self._is_untimed:
+            return "the input has no time stamps, so no rate or pace could be judged"
+        if self._sampling > 1:
+            return f"only one packet in {self._sampling:,} was seen: enough for floods and sweeps"
+        return None
+
+    def account_of(self, presence: Presence) -> str:
+        span = presence.last_seen - presence.first_seen
+        parts = [counted(presence.flows, "flow")] if self._has_flows else []
+        parts += [name for part, (name, _) in _PARTS.items() if part in self._coverage]
+        account = f"examined {in_words(parts)} over {duration_text(span / SECOND)}"
+        is_short = span < ENOUGH_FOR_CONTROLLERS
+        return account + (", too short to show a slow controller" if is_short else "")
+
+    def notes(self) -> Iterator[str]:
+        missing = [
+            words for part, words in _PARTS.items() if part not in self._coverage and words[1]
+        ]
+        if not self._has_flows:
+            missing.insert(0, ("flows", "scans, floods, controllers"))
+        if missing:
+            parts = in_words([name for name, _ in missing], "or")
+            behaviours = ", ".join(behaviour for _, behaviour in missing if behaviour)
+            yield f"it shows no {parts}, so these could not be looked for: {behaviours}"
