@@ -16,7 +16,7 @@ from tests.traffic.packets import START, ethernet, icmp, pcap, tcp, udp
 from thingwatch.core.errors import UsageError
 from thingwatch.core.verdict import DeviceVerdict
 from thingwatch.gateway.watch import watch
-from thingwatch.scanning import monitor
+from thingwatch.traffic import monitor
 from thingwatch.traffic.analyzers.windows import tracker
 
 ONSET = 1000

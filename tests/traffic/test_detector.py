@@ -293,6 +293,6 @@ def test_a_provisional_finding_comes_while_the_flows_are_open(scene):
     for batch in CaptureReader(source_of(capture(opening)), Summary()):
         for _, flows, *_ in [*meter.feed(batch.packets, batch.chunk), *meter.idle(1_000_000)]:
             assert flows["provisional"].all()
-            live.add(flows)
+            live.add_flows(flows)
     assert [found.finding.rule.label.name for found in live.poll()][:1] == [ATTACKS[scene]]
     assert live.poll() == []
