@@ -188,3 +188,13 @@ def test_other_programs_lines_in_a_syslog_are_not_broken_ones():
 def test_a_record_inside_a_message_is_not_believed():
     forged = event("mqtt", {"publish": {"message": json.dumps(flow())}})
     assert len(flows_of(as_json([forged, flow()]))) == 1
+
+
+def test_bare_replies_from_many_ports_are_resets_but_keep_alives_are_not():
+    def states(ports):
+        ends = [(DEVICE, 40000, SERVER, port) for port in ports]
+        records = [flow(("00", "00"), (1, 1), (54, 60), "new", ends=each) for each in ends]
+        return set(columns(records, "conn_state"))
+
+    assert states(range(1, 41)) == {("RSTR",)}
+    assert states([8883] * 40) == {("OTH",)}

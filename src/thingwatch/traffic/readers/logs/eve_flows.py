@@ -17,6 +17,7 @@ PSH = 0x08
 ETHERNET_BYTES, TAG_BYTES = 14, 4  # EVE counts the link header, and does not say which link it was
 IPV4_BYTES, IPV6_BYTES, TCP_BYTES, UDP_BYTES = 20, 40, 20, 8
 TIMESTAMPS, SYN_OPTIONS, MOST_OPTIONS = 12, 8, 24
+MANY_PORTS = 30
 HALVES_APART = 10 * SECOND  # between the packets of one half of a connection and the other's
 HALVES_WAIT, MOST_WAITING = 120 * SECOND, 1 << 15  # between their records
 _MIXERS = (0x2545F4914F6CDD1D, 0x1B03738712FAD5C9, 0x5851F42D4C957F2D)
@@ -165,11 +166,27 @@ def _flows(logged: Records) -> Records:
     flows["lacks_outcome"] = is_tcp & ~logged["has_flags"]
     # Flags 00 both ways are no attempt: Suricata saw no SYN, and so kept no session.
     flows["state"] = np.select(
-        [has_session, is_udp | flows["lacks_outcome"]],
-        [_state(sent, got, flows["resp"]), by_counts],
+        [has_session, is_udp | flows["lacks_outcome"], _were_reset(flows, is_tcp & ~has_session)],
+        [_state(sent, got, flows["resp"]), by_counts, records.RSTR],
         records.OTH,
     )
     return flows
+
+
+def _were_reset(flows: Records, lacks_session: Records) -> Records:
+    """A bare packet with a bare reply may be a keep-alive, but not on many ports of one host."""
+    orig, resp = flows["orig"], flows["resp"]
+    is_bare = lacks_session & (orig["payload_bytes"] + resp["payload_bytes"] == 0)
+    is_bare &= (resp["packets"] > 0) & (resp["packets"] <= orig["packets"])
+    if is_bare.sum() >= MANY_PORTS:
+        source, target = orig["at"][is_bare], resp["at"][is_bare]
+        ports = target["port"].copy()
+        source["port"] = target["port"] = 0
+        pairs = np.unique(connection_keys(source, target, ports * 0), return_inverse=True)[1]
+        ports_of_pair = np.bincount(np.unique(pairs << 16 | ports) >> 16)
+        is_bare[is_bare] = ports_of_pair[pairs] >= MANY_PORTS
+        return np.asarray(is_bare)
+    return np.zeros(len(flows), np.bool_)
 
 
 def _tcp_payload(side: Records, ip_header: Records, flags: Records) -> Records:
