@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from thingwatch.core.fingerprint import fingerprint
+
 MODULE = """
 from thingwatch.core.jit import kernel
 
@@ -60,3 +62,14 @@ def test_it_runs_with_no_writable_folder_and_says_what_that_costs(doubled, tmp_p
     (blocked := tmp_path / "__pycache__").touch()  # a file in a folder's place stops root too
     places = dict.fromkeys(("NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "HOME"), str(blocked))
     assert f"{COMPILING}in every run" in doubled(**places)
+
+
+def test_a_fingerprint_follows_the_steps_and_constants_that_a_kernel_names():
+    def of(limit="1", body="x + LIMIT", unused="0"):
+        scope = {"__name__": "thingwatch.example"}
+        source = f"LIMIT, UNUSED = {limit}, {unused}\ndef inner(x): return {body}\n"
+        exec(source + "def outer(x): return inner(x)", scope)
+        return fingerprint(scope["outer"])
+
+    assert of() == of(unused="5")
+    assert len({of(), of(limit="2"), of(limit="(1, 2)"), of(body="x - LIMIT")}) == 4

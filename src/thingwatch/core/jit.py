@@ -1,13 +1,10 @@
 """How Numba compiles our kernels: cached, without the GIL and without reference counting."""
 
 import pickle
-import re
 import sys
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
-from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
@@ -16,6 +13,7 @@ from numba.core import caching, event
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
+from thingwatch.core.fingerprint import fingerprint
 from thingwatch.core.step_compiler import KernelCompiler, StepCompiler
 
 Record: TypeAlias = Any  # one row of a structured array; Numba reads its fields as attributes
@@ -26,8 +24,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Kernels allocate nothing, and counting references to their arguments would double their time.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _STEP = _OPTIONS | {"pipeline_class": StepCompiler}
-_PACKAGE = Path(__file__).parents[1]
-_IMPORT = re.compile(rb"(?m)^from thingwatch\.([\w.]+) import (.+)")
 _numba: Any = numba
 _FunctionCache: Any = caching.FunctionCache
 _CacheFiles: Any = caching.IndexDataCacheFile
@@ -55,23 +51,6 @@ def rare_step(function: Function) -> Function:
 def record(**fields: Any) -> np.dtype[np.void]:
     """A structured type, laid out as a C struct."""
     return np.dtype(list(fields.items()), align=True)
-
-
-@cache
-def _imports(file: Path) -> tuple[int, list[Path]]:
-    """A checksum of one of our modules, and those of ours that it imports at its top."""
-    text, imported = file.read_bytes(), []
-    for package, names in _IMPORT.findall(text):
-        path = _PACKAGE.joinpath(*package.decode().split("."))
-        inside = [path / name for name in names.decode().split(", ")] if path.is_dir() else [path]
-        imported += [module for each in inside if (module := each.with_suffix(".py")).is_file()]
-    return zlib.crc32(text), imported
-
-
-@cache
-def _fingerprint(file: Path) -> int:
-    checksum, imported = _imports(file)
-    return zlib.crc32(repr([*map(_fingerprint, imported)]).encode(), checksum)
 
 
 class _CheckedCacheFiles(_CacheFiles):  # type: ignore[misc]
@@ -106,7 +85,7 @@ class _KernelCache(_FunctionCache):  # type: ignore[misc]
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         # Numba notices changes to the kernel's own file only, not to the steps that it calls.
-        steps = _fingerprint(Path(self._py_func.__code__.co_filename))
+        steps = fingerprint(self._py_func)
         return (*super()._index_key(signature, codegen), steps, bool(_numba.config.BOUNDSCHECK))
 
     def load_overload(self, signature: Any, context: Any) -> Any:
