@@ -23,7 +23,7 @@ FIELDS = (
 )  # fmt: skip
 FILTER = "(dns || (tcp && (http || tls.handshake.type == 1))) && !icmp && !icmpv6"
 # Each message is then shown where it starts, also if the capture lacks its end.
-OPTIONS = ("-o", "http.desegment_body:false")
+OPTIONS = ("-o", "http.desegment_body:false", "-o", "http.desegment_headers:false")
 JOINER = "\x1f"
 
 

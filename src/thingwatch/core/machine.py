@@ -35,7 +35,47 @@ def _loader(size: int, big_endian: bool) -> Callable[[Bytes, int], int]:
 
 u8 = _loader(1, big_endian=False)
 be16, be32, be64 = (_loader(size, big_endian=True) for size in (2, 4, 8))
-le16, le32 = (_loader(size, big_endian=False) for size in (2, 4))
+le16, le32, le64 = (_loader(size, big_endian=False) for size in (2, 4, 8))
+
+
+def _copy_bytes(_: Any, target: Any, data: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        to, source = (
+            context.make_array(kind)(context, builder, value)
+            for kind, value in zip(signature.args, arguments, strict=True)
+        )
+        if context.enable_boundscheck:
+            _cgutils.do_boundscheck(
+                context, builder, source.nitems, builder.add(to.nitems, _WORD(1))
+            )
+        _cgutils.raw_memmove(builder, to.data, source.data, source.nitems, 1)
+        return context.get_dummy_value()
+
+    return types.none(target, data), emit
+
+
+# Copy all of the second array to the start of the first.
+copy_bytes: Callable[[Bytes, Bytes], None] = _intrinsic(_copy_bytes)
+
+
+def _find_byte(_: Any, data: Any, at: Any, byte: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        at, end = arguments[1], array.nitems
+        at = builder.select(builder.icmp_unsigned("<", at, end), at, end)
+        pointer = _cgutils.voidptr_t
+        shape = ir.FunctionType(pointer, [pointer, _cgutils.int32_t, _WORD])
+        memchr = _cgutils.get_or_insert_function(builder.module, shape, "memchr")
+        byte = builder.trunc(arguments[2], _cgutils.int32_t)
+        found = builder.call(memchr, [builder.gep(array.data, [at]), byte, builder.sub(end, at)])
+        offset = builder.sub(builder.ptrtoint(found, _WORD), builder.ptrtoint(array.data, _WORD))
+        return builder.select(_cgutils.is_null(builder, found), end, offset)
+
+    return types.int64(data, types.int64, types.int64), emit
+
+
+# Where a byte next stands in an array from an offset on, or else the array's length.
+find_byte: Callable[[Bytes, int, int], int] = _intrinsic(_find_byte)
 
 
 def _prefetch(_: Any, array: Any, at: Any) -> Any:

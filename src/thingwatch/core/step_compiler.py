@@ -4,6 +4,7 @@ Numba would optimise each step, with all that it calls, and make machine code th
 For steps nested five deep, that is most of the first run's time.
 """
 
+import gc
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,6 +18,9 @@ _COMPILED: dict[tuple[Any, ...], Any] = {}
 
 class _StepLibrary(_Library):  # type: ignore[misc]
     """LLVM code that is only ever linked into a kernel's."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
         pass
@@ -47,7 +51,13 @@ class KernelCompiler(_Compiler):  # type: ignore[misc]
     def compile_extra(self, function: Any) -> Any:
         self.state.library = _KernelLibrary(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
-        return super().compile_extra(function)
+        collects = gc.isenabled()
+        gc.disable()  # compiling makes millions of objects, and nearly all stay in use
+        try:
+            return super().compile_extra(function)
+        finally:
+            if collects:
+                gc.enable()
 
 
 class StepCompiler(_Compiler):  # type: ignore[misc]

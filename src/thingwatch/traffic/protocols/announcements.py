@@ -2,7 +2,7 @@
 
 from thingwatch.core.addresses import is_ipv4
 from thingwatch.core.jit import Bytes, Record, rare_step, step
-from thingwatch.core.machine import be16, u8
+from thingwatch.core.machine import be16, find_byte, u8
 from thingwatch.traffic.protocols import dns
 from thingwatch.traffic.protocols.state import add_row, add_text, in_text
 from thingwatch.traffic.protocols.words import (
@@ -10,7 +10,6 @@ from thingwatch.traffic.protocols.words import (
     DOT,
     NEWLINE,
     NO_WORD,
-    find_byte,
     trimmed,
     word_at,
     words,

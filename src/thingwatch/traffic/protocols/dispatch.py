@@ -1,7 +1,7 @@
 """Gives each segment that the meter picked to the parser that its content calls for."""
 
 from thingwatch.core.jit import Bytes, Record, Records, kernel, step
-from thingwatch.core.machine import be16, u8
+from thingwatch.core.machine import be16, find_byte, prefetch, u8
 from thingwatch.core.slots import ABSENT
 from thingwatch.traffic.meter.tcp import distance
 from thingwatch.traffic.protocols import announcements, arp, dhcp, dns, http, logins, telnet, tls
@@ -24,7 +24,7 @@ from thingwatch.traffic.protocols.services import (
     udp_service,
 )
 from thingwatch.traffic.protocols.state import BATCH_ROWS, BATCH_TEXT, is_overwritten, within_budget
-from thingwatch.traffic.protocols.words import NO_WORD, SPACE, find_byte, word_at, words
+from thingwatch.traffic.protocols.words import NO_WORD, SPACE, word_at, words
 from thingwatch.traffic.records import ARP_FRAME, ICMP, ICMP6, TCP, UDP
 
 LOCAL_NAME_PORTS = (137, announcements.MDNS_PORT, 5355)  # NetBIOS, mDNS and LLMNR
@@ -32,6 +32,7 @@ ECHO_REQUEST, ECHO_REPLY, ECHO6_REQUEST, ECHO6_REPLY = 8, 0, 128, 129
 # How many segments or datagrams of one side are read.
 TELLING_SERVICE, AS_PAYLOADS, AWAITING_PROMPT, ANNOUNCING, IN_DIALOGUE = 3, 6, 24, 64, 1 << 12
 MOST_HTTP_MESSAGES = 1 << 11
+LOOK_AHEAD, CACHE_LINE = 4, 64
 _SEARCH = words(b"m-search ")
 
 
@@ -50,6 +51,7 @@ def parse_segments(
     while parser.next_segment < len(segments):
         if parser.rows >= BATCH_ROWS or parser.text_used >= BATCH_TEXT:
             return False
+        _expect(parser.next_segment, conversations, segments, packets, chunk)
         segment = segments[parser.next_segment]
         parser.next_segment += 1
         conversation = parser.lone if segment.slot == ABSENT else conversations[segment.slot]
@@ -73,6 +75,20 @@ def parse_segments(
         if segment.slot != ABSENT:
             is_done[segment.slot] = conversation.is_done
     return True
+
+
+@step
+def _expect(
+    at: int, conversations: Records, segments: Records, packets: Records, chunk: Bytes
+) -> None:
+    """Start to fetch what the coming segments need, so that the waits for memory overlap."""
+    if at + 2 * LOOK_AHEAD < len(segments):
+        far, near = segments[at + 2 * LOOK_AHEAD], segments[at + LOOK_AHEAD]
+        prefetch(conversations, far.slot)
+        prefetch(packets, far.number)
+        if not near.is_record:
+            prefetch(chunk, packets[near.number].payload_start)
+            prefetch(chunk, packets[near.number].payload_start + CACHE_LINE)
 
 
 @step

@@ -2,7 +2,7 @@
 
 from thingwatch.core.addresses import IPV4_MAPPED
 from thingwatch.core.jit import Bytes, Record, rare_step, step
-from thingwatch.core.machine import be16, be32, be64, u8
+from thingwatch.core.machine import be16, be32, be64, copy_bytes, u8
 from thingwatch.traffic.protocols.state import (
     MOST_HELD,
     UNASKED,
@@ -146,8 +146,7 @@ def add_name(parser: Record, span: Record, message: Bytes, at: int) -> None:
             break
         if length + size > LONGEST_NAME:
             break
-        for letter in range(size):
-            text[length + letter] = u8(message, at + 1 + letter)
+        copy_bytes(text[length:], message[at + 1 : at + 1 + size])
         text[length + size] = DOT
         at += size + 1
         length += size + 1

@@ -1,11 +1,11 @@
 """Logins by SSH (RFC 4253) and FTP (RFC 959)."""
 
 from thingwatch.core.jit import Bytes, Record, rare_step, step
-from thingwatch.core.machine import be32, u8
+from thingwatch.core.machine import be32, find_byte, u8
 from thingwatch.traffic.events import LoginOutcome
 from thingwatch.traffic.meter.tcp import distance
 from thingwatch.traffic.protocols.state import add_row, set_ends
-from thingwatch.traffic.protocols.words import NEWLINE, NO_WORD, find_byte, word_at, words
+from thingwatch.traffic.protocols.words import NEWLINE, NO_WORD, word_at, words
 
 UNKNOWN, FAILED, SUCCEEDED = map(int, LoginOutcome)
 

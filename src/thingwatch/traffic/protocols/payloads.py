@@ -1,10 +1,10 @@
 """The first bytes of flows that no parser takes, and echo messages."""
 
 from thingwatch.core.jit import Bytes, Record, rare_step, step
-from thingwatch.core.machine import u8
+from thingwatch.core.machine import find_byte, u8
 from thingwatch.traffic.protocols.secrets import add_masked
 from thingwatch.traffic.protocols.state import UNASKED, add_row, checksum, exchange, set_ends
-from thingwatch.traffic.protocols.words import NEWLINE, NO_WORD, find_byte, word_at, words
+from thingwatch.traffic.protocols.words import NEWLINE, NO_WORD, word_at, words
 
 PAYLOAD_BYTES = 512
 # IRC, FTP, POP3, SMTP, Redis and, after its tag, IMAP.

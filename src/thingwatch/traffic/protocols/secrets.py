@@ -1,7 +1,7 @@
 """Keeps passwords, cookies and tokens out of events."""
 
 from thingwatch.core.jit import Bytes, Record, rare_step
-from thingwatch.core.machine import u8
+from thingwatch.core.machine import find_byte, u8
 from thingwatch.traffic.protocols.state import add_text, in_text
 from thingwatch.traffic.protocols.words import (
     COLON,
@@ -9,7 +9,6 @@ from thingwatch.traffic.protocols.words import (
     NO_WORD,
     RETURN,
     SPACE,
-    find_byte,
     word_at,
     word_in,
     words,
@@ -58,7 +57,7 @@ def mask(text: Bytes) -> None:
         closer = AMPERSAND if separator == EQUALS else TAG_START if separator == TAG_END else RETURN
         if at < len(text) and u8(text, at) == QUOTE:
             at, closer = at + 1, QUOTE
-        end = find_byte(text[: find_byte(text, at, NEWLINE)], at, closer)
+        end = min(find_byte(text, at, NEWLINE), find_byte(text, at, closer))
         if not has_command(text[at:end]):
             for secret in range(at, end):
                 text[secret] = MASK

@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from thingwatch.core.jit import Bytes, Record, rare_step, step
-from thingwatch.core.machine import be16, u8
+from thingwatch.core.jit import Bytes, Record, Records, rare_step, step
+from thingwatch.core.machine import be16, find_byte, u8
 from thingwatch.traffic.protocols import dns, http
 from thingwatch.traffic.protocols.words import (
     NEWLINE,
     NO_WORD,
     SPACE,
-    find_byte,
     word_at,
     word_in,
     words,
@@ -55,7 +54,7 @@ _UDP_STARTS = {
 }
 
 
-def _listed(starts: dict[str, tuple[bytes, ...]]) -> tuple[Bytes, Bytes]:
+def _listed(starts: dict[str, tuple[bytes, ...]]) -> tuple[Records, Bytes]:
     """The words, and the service of each."""
     services = [SERVICES.index(name) for name, each in starts.items() for _ in each]
     return words(*(word for each in starts.values() for word in each)), np.array(services, np.uint8)

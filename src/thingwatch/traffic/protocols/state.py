@@ -1,8 +1,9 @@
 """What the parsers write to and remember. It is one record, so a kernel passes one pointer."""
 
 from thingwatch.core.jit import Bytes, Record, rare_step, record, step
-from thingwatch.core.machine import folded_product, u8
+from thingwatch.core.machine import copy_bytes, folded_product
 from thingwatch.traffic import events
+from thingwatch.traffic.protocols.words import EIGHT, eight_bytes
 from thingwatch.traffic.records import PACKET, SECOND
 
 # A batch is full at these counts. The margins hold the most that one packet can add.
@@ -102,12 +103,6 @@ def set_ends(row: Record, packet: Record, from_client: bool) -> None:
 
 
 @rare_step
-def copy_bytes(target: Bytes, data: Bytes) -> None:
-    for at in range(len(data)):
-        target[at] = data[at]
-
-
-@rare_step
 def add_text(parser: Record, span: Record, data: Bytes) -> None:
     """Append to a TEXT field, which must be empty or the last that was written."""
     copy_bytes(parser.text[parser.text_used :], data)
@@ -166,16 +161,16 @@ def mix(key: int, value: int) -> int:
 @rare_step
 def checksum(data: Bytes) -> int:
     total = len(data)
-    for at in range(len(data)):
-        total = total * _MIXER + u8(data, at)
+    for at in range(0, len(data), EIGHT):
+        total = mix(total, eight_bytes(data, at))
     return total
 
 
 @rare_step
 def exchange(parser: Record, client: Record, server: Record, key: int, time: int, put: int) -> int:
     """Remember a request under the value `put`; or, given UNASKED, find a reply's request's."""
-    for part in (client.high, client.low, client.port, server.high, server.low, server.port):
-        key = mix(key, part)
+    client_key = mix(mix(client.high, client.port), client.low)
+    key = mix(mix(key, client_key), mix(mix(server.high, server.port), server.low))
     first = (key & (REQUEST_SETS - 1)) * REQUEST_WAYS
     chosen = parser.requests[first]
     for way in range(first, first + REQUEST_WAYS):

@@ -1,18 +1,17 @@
 """A Telnet dialogue (RFC 854): its prompts, how its logins end, and the commands after them."""
 
 from thingwatch.core.jit import Bytes, Record, rare_step, step
-from thingwatch.core.machine import u8
+from thingwatch.core.machine import copy_bytes, find_byte, u8
 from thingwatch.traffic.protocols.logins import FAILED, SUCCEEDED, add_login
 from thingwatch.traffic.protocols.payloads import add_payload
 from thingwatch.traffic.protocols.secrets import has_command
-from thingwatch.traffic.protocols.state import copy_bytes, hold, in_ring
+from thingwatch.traffic.protocols.state import hold, in_ring
 from thingwatch.traffic.protocols.words import (
     COLON,
     NEWLINE,
     NO_WORD,
     RETURN,
     SPACE,
-    find_byte,
     trimmed,
     word_at,
     word_in,

@@ -1,64 +1,76 @@
 """Finds words in bytes, whatever their letter case."""
 
+import operator
+import struct
+
 import numpy as np
 
-from thingwatch.core.jit import Bytes, rare_step, step
-from thingwatch.core.machine import u8
+from thingwatch.core.jit import Bytes, Records, rare_step, record, step
+from thingwatch.core.machine import le64, u8
 
 NO_WORD = -1
 NEWLINE, RETURN, SPACE, DOT, COLON = b"\n\r .:"
 _ANY_BYTE, _ZERO, _NINE = b"?09"
 _LARGEST_NUMBER = 1 << 30
-_LOWER_CASE = np.frombuffer(bytes(range(256)).lower(), np.uint8)
+_CASE_BIT, _FIRST_CAPITAL, _LETTERS = 0x20, ord("A"), 26
+# A word's first 16 bytes, as two numbers, with the bits of them that must match.
+_WORD = record(length="i8", start="<i8", rest="<i8", start_bits="<i8", rest_bits="<i8")
+EIGHT = 8
 
 
-def words(*listed: bytes) -> Bytes:
-    """A list for kernels: each word after its length.
-
-    A `?` stands for any byte, and may also lie before the start of the data.
-    """
-    return np.frombuffer(b"".join(bytes([len(word)]) + word.lower() for word in listed), np.uint8)
+def words(*listed: bytes) -> Records:
+    """A list for kernels. A `?` stands for any byte, and may lie before the start of the data."""
+    rows = []
+    for word in listed:
+        kept = word[: 2 * EIGHT]
+        bits = [
+            0 if byte == _ANY_BYTE else 0xFF - _CASE_BIT * bytes([byte]).isalpha() for byte in kept
+        ]
+        parts = bytes(map(operator.and_, kept, bits)), bytes(bits)
+        numbers = struct.unpack("<4q", b"".join(part.ljust(2 * EIGHT, b"\0") for part in parts))
+        rows.append((len(word), *numbers))
+    return np.array(rows, _WORD)
 
 
 @step
 def lower(byte: int) -> int:
-    return u8(_LOWER_CASE, byte)
+    return byte | _CASE_BIT if (byte - _FIRST_CAPITAL) & 0xFF < _LETTERS else byte
 
 
 @rare_step
-def word_at(data: Bytes, at: int, listed: Bytes) -> int:
+def eight_bytes(data: Bytes, at: int) -> int:
+    """As one number. Those that lie outside the data are zero."""
+    if 0 <= at <= len(data) - EIGHT:
+        return le64(data, at)
+    number = 0
+    for place in range(max(at, 0), min(at + EIGHT, len(data))):
+        number |= u8(data, place) << EIGHT * (place - at)
+    return number
+
+
+@rare_step
+def word_at(data: Bytes, at: int, listed: Records) -> int:
     """The place in the list of the first word that stands at `at`, or NO_WORD."""
-    start = number = 0
-    while start < len(listed):
-        length, same = u8(listed, start), 0
-        while same < length and at + length <= len(data):
-            letter = u8(listed, start + 1 + same)
-            if letter != _ANY_BYTE and (at + same < 0 or letter != lower(u8(data, at + same))):
-                break
-            same += 1
-        if same == length:
+    start = eight_bytes(data, at)
+    for number in range(len(listed)):
+        word = listed[number]
+        if (
+            start & word.start_bits == word.start
+            and at + word.length <= len(data)
+            and eight_bytes(data, at + EIGHT) & word.rest_bits == word.rest
+        ):
             return number
-        start += 1 + length
-        number += 1
     return NO_WORD
 
 
 @rare_step
-def word_in(data: Bytes, listed: Bytes) -> int:
+def word_in(data: Bytes, listed: Records) -> int:
     """As `word_at`, for the first word that stands anywhere."""
     for at in range(len(data)):
         number = word_at(data, at, listed)
         if number != NO_WORD:
             return number
     return NO_WORD
-
-
-@rare_step
-def find_byte(data: Bytes, at: int, byte: int) -> int:
-    """Where it next stands from `at` on, or else the end."""
-    while at < len(data) and u8(data, at) != byte:
-        at += 1
-    return min(at, len(data))
 
 
 @rare_step
