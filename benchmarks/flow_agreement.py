@@ -17,7 +17,7 @@ REQUIRED = (
     "resp_pkts", "orig_ip_bytes", "resp_ip_bytes",
 )  # fmt: skip
 FURTHER = ("duration", "orig_bytes", "resp_bytes", "history", "missed_bytes")
-NOT_DECODED = ("tunnels", "radiotap")
+NOT_DECODED = ("tunnels_gtp", "radiotap")
 
 
 def zeek_rows(log):

@@ -6,7 +6,17 @@ import numpy as np
 
 from thingwatch.core.addresses import is_ipv4
 from thingwatch.core.jit import Record, Records, kernel, rare_step, record, step
-from thingwatch.core.slots import ABSENT, Slots, claim, digest, find, is_full, least_used, release
+from thingwatch.core.slots import (
+    ABSENT,
+    Slots,
+    claim,
+    digest,
+    expect,
+    find,
+    is_full,
+    least_used,
+    release,
+)
 from thingwatch.traffic.meter import tcp
 from thingwatch.traffic.meter.decode import UNPAIRED, paired_type
 from thingwatch.traffic.meter.entry import (
@@ -49,6 +59,8 @@ from thingwatch.traffic.records import (
 
 # In a full table, flows outlast this many sweeps: a flood's lone packets go first.
 REPEATED_CREDIT, ANSWERED_CREDIT = 1, 32
+# A larger table misses the processor's cache, so each look-up is announced some packets before.
+CACHED_FLOWS, LOOK_AHEAD = 1 << 12, 6
 MOST_FLOWS_A_PACKET = 4  # one replaced and one evicted, each with a look
 
 STATE = record(
@@ -91,6 +103,9 @@ def meter_packets(table: Table, packets: Records) -> bool:
         elif has_packet:
             packet = packets[state.next_packet]
             state.next_packet += 1
+            coming = state.next_packet + LOOK_AHEAD
+            if table.slots.state[0].used > CACHED_FLOWS and coming < len(packets):
+                expect(table.slots, _flow_key(table.slots, packets[coming]))
             if _is_read_alone(packet):
                 add_segment(table.segments, state, state.next_packet - 1, ABSENT)
             if packet.part == ARP_FRAME:
@@ -132,15 +147,20 @@ def _pass_time(table: Table) -> bool:
 
 
 @step
-def _entry_for(table: Table, packet: Record) -> int:
-    slots, source, target = table.slots, packet.source, packet.target
+def _flow_key(slots: Slots, packet: Record) -> int:
+    source, target = packet.source, packet.target
     there = digest(slots, source.high, source.low, source.port)
     back = digest(slots, target.high, target.low, target.port)
     protocol = packet.protocol
     if protocol in (ICMP, ICMP6) and paired_type(protocol, source.port) == UNPAIRED:
-        key = digest(slots, there, back, -protocol)  # nothing answers it
-    else:
-        key = digest(slots, min(there, back), max(there, back), protocol)
+        return digest(slots, there, back, -protocol)  # nothing answers it
+    return digest(slots, min(there, back), max(there, back), protocol)
+
+
+@step
+def _entry_for(table: Table, packet: Record) -> int:
+    slots, protocol = table.slots, packet.protocol
+    key = _flow_key(slots, packet)
     slot = find(slots, key)
     if slot != ABSENT:
         entry = slots.rows[slot]
@@ -250,6 +270,7 @@ def _end(table: Table, slot: int) -> None:
     entry = table.slots.rows[slot]
     if entry.look_due:
         _look(table, slot)
+    expect(table.slots, entry.key)
     _hand_out(table, slot)
     unschedule(table.wheel, table.slots.rows, slot)
     release(table.slots, slot)

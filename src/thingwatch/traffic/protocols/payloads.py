@@ -13,7 +13,7 @@ _SECRET_LINES = words(
     b"???? login \"",
 )  # fmt: skip
 
-NOT_NEGATIVE = (1 << 63) - 1
+NOT_NEGATIVE = (1 << 31) - 1
 TIME_STAMP_BYTES, LONGEST_PATTERN, COUNTING_SHARE = 24, 32, 0.9
 
 

@@ -3,6 +3,7 @@
 from thingwatch.core.jit import Bytes, Record, rare_step, record, step
 from thingwatch.core.machine import copy_bytes, folded_product
 from thingwatch.traffic import events
+from thingwatch.traffic.meter.tcp import distance
 from thingwatch.traffic.protocols.words import EIGHT, eight_bytes
 from thingwatch.traffic.records import PACKET, SECOND
 
@@ -25,8 +26,9 @@ TABLES = {
 RING_BYTES, RING_MARGIN, MOST_HELD = 1 << 23, 1 << 18, 1 << 13
 HELD = record(position="i8", length="i8")  # bytes in the ring, which newer ones overwrite
 
-REQUEST_SETS, REQUEST_WAYS, REPLY_WITHIN, UNASKED = 1 << 13, 4, 60 * SECOND, -1
-_REQUEST = record(key="i8", time="i8", value="i8")
+REQUEST_SETS, REQUEST_WAYS, REPLY_SECONDS, UNASKED = 1 << 12, 4, 60, -1
+_REQUEST = record(key="i8", tick="u4", value="i4")
+_TICKS_A_SECOND, _TICK_BITS = 1000, 0xFFFFFFFF
 _MIXER = 0x2545F4914F6CDD1D
 
 TARGETS, ROWS_A_SECOND = 1 << 12, 256
@@ -171,15 +173,21 @@ def exchange(parser: Record, client: Record, server: Record, key: int, time: int
     """Remember a request under the value `put`; or, given UNASKED, find a reply's request's."""
     client_key = mix(mix(client.high, client.port), client.low)
     key = mix(mix(key, client_key), mix(mix(server.high, server.port), server.low))
+    tick = time // (SECOND // _TICKS_A_SECOND)
     first = (key & (REQUEST_SETS - 1)) * REQUEST_WAYS
-    chosen = parser.requests[first]
+    chosen, oldest = parser.requests[first], -1
     for way in range(first, first + REQUEST_WAYS):
         request = parser.requests[way]
-        if chosen.key != key and (request.key == key or request.time < chosen.time):
+        age = (tick - request.tick) & _TICK_BITS
+        if request.key == key:
             chosen = request
+            break
+        if age > oldest:
+            chosen, oldest = request, age
     if put != UNASKED:
-        chosen.key, chosen.time, chosen.value = key, time, put
-    return int(chosen.value) if chosen.key == key and time - chosen.time < REPLY_WITHIN else UNASKED
+        chosen.key, chosen.tick, chosen.value = key, tick, put
+    is_recent = distance(tick, chosen.tick) < REPLY_SECONDS * _TICKS_A_SECOND
+    return int(chosen.value) if chosen.key == key and is_recent else UNASKED
 
 
 @rare_step
