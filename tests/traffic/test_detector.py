@@ -288,7 +288,7 @@ def test_a_week_of_attacks_takes_the_memory_of_two_days(scene, count, new_source
     "scene", [scenes.udp_flood, scenes.udp_sweep, scenes.syn_flood, scenes.port_scan], ids=name_of
 )
 def test_a_provisional_finding_comes_while_the_flows_are_open(scene):
-    live, meter = detector(live=True), Meter(looks=True)
+    live, meter = detector(live=True), Meter(interim=True)
     opening = [packet for packet in made(scene) if packet[0] < 3]
     for batch in CaptureReader(source_of(capture(opening)), Summary()):
         for _, flows, *_ in [*meter.feed(batch.packets, batch.chunk), *meter.idle(1_000_000)]:

@@ -290,8 +290,8 @@ def test_chunk_boundaries_change_nothing(packets, step):
 
 
 @given(TRAFFIC, st.integers(1, 8))
-def test_early_looks_show_each_flow_and_change_none(packets, capacity):
+def test_interim_records_show_each_flow_and_change_none(packets, capacity):
     plain, _ = metered(packets, capacity=capacity)
-    both, _ = metered(packets, capacity=capacity, looks=True)
+    both, _ = metered(packets, capacity=capacity, interim=True)
     assert np.array_equal(both[~both["provisional"]], plain)
     assert both["provisional"].sum() == len(plain)

@@ -53,6 +53,7 @@ def test_a_loader_s_telnet_session(pace, port, opening):
         ((b"<Username:", b">root\r\nhunter2\r\n", b"<Password:", SHELL), [SUCCEEDED]),
         ((b"<Password: ", b">hunter2\n", b"<\xff\xfc\1", b"<\r\nPassword: "), [FAILED]),
         ((b"<login: ", *GUESS, b"<\r\n#####", b"<\r\nLast login:", SHELL), [SUCCEEDED]),
+        ((b"<login: ", b">root\n", b"<Password> ", b">hunter2\n"), [UNKNOWN]),
         ((b">hunter2\r\n",), []),
     ],
 )

@@ -32,10 +32,10 @@ ENTRY = record(
     flow=FLOW,
     orig=TCP_END,
     resp=TCP_END,
-    look_due="i8",  # for early looks: when the next is due, and what the last one covered
-    looked_until="i8",
-    looked_packets="i8",
-    looked_bytes="i8",
+    interim_due="i8",  # for interim records: when the next is due, and what the last one covered
+    reported_until="i8",
+    reported_packets="i8",
+    reported_bytes="i8",
 )
 
 

@@ -9,7 +9,7 @@ from thingwatch.core.slots import new_slots
 from thingwatch.traffic.batch import Batch
 from thingwatch.traffic.meter.entry import ENTRY
 from thingwatch.traffic.meter.fragments import PATIENCE, new_fragments
-from thingwatch.traffic.meter.interim import new_looks
+from thingwatch.traffic.meter.interim import new_interim_queue
 from thingwatch.traffic.meter.roles import INTERACTIVE_IDLE
 from thingwatch.traffic.meter.segments import SEGMENT
 from thingwatch.traffic.meter.table import STATE, Table, meter_packets
@@ -25,17 +25,17 @@ _NO_PACKETS, _NO_BYTES = np.zeros(0, PACKET), np.zeros(0, np.uint8)
 class Meter:
     """Turns packets into flows and events. How the packets are cut into batches changes nothing.
 
-    With `looks`, early looks at open flows come out too, marked `provisional`.
+    With `interim`, records of open flows come out too, marked `provisional`.
     """
 
-    def __init__(self, capacity: int = MAX_OPEN_FLOWS, looks: bool = False) -> None:
+    def __init__(self, capacity: int = MAX_OPEN_FLOWS, interim: bool = False) -> None:
         self._state = np.zeros(1, STATE)
         self._clock = self._state["clock"]
         self._table = Table(
             slots=new_slots(ENTRY, capacity),
             wheel=new_wheel(),
             fragments=new_fragments(),
-            looks=new_looks(capacity if looks else 0),
+            interims=new_interim_queue(capacity if interim else 0),
             state=self._state,
             ended=np.empty(BATCH_FLOWS, FLOW),
             segments=np.empty(0, SEGMENT),

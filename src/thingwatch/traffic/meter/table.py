@@ -29,11 +29,11 @@ from thingwatch.traffic.meter.entry import (
 )
 from thingwatch.traffic.meter.fragments import Fragments, add_fragment, overdue
 from thingwatch.traffic.meter.interim import (
-    Looks,
+    InterimQueue,
     narrow_to_news,
-    next_look,
-    wants_look,
-    watch_for_look,
+    next_interim,
+    queue_interim,
+    wants_interim,
 )
 from thingwatch.traffic.meter.roles import ENDING_DELAY, comes_from_responder, idle_limit
 from thingwatch.traffic.meter.segments import add_segment
@@ -61,7 +61,7 @@ from thingwatch.traffic.records import (
 REPEATED_CREDIT, ANSWERED_CREDIT = 1, 32
 # A larger table misses the processor's cache, so each look-up is announced some packets before.
 CACHED_FLOWS, LOOK_AHEAD = 1 << 12, 6
-MOST_FLOWS_A_PACKET = 4  # one replaced and one evicted, each with a look
+MOST_FLOWS_A_PACKET = 4  # one replaced and one evicted, each with an interim record
 
 STATE = record(
     clock=CLOCK,
@@ -78,7 +78,7 @@ class Table(NamedTuple):
     slots: Slots
     wheel: Records
     fragments: Fragments
-    looks: Looks
+    interims: InterimQueue
     state: Records
     ended: Records  # flows for the caller to take; `state.ended` counts them
     segments: Records  # for the parsers; `state.segments` counts them
@@ -94,7 +94,7 @@ def meter_packets(table: Table, packets: Records) -> bool:
         has_packet = state.next_packet < len(packets)
         if has_packet:
             tick(clock, packets[state.next_packet].time)
-        is_due = clock.now // SECOND > clock.second or table.looks.state[0].pressing
+        is_due = clock.now // SECOND > clock.second or table.interims.state[0].pressing
         if is_due and not _pass_time(table):
             return False
         slot = overdue(table.fragments, clock.now) if waiting.first < waiting.next else ABSENT
@@ -131,18 +131,18 @@ def _is_read_alone(packet: Record) -> bool:
 
 @rare_step
 def _pass_time(table: Table) -> bool:
-    """Hand out the looks and the flows that are due, as far as there is room."""
+    """Hand out the interim records and the flows that are due, as far as there is room."""
     state, entries = table.state[0], table.slots.rows
     while state.ended + 2 * MOST_FLOWS_A_PACKET <= len(table.ended):
-        slot = next_look(table.looks, entries, state.clock.now)
+        slot = next_interim(table.interims, entries, state.clock.now)
         if slot != ABSENT:
-            _look(table, slot)
+            _hand_out_interim(table, slot)
             continue
         slot = next_ended(state.clock, table.wheel, entries)
         if slot == ABSENT:
             return True
         _end(table, slot)
-    table.looks.state[0].pressing = True
+    table.interims.state[0].pressing = True
     return False
 
 
@@ -180,7 +180,7 @@ def _begin(table: Table, key: int, packet: Record) -> int:
     slot = claim(table.slots, key, state.blank)
     entry = table.slots.rows[slot]
     flow = entry.flow
-    flow.start = entry.last_packet = entry.looked_until = packet.time
+    flow.start = entry.last_packet = entry.reported_until = packet.time
     flow.protocol, flow.smallest_packet, flow.vlan = packet.protocol, packet.ip_bytes, packet.vlan
     if packet.flags & (SYN | ACK) == SYN and is_ipv4(packet.target.high, packet.target.low):
         flow.sequence_is_target = packet.sequence == np.int32(packet.target.low)
@@ -229,8 +229,8 @@ def _count(table: Table, slot: int, packet: Record) -> None:
     if is_first or entry.deadline < (entry.due - 1) * SECOND:
         _reschedule(table, slot, is_first)
     entry.credit = 0 if is_first else (ANSWERED_CREDIT if receiver.packets else REPEATED_CREDIT)
-    if len(table.looks.queue) and wants_look(table.looks, entry):
-        watch_for_look(table.looks, entry, slot, now)
+    if len(table.interims.queue) and wants_interim(table.interims, entry):
+        queue_interim(table.interims, entry, slot, now)
 
 
 @step
@@ -268,8 +268,8 @@ def _add_statistics(entry: Record, packet: Record) -> None:
 @rare_step
 def _end(table: Table, slot: int) -> None:
     entry = table.slots.rows[slot]
-    if entry.look_due:
-        _look(table, slot)
+    if entry.interim_due:
+        _hand_out_interim(table, slot)
     expect(table.slots, entry.key)
     _hand_out(table, slot)
     unschedule(table.wheel, table.slots.rows, slot)
@@ -277,7 +277,7 @@ def _end(table: Table, slot: int) -> None:
 
 
 @step
-def _look(table: Table, slot: int) -> None:
+def _hand_out_interim(table: Table, slot: int) -> None:
     narrow_to_news(_hand_out(table, slot), table.slots.rows[slot])
 
 

@@ -5,7 +5,7 @@ from thingwatch.core.machine import copy_bytes, folded_product
 from thingwatch.traffic import events
 from thingwatch.traffic.meter.tcp import distance
 from thingwatch.traffic.protocols.words import EIGHT, eight_bytes
-from thingwatch.traffic.records import PACKET, SECOND
+from thingwatch.traffic.records import FRAGMENT, PACKET, SECOND
 
 # A batch is full at these counts. The margins hold the most that one packet can add.
 BATCH_ROWS, ROW_MARGIN = 1 << 14, 1 << 11
@@ -120,8 +120,9 @@ def in_text(span: Record) -> slice:
 
 @step
 def is_cut(packet: Record) -> bool:
-    """Whether the snap length took some of its payload."""
-    return bool(packet.payload_end - packet.payload_start < packet.payload_bytes)
+    """Whether the snap length took some of its payload, or the rest is in other fragments."""
+    captured = packet.payload_end - packet.payload_start
+    return bool(captured < packet.payload_bytes or packet.part == FRAGMENT)
 
 
 @step
@@ -186,7 +187,7 @@ def exchange(parser: Record, client: Record, server: Record, key: int, time: int
             chosen, oldest = request, age
     if put != UNASKED:
         chosen.key, chosen.tick, chosen.value = key, tick, put
-    is_recent = distance(tick, chosen.tick) < REPLY_SECONDS * _TICKS_A_SECOND
+    is_recent = abs(distance(tick, chosen.tick)) < REPLY_SECONDS * _TICKS_A_SECOND
     return int(chosen.value) if chosen.key == key and is_recent else UNASKED
 
 

@@ -29,7 +29,7 @@ _USER_PROMPTS = words(b"????login", b"?username", b"user name", b"?????user", b"
 USER_PROMPT_BYTES = 9
 _LAST_LOGIN = words(b"last login")
 _PASSWORD_PROMPTS = words(b"passw", b"passphrase", b"passcode")
-_SHELL_PROMPTS = tuple(b"#$>%")
+_QUESTION_ENDS, _SHELL_PROMPTS = tuple(b":>?"), tuple(b"#$>%")
 _REFUSALS = words(
     b"incorrect",
     b"login fail",
@@ -48,9 +48,9 @@ def prompt_in(text: Bytes) -> int:
     if not 0 < len(line) <= LONGEST_PROMPT:
         return UNPROMPTED
     last = u8(line, len(line) - 1)
+    if last in _QUESTION_ENDS and word_in(line, _PASSWORD_PROMPTS) != NO_WORD:
+        return PASSWORD
     if last == COLON:
-        if word_in(line, _PASSWORD_PROMPTS) != NO_WORD:
-            return PASSWORD
         end = trimmed(line, 0, len(line) - 1).stop
         asks_user = word_at(line, end - USER_PROMPT_BYTES, _USER_PROMPTS) != NO_WORD
         return USER if asks_user and word_at(line, 0, _LAST_LOGIN) == NO_WORD else UNPROMPTED
