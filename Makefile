@@ -28,7 +28,7 @@ $(BIN)/pip:
 	touch $@
 
 .venv/all: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[train,serve,cluster,dev]" torch==2.14.1 torchvision==0.29.1
+	$(BIN)/pip install --quiet --editable ".[train,firmware,serve,cluster,dev]" torch==2.14.1 torchvision==0.29.1
 	touch $@
 
 .venv-fast/ready: pyproject.toml

@@ -13,12 +13,15 @@ check() {
     base/bin/thingwatch --version
     base/bin/thingwatch demo | grep "1 malicious, 1 attacked"
     (base/bin/thingwatch scan thingwatch-demo/*.pcap --format jsonl || test $? = 1) | grep -c c2
+    tar -czf firmware.tar.gz -C / usr/bin/ls
+    base/bin/thingwatch scan firmware.tar.gz | grep -F "1 file (1 clean)"
+    (base/bin/thingwatch image firmware.tar.gz -o a.png 2>&1 || test $? = 2) | grep -F "[images]"
     base/bin/thingwatch recipes | grep -c mtwpm4
     (base/bin/thingwatch train thingwatch-demo/*.pcap -o model 2>&1 || test $? = 2) | grep -F "[train]"
     (base/bin/thingwatch serve --state state 2>&1 || test $? = 2) | grep -F "[serve]"
     base/bin/python -c "
 import importlib.resources, importlib.util
-assert importlib.util.find_spec('torch') is None
+assert importlib.util.find_spec('torch') is importlib.util.find_spec('cv2') is None
 assert importlib.resources.files('thingwatch').joinpath('py.typed').is_file()"
 }
 

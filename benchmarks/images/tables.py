@@ -90,7 +90,7 @@ def print_tables():
             if key.startswith("attacks: ")
         ],
     )
-    table(["Files", "Count", "Called `unknown`", "Called `clean`"], unknown_rows(runs))
+    table(["Files", "Count", "Called `clean`"], unknown_rows(runs))
     table(
         ["Raw captures", "Files", "Accuracy", "Macro-F1"],
         [
@@ -105,18 +105,13 @@ def print_tables():
 def unknown_rows(runs):
     for name, run in runs.get("families never seen", {}).items():
         if name != "cpu_seconds":
-            yield f"PE, {name}", str(run["files"]), f"{run['unknown']:.0%}", f"{run['clean']:.0%}"
+            yield f"PE, {name}", str(run["files"]), f"{run['clean']:.0%}"
     for fold in FOLDS:
         if run := runs.get(f"elf-headers, {fold}: auto"):
             counts, unknown = (np.reshape(run[part], (2, 2)) for part in ("confusion", "unknown"))
             for name, row in ((fold, 1), (f"benign packages left out with {fold}", 0)):
                 total = counts[row].sum()
-                shares = unknown[row].sum() / total, (counts - unknown)[row, 0] / total
-                yield f"ELF, {name}", str(total), *(f"{share:.0%}" for share in shares)
+                yield f"ELF, {name}", str(total), f"{(counts - unknown)[row, 0] / total:.0%}"
     if run := runs.get("ELF files, model of PE files"):
-        yield (
-            "ELF files to the PE model, by novelty alone",
-            str(run["files"]),
-            f"{run['unknown']:.0%}",
-            "–",
-        )
+        name = "ELF files to the PE model, by novelty alone"
+        yield name, str(run["files"]), f"at most {1 - run['unknown']:.0%}"

@@ -22,7 +22,7 @@ from thingwatch.files.byte_image import MAX_ROWS, Plot, image_of, pair_counts
 from thingwatch.files.encoding import Encoding
 from thingwatch.files.fingerprint import byte_fingerprint, image_fingerprint, near_rows
 from thingwatch.files.image import png_of, read_image
-from thingwatch.files.intake import Intake
+from thingwatch.files.intake import ImageIntake
 from thingwatch.files.sample import CHUNK_BYTES, Sample, open_sample
 from thingwatch.files.write_image import write_image
 
@@ -93,7 +93,7 @@ def test_every_pair_is_counted_once_across_chunks():
 def test_features_stay_as_stored_models_expect(kind, expected):
     """If these change, FEATURE_VERSION must too. Means allow for rounding in OpenCV."""
     content = b"".join(hashlib.sha256(bytes([n])).digest() + bytes([n]) * n for n in range(256))
-    view = Intake(encoding=Encoding(kind=kind), whole_file=True).view(Sample.of(content))
+    view = ImageIntake(encoding=Encoding(kind=kind), whole_file=True).view(Sample.of(content))
     corner = view.pixels[:100, :150].mean((0, 1))
     found = [*corner, len(view.numbers), view.numbers @ np.cos(np.arange(len(view.numbers)))]
     assert found == pytest.approx(expected, rel=0.003)
@@ -101,7 +101,9 @@ def test_features_stay_as_stored_models_expect(kind, expected):
 
 @given(st.binary(min_size=1, max_size=300), st.sampled_from(KINDS))
 def test_any_bytes_give_an_image_and_finite_numbers(content, kind):
-    view = Intake(encoding=Encoding(kind=kind, size=32), whole_file=True).view(Sample.of(content))
+    view = ImageIntake(encoding=Encoding(kind=kind, size=32), whole_file=True).view(
+        Sample.of(content)
+    )
     assert view.pixels.shape == (32, 32, 3)
     assert np.isfinite(view.numbers).all()
 

@@ -4,14 +4,14 @@ import zlib
 
 import pytest
 
-from benchmarks.fuzz_files import TARGETS, TRACE, fuzz
+from tests.files.fuzzing import TARGETS, TRACE, fuzz
 from tests.files.programs import ARM, MIPS, program
 from thingwatch.core.errors import InputError
 from thingwatch.core.source import open_source
 from thingwatch.files import trace
 from thingwatch.files.encoding import Encoding
 from thingwatch.files.executable import format_of
-from thingwatch.files.intake import Intake
+from thingwatch.files.intake import ImageIntake
 from thingwatch.files.regions import regions_of
 from thingwatch.files.sample import Sample
 from thingwatch.files.trace import is_trace, read_trace
@@ -76,7 +76,9 @@ def test_what_is_no_trace_is_refused(tmp_path, monkeypatch):
 def test_a_trace_follows_the_file_only_for_a_model_that_learned_from_traces(tmp_path, traces):
     (tmp_path / "a").write_bytes(content := program(0)[0])
     (tmp_path / "a.strace").write_text(TRACE)
-    with Intake(encoding=Encoding(), traces=traces).open(open_source(tmp_path / "a")) as sample:
+    with ImageIntake(encoding=Encoding(), traces=traces).open(
+        open_source(tmp_path / "a")
+    ) as sample:
         assert b"".join(sample.chunks(1001)) == content + CALLS * traces
         assert (regions_of(sample)[-1].name == "system-call trace") == traces
 

@@ -6,6 +6,8 @@ import pytest
 from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.files.containers import MAKERS
+from tests.files.signs import FIXTURES, write
 from tests.gateway.home import (
     CAMERA,
     CLOUD,
@@ -148,6 +150,15 @@ def test_uploads_are_scanned_under_their_own_name(client):
     )
     (unread,) = client.post("/api/scans", content=b"\0junk").json()["verdicts"]
     assert (unread["subject"], unread["verdict"]) == ("upload", "error")
+
+
+def test_an_uploaded_image_is_unpacked(client, tmp_path):
+    MAKERS["tar-gzip"](
+        write(tmp_path / "root", dict([FIXTURES["download-and-run"]])), tmp_path / "a"
+    )
+    verdicts = client.post("/api/scans?name=a.bin", content=(tmp_path / "a").read_bytes()).json()
+    found = [(each["subject"], each["verdict"]) for each in verdicts["verdicts"]]
+    assert found == [("a.bin", "suspicious"), ("a.bin!/usr/bin/get.sh", "suspicious")]
 
 
 def test_uploads_are_limited_however_they_come(client):

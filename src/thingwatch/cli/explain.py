@@ -7,8 +7,8 @@ from thingwatch.cli import learning
 
 
 def explain(
-    path: Annotated[str, typer.Argument(help="A table, a capture, a log or a file.")],
-    model: Annotated[Path, typer.Option(help="A model folder.")],
+    path: Annotated[str, typer.Argument(help="A file, IMAGE!/PATH, a table or a log.")],
+    model: Annotated[Path | None, typer.Option(help="A model folder. A file needs none.")] = None,
     row: Annotated[
         str | None, typer.Option(help="The row's id or number, as scan prints it. Default: first.")
     ] = None,
@@ -17,7 +17,7 @@ def explain(
     ] = None,
     printed: learning.PrintAs = learning.Printed.TEXT,
 ) -> None:
-    """Show the features behind one row's verdict, or the bytes behind a file's."""
+    """Show what a file is and why it got its verdict, or the features behind one row's."""
     from thingwatch.core.verdict import Kind
     from thingwatch.learning import verbs
     from thingwatch.outputs.json_lines import plain
@@ -32,3 +32,5 @@ def explain(
     score = None if verdict.score is None else f"{verdict.score:.2f}"
     heading = "  ".join(filter(None, (verdict.verdict, verdict.label, score, name)))
     learning.print_lines([heading, *(f"    {item.summary}" for item in verdict.evidence)])
+    if lines := getattr(verdict, "lines", None):
+        learning.print_lines(list(lines()))

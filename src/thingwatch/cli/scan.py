@@ -34,8 +34,14 @@ def scan(
     cluster: Cluster = None,
     intel: Intel = None,
     config: Config = None,
+    rules: Annotated[
+        list[Path] | None, typer.Option(help="YARA rules: a file or a folder. Repeatable.")
+    ] = None,
+    known_good: Annotated[
+        Path | None, typer.Option(help="An image or folder to compare the files with.")
+    ] = None,
 ) -> None:
-    """Find infected and attacked devices in traffic, or judge files and rows with a model.
+    """Find infected and attacked devices in traffic, and malware in firmware and programs.
 
     Exits with 1 if something was found, else 2 if an input could not be read, else 0.
     """
@@ -51,6 +57,8 @@ def scan(
         cluster=cluster,
         intel=intel,
         config=config,
+        rules=rules,
+        known_good=known_good,
     )
     raise typer.Exit(print_scan(run, output_format).exit_code)
 

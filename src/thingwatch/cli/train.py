@@ -61,6 +61,13 @@ def train(
         )
     if scores:
         lines += learning.score_lines(scores, "Test")
+    for side, tally in metrics.get("verdicts", {}).items():
+        flagged, total = tally.get("malicious", 0) + tally.get("suspicious", 0), sum(tally.values())
+        name = "False alarms" if side == "benign" else "Found"
+        lines.append(
+            f"{name}, at scan's thresholds: {flagged:,} of {total:,} {side} test files "
+            f"({flagged / max(total, 1):.1%}); {tally.get('unknown', 0):,} unknown"
+        )
     if best := metrics.get("baselines", {}).get("best_column"):
         lines.append(f"The best single column, {best['name']}, gives {best['accuracy']:.2%}")
     learning.print_lines([*lines, f"Wrote {output}; its report is {output / REPORT}"])

@@ -19,9 +19,9 @@ from thingwatch.core.errors import InputError
 from thingwatch.core.file_types import file_type_of
 
 if sys.version_info >= (3, 14):
-    from compression import zstd
+    from compression import zstd as zstd
 else:
-    from backports import zstd
+    from backports import zstd as zstd
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer

@@ -5,10 +5,10 @@ import struct
 from elftools.elf.enums import ENUM_E_MACHINE
 
 from thingwatch.core.file_types import FileType, file_type_of
+from thingwatch.files.elf import ELF_MAGIC
 
 FORMAT_BYTES = 64
 IMAGE = "image"
-ELF_MAGIC = b"\x7fELF"
 PE_MAGIC = b"MZ"
 _ELF_HEADER = "5xB12xH"  # byte order, machine
 _BIG_ENDIAN = 2

@@ -22,14 +22,14 @@ MIN_BYTES = 64  # less than an ELF header
 
 
 @dataclass(frozen=True, slots=True)
-class View:
+class ModelInput:
     """One file as a model sees it."""
 
     pixels: Pixels
     numbers: Numbers | None
 
 
-class Intake(BaseModel):
+class ImageIntake(BaseModel):
     """`formats` are those of the raw files that the model knows; None allows any."""
 
     model_config = ConfigDict(frozen=True)
@@ -67,23 +67,23 @@ class Intake(BaseModel):
             return f"its format is {found}; the model knows {', '.join(self.formats)}"
         return None
 
-    def extent(self, sample: Sample, view: View) -> Extent:
+    def extent(self, sample: Sample, view: ModelInput) -> Extent:
         return Extent.of_image(view.pixels) if self.ready_made else Extent.of_bytes(sample)
 
     def breach(self, extent: Extent) -> str | None:
         """Why the model may not call such a file clean, if so."""
         return self.bounds.breach(extent) if self.bounds else None
 
-    def view(self, sample: Sample) -> View:
+    def view(self, sample: Sample) -> ModelInput:
         if self.decodes(sample):
             pixels = fitted(read_image(sample), self.encoding)
         else:
             pixels = image_of(sample, self.encoding)
         if not self.whole_file:
-            return View(pixels, None)
+            return ModelInput(pixels, None)
         if self.ready_made:
-            return View(pixels, image_profile(pixels))
-        return View(pixels, np.concatenate([image_profile(pixels), byte_profile(sample)]))
+            return ModelInput(pixels, image_profile(pixels))
+        return ModelInput(pixels, np.concatenate([image_profile(pixels), byte_profile(sample)]))
 
 
 def format_in(sample: Sample) -> str:

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from thingwatch.core.errors import ModelError
 from thingwatch.files.encoding import FEATURE_VERSION
-from thingwatch.files.intake import Intake, View, network_input
+from thingwatch.files.intake import ImageIntake, ModelInput, network_input
 from thingwatch.models.card import InputKind
 from thingwatch.models.folder import CARD, ModelFolder
 from thingwatch.models.runtime import Network
@@ -32,14 +32,14 @@ class FileModel:
             raise ModelError(f"{model.path} is a model for {card.input_kind}, not for files")
         model.require_features(FEATURE_VERSION)
         try:
-            self.intake = Intake.model_validate(card.preprocessing["intake"])
+            self.intake = ImageIntake.model_validate(card.preprocessing["intake"])
         except (KeyError, ValidationError) as error:
             raise ModelError(f"{model.path / CARD} is damaged: preprocessing.intake") from error
         if missing := {"suspicious", "malicious", "novelty"} - set(card.thresholds):
             raise ModelError(f"{model.path / CARD} is damaged: thresholds.{min(missing)}")
         self._network = Network(model, threads=1)  # files are spread over the cores instead
 
-    def predict(self, view: View) -> Prediction:
+    def predict(self, view: ModelInput) -> Prediction:
         numbers = [] if view.numbers is None else [view.numbers[None]]
         answer = self._network(network_input(view.pixels[None]), *numbers)
         if answer.shape != (1, len(self.card.classes) + 1) or not np.isfinite(answer).all():

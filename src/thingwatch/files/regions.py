@@ -8,7 +8,8 @@ from elftools.common.utils import struct_parse
 from elftools.elf.constants import P_FLAGS
 from elftools.elf.structs import ELFStructs
 
-from thingwatch.files.executable import ELF_MAGIC, PE_MAGIC
+from thingwatch.files.elf import ELF_MAGIC
+from thingwatch.files.executable import PE_MAGIC
 from thingwatch.files.sample import Sample
 
 MAX_REGIONS = 1024

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thingwatch.core.verdict import Evidence, FileVerdict, Status
-from thingwatch.files.intake import View
+from thingwatch.files.intake import ModelInput
 from thingwatch.files.model import FileModel, Prediction
 from thingwatch.files.sample import Sample
 from thingwatch.models.card import ModelCard
@@ -34,7 +34,7 @@ def named_class(card: ModelCard, prediction: Prediction) -> int:
 
 
 def sample_verdict(
-    name: str, sample: Sample, view: View, model: FileModel, prediction: Prediction
+    name: str, sample: Sample, view: ModelInput, model: FileModel, prediction: Prediction
 ) -> FileVerdict:
     breach = model.intake.breach(model.intake.extent(sample, view))
     verdict = file_verdict(name, sample.sha256, model.card, prediction, breach)
@@ -48,13 +48,16 @@ def file_verdict(
 ) -> FileVerdict:
     """`score` is the probability that the file is malicious.
 
-    A `breach` of the training files' bounds withdraws only `clean`: padding must hide no finding.
+    Novelty, or a `breach` of the training files' bounds, withdraws only `clean`: doubt and
+    padding must hide no finding.
     """
     probabilities, number = prediction.probabilities, named_class(card, prediction)
     label, limit = card.classes[number], card.thresholds["novelty"]
-    if prediction.novelty > limit:
-        reason = f"unlike the training files (novelty {prediction.novelty:.2f}, limit {limit:.2f})"
-        return unknown_file(name, sha256, f"{reason}; least unlike {label}")
+    doubt = f"unlike the training files (novelty {prediction.novelty:.2f}, limit {limit:.2f})"
+    is_novel = prediction.novelty > limit
+    # With no benign class, every file would be a finding: there, a class is only a name.
+    if is_novel and (label in card.benign_classes or not card.benign_classes):
+        return unknown_file(name, sha256, f"{doubt}; least unlike {label}")
     if breach and label in card.benign_classes:
         return unknown_file(name, sha256, f"unlike the training files ({breach})")
     harm = float(probabilities[_harmful(card)].sum())
@@ -65,6 +68,8 @@ def file_verdict(
         first = likely[np.argsort(-probabilities[likely])][:3]
         named = ", ".join(f"{card.classes[n]} ({probabilities[n]:.0%})" for n in first)
         evidence.append(Evidence(f"its image resembles {named}"))
+        if is_novel:
+            evidence.append(Evidence(f"but it is {doubt}, so the family is a guess"))
     return FileVerdict(
         source=name,
         subject=name,

@@ -1,17 +1,20 @@
 """`image`: one file's bytes as a PNG."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
 from thingwatch.core.atomic import atomic_file, refuse_overwrite
 from thingwatch.core.errors import InputError, UsageError
+from thingwatch.core.extras import needs_extra
 from thingwatch.core.source import PathLike, open_source
 from thingwatch.files.encoding import Encoding
 from thingwatch.files.image import BYTE_IMAGE, png_of
-from thingwatch.files.intake import Intake
-from thingwatch.files.model import FileModel
 from thingwatch.models.folder import open_model
+
+if TYPE_CHECKING:
+    from thingwatch.files.intake import ImageIntake
 
 
 def write_image(
@@ -22,7 +25,8 @@ def write_image(
     refuse_overwrite(output, [file], BYTE_IMAGE)
     if output.suffix.lower() not in (".png", ""):
         raise UsageError(f"the image is a PNG; name it {output.with_suffix('.png')}")
-    intake = _intake_of(model, encoding)
+    with needs_extra("images"):
+        intake = _intake_of(model, encoding)
     try:
         with open_source(file) as source, intake.open(source) as sample:
             if not sample.length:
@@ -36,13 +40,16 @@ def write_image(
         draft.write_bytes(png)
 
 
-def _intake_of(model: PathLike | None, encoding: dict[str, str | int]) -> Intake:
+def _intake_of(model: PathLike | None, encoding: dict[str, str | int]) -> "ImageIntake":
+    from thingwatch.files.intake import ImageIntake
+    from thingwatch.files.model import FileModel
+
     if model is not None:
         if encoding:
             raise UsageError("--model brings its own encoding; leave the other options out")
         return FileModel(open_model(model)).intake
     try:
-        return Intake(encoding=Encoding.model_validate(encoding), traces=True)
+        return ImageIntake(encoding=Encoding.model_validate(encoding), traces=True)
     except ValidationError as error:
         first = error.errors()[0]
         option = "encoding" if first["loc"][0] == "kind" else first["loc"][0]

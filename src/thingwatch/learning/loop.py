@@ -61,7 +61,7 @@ def fit(
         best, history = load_checkpoint(checkpoint, network, optimizer)
     weights = None if class_weights is None else class_weights.to(device())
 
-    with Progress(name, schedule.epochs) as progress, _fast_small_numbers():
+    with Progress(name, schedule.epochs, is_logged=True) as progress, _fast_small_numbers():
         while not _finished(history, schedule):
             started, done = time.process_time(), len(history)
             random = np.random.default_rng([seed, done])

@@ -6,16 +6,18 @@ base install.
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from thingwatch.core.atomic import PAGE, atomic_file, refuse_overwrite
-from thingwatch.core.errors import UsageError
+from thingwatch.core.errors import InputError, UsageError
 from thingwatch.core.extras import needs_extra
 from thingwatch.core.file_types import FileType
-from thingwatch.core.source import PathLike, Paths, walk
+from thingwatch.core.source import PathLike, Paths, open_source, walk
 from thingwatch.core.verdict import Verdict
 from thingwatch.files.corpus import forms_under, is_corpus
+from thingwatch.files.routing import is_digest_list
 from thingwatch.learning.recipes import Family, recipes_for
 from thingwatch.learning.request import (
     DataOptions,
@@ -51,7 +53,7 @@ def train(
     if request.cluster and not request.settings.get("search"):
         raise UsageError("train spreads only a search over --cluster; add --set search=N")
     with needs_extra("train"):
-        match _family(request, [recipe]):
+        match "digests" if _lists_digests(request) else _family(request, [recipe]):
             case "tables":
                 from thingwatch.learning.tables.train import train_table
 
@@ -60,6 +62,10 @@ def train(
                 from thingwatch.learning.files.train import train_files
 
                 train_files(request)
+            case "digests":
+                from thingwatch.learning.digests.train import train_digests
+
+                train_digests(request)
             case "traffic":
                 from thingwatch.learning.traffic.train import train_detector
 
@@ -87,6 +93,10 @@ def evaluate(
                 from thingwatch.learning.files.evaluate import evaluate_files
 
                 scores = evaluate_files(folder, paths)
+            case InputKind.DIGEST:
+                from thingwatch.learning.digests.train import evaluate_digests
+
+                scores = evaluate_digests(folder, paths)
             case InputKind.TRAFFIC:
                 from thingwatch.learning.traffic.evaluate import evaluate_detector
 
@@ -137,10 +147,23 @@ def audit(data: Paths, **options: Unpack[DataOptions]) -> "Audit":
 
 
 def explain(
-    path: PathLike, model: PathLike, *, row: str | int | None = None, output: PathLike | None = None
+    path: PathLike,
+    model: PathLike | None = None,
+    *,
+    row: str | int | None = None,
+    output: PathLike | None = None,
 ) -> Verdict:
-    """The verdict on one row or file, with the features or bytes behind it as its evidence."""
-    folder = open_model(model)
+    """The verdict on one row or file, with the features or bytes behind it as its evidence.
+
+    With no model, `path` is a program or an image, and the result also says what it is.
+    """
+    folder = open_model(model) if model else None
+    if folder is None or folder.card.input_kind == InputKind.DIGEST:
+        from thingwatch.scanning.files import DefaultFileJudge, FileOptions
+
+        if row is not None or output:
+            raise UsageError("--row needs a table model, and --output an image model")
+        return DefaultFileJudge([folder] if folder else [], FileOptions()).explain(str(path))
     if folder.card.input_kind == InputKind.TRAFFIC:
         raise UsageError(f"{model} judges devices: scan prints the evidence for each of them")
     if folder.card.input_kind == InputKind.FILE:
@@ -155,6 +178,18 @@ def explain(
     from thingwatch.learning.tables.explain import explain_row
 
     return explain_row(folder, path, None if row is None else str(row))
+
+
+def _lists_digests(request: TrainRequest) -> bool:
+    """Whether every file has a `tlsh` column, and no option asks for a table model."""
+
+    def is_list(name: str) -> bool:
+        with suppress(InputError, OSError), open_source(name) as source:
+            return is_digest_list(source.head)
+        return False
+
+    is_plain = request.recipe == "auto" and not (request.target or request.keep)
+    return is_plain and any(walk(request.data)) and all(map(is_list, walk(request.data)))
 
 
 def _family(request: TrainRequest, names: Sequence[str]) -> Family:

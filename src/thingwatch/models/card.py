@@ -15,6 +15,7 @@ class InputKind(StrEnum):
     FLOW = "flow"  # single flows from captures and logs, as rows
     TABLE = "table"
     FILE = "file"
+    DIGEST = "digest"  # the TLSH digests of ELF files
 
 
 class DataFile(BaseModel):

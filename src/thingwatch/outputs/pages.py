@@ -13,7 +13,12 @@ def pages_in(package: str) -> Environment:
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: printable(value) if isinstance(value, str) else value,
+        finalize=_printable,
     )
     pages.globals["version"] = __version__
     return pages
+
+
+def _printable(value: object) -> object:
+    """A macro's result is markup, whose own text has been through here already."""
+    return printable(value) if isinstance(value, str) and not hasattr(value, "__html__") else value

@@ -9,7 +9,9 @@ from pathlib import Path
 from thingwatch.core.atomic import atomic_file
 from thingwatch.core.summary import Summary
 from thingwatch.core.text import counted, duration_text
-from thingwatch.core.verdict import DeviceVerdict, Result, RowVerdicts, Status, Verdict
+from thingwatch.core.verdict import DeviceVerdict, FileVerdict, Result, RowVerdicts, Status, Verdict
+from thingwatch.outputs.file_listing import FileListing, is_listed_apart
+from thingwatch.outputs.image_tree import image_trees
 from thingwatch.outputs.pages import pages_in
 from thingwatch.outputs.summary import verdict_counts
 
@@ -50,9 +52,12 @@ class Timeline:
 class ReportWriter:
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._files = FileListing()
         self._kept: dict[Status, list[Verdict]] = {status: [] for status in Status}
 
     def write(self, result: Result) -> None:
+        if isinstance(result, FileVerdict):
+            self._files.add(result)
         if isinstance(result, RowVerdicts):
             for status, kept in self._kept.items():
                 if status != Status.CLEAN and len(kept) < MOST_SHOWN:
@@ -62,17 +67,21 @@ class ReportWriter:
             self._kept[result.verdict].append(result)
 
     def finish(self, summary: Summary) -> None:
-        *others, clean = self._kept.values()
-        shown = [*islice(chain(*others), MOST_SHOWN), *clean]
+        *graver, clean = self._kept.values()
+        shown = [*islice(chain(*graver), MOST_SHOWN), *clean]
         devices: dict[str, list[DeviceVerdict]] = defaultdict(list)
         for verdict in shown:
             if isinstance(verdict, DeviceVerdict):
                 devices[verdict.source].append(verdict)
+        trees, others = image_trees([v for v in shown if not isinstance(v, DeviceVerdict)])
         template = pages_in("thingwatch.outputs").get_template("report.html.jinja")
         page = template.render(
             findings=[v for v in shown if isinstance(v, DeviceVerdict) and v.verdict.is_finding],
             timelines={source: Timeline.of(each) for source, each in devices.items()},
-            others=[verdict for verdict in shown if not isinstance(verdict, DeviceVerdict)],
+            others=others,
+            trees=trees,
+            listed_apart=self._files.sections(),
+            is_listed_apart=is_listed_apart,
             hidden=summary.verdicts.total() - len(shown),
             counts=verdict_counts(summary),
             summary=summary,

@@ -1,6 +1,6 @@
 """Verdicts for a terminal: a table of devices for each input, and a line a file or row."""
 
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import TextIO
 
 import typer
@@ -8,6 +8,7 @@ import typer
 from thingwatch.core.summary import Summary
 from thingwatch.core.text import counted, printable
 from thingwatch.core.verdict import DeviceVerdict, FileVerdict, Result, RowVerdicts, Status, Verdict
+from thingwatch.outputs.file_listing import FileListing, is_listed_apart
 from thingwatch.outputs.summary import summary_lines
 
 MOST_CLEAN_DEVICES = 40
@@ -26,6 +27,7 @@ class TextWriter:
     def __init__(self, out: TextIO) -> None:
         self._out = out
         self._devices: list[DeviceVerdict] = []
+        self._files = FileListing()
         self._rows_shown = self._rows_flagged = 0
 
     def write(self, result: Result) -> None:
@@ -36,6 +38,8 @@ class TextWriter:
             self._devices.append(result)
         elif isinstance(result, RowVerdicts):
             self._write_rows(result)
+        elif isinstance(result, FileVerdict) and not self._files.shows(result):
+            pass
         elif result.verdict != Status.ERROR:  # errors have their line on stderr
             digest = result.sha256 if isinstance(result, FileVerdict) else None
             self._write_line(result, result.subject + (f"  sha256:{digest}" if digest else ""))
@@ -43,6 +47,8 @@ class TextWriter:
     def finish(self, summary: Summary) -> None:
         if self._devices:
             self._write_devices()
+        for line in self._files.closing_lines():
+            self._echo(printable(line))
         if hidden := self._rows_flagged - self._rows_shown:
             self._echo(f"and {hidden:,} more not clean; --format csv lists every row")
         if set(+summary.verdicts) != {Status.ERROR}:
@@ -107,7 +113,7 @@ def _coloured(text: str, status: Status) -> str:
 
 def _evidence_lines(verdict: Verdict) -> list[str]:
     lines = []
-    for item in verdict.evidence:
+    for item in filterfalse(is_listed_apart, verdict.evidence):
         label = f"{item.label}: " if item.label else ""
         since = f", from {item.start:%Y-%m-%d %H:%M:%S}" if item.start else ""
         lines.append(printable(f"    {label}{item.summary}{since}"))

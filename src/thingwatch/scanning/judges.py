@@ -8,12 +8,13 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from thingwatch.core.errors import InputError, input_fault
-from thingwatch.core.file_types import FileType, why_not_traffic
+from thingwatch.core.extras import needs_extra
 from thingwatch.core.source import PathLike, Source, open_source
 from thingwatch.core.summary import Summary
 from thingwatch.core.verdict import Result, unreadable
 from thingwatch.models.card import InputKind
 from thingwatch.models.folder import SHIPPED, ModelFolder, open_model
+from thingwatch.scanning.files import DefaultFileJudge, FileOptions, RootFolder
 from thingwatch.scanning.judge import Judge
 from thingwatch.traffic.readers.logs.folders import networks_in
 
@@ -21,16 +22,6 @@ if TYPE_CHECKING:
     from thingwatch.intel.allow import AllowRule
     from thingwatch.intel.indicators import Indicators
     from thingwatch.scanning.traffic import TrafficJudge
-
-_NEEDS_MODEL = {
-    FileType.TABLE: "not a capture or a flow log; to scan it as a table, give --model a table "
-    "model (thingwatch train DATA.csv -o model/)",
-    **dict.fromkeys(
-        (FileType.EXECUTABLE, FileType.IMAGE),
-        "no model for executables and their images ships with thingwatch; train one on a folder "
-        "a class (thingwatch train corpus/ -o model/), then scan with --model model/",
-    ),
-}
 
 
 class Judges:
@@ -43,20 +34,27 @@ class Judges:
         folder: str = "",
         intel: "Indicators | None" = None,
         allow: "Sequence[AllowRule]" = (),
+        files: FileOptions | None = None,
     ) -> None:
         self.intel = intel
         self.allow = tuple(allow)
         self._home_net = home_net
         self._folder = folder
         self._models = [open_model(os.path.join(folder, path)) for path in models]
+        self.files = DefaultFileJudge(self._models, files or FileOptions(), folder, intel)
         self._given = [self._judge_of(model) for model in self._models]
+        # An image model would otherwise take every file, and the analyst's knowledge go unused.
+        lists_files = InputKind.FILE in self.kinds and intel and (intel.hash_names or intel.tlsh[0])
+        if (files or lists_files) and self.files not in self._given:
+            self._given.append(self.files)
         self._run = secrets.token_hex()
 
     def __reduce__(self) -> tuple[object, ...]:
         """A cluster's worker opens the models itself, once a run, from our working folder."""
         paths = tuple(os.path.abspath(model.path) for model in self._models)
         folder = os.path.abspath(self._folder)
-        return _reopened, (self._run, paths, tuple(self._home_net), folder, self.intel, self.allow)
+        known = self.intel, self.allow, self.files.options
+        return _reopened, (self._run, paths, tuple(self._home_net), folder, *known)
 
     @property
     def kinds(self) -> set[InputKind]:
@@ -83,6 +81,10 @@ class Judges:
             own = Summary() if turn and summary.read else summary  # the input is counted once
             judge = waiting.pop(0) if turn else None
             try:
+                if isinstance(name, RootFolder):
+                    for found in self.files.judge_root(name, summary):
+                        yield from self.judge(found, summary) if isinstance(found, str) else [found]
+                    return
                 with open_source(name, self._folder) as source:
                     if judge is None:
                         judge, *waiting = self._chosen(source, summary)
@@ -127,12 +129,8 @@ class Judges:
         if chosen:
             return chosen
         if not source.file_type.is_traffic:
-            raise InputError(
-                source.damage
-                or _NEEDS_MODEL.get(source.file_type)
-                or why_not_traffic(source.file_type)
-            )
-        if self._given:
+            return [self.files]
+        if self._models:
             summary.notes.append(
                 f"{source.name}: no given model is for it; the shipped one judged it"
             )
@@ -141,8 +139,11 @@ class Judges:
     def _judge_of(self, model: ModelFolder) -> Judge:
         if model.card.input_kind == InputKind.TRAFFIC:
             return self._traffic_judge(model)
+        if model.card.input_kind == InputKind.DIGEST:
+            return self.files
         if model.card.input_kind == InputKind.FILE:
-            from thingwatch.files.judge import FileJudge
+            with needs_extra("images"):
+                from thingwatch.files.judge import FileJudge
 
             return FileJudge(model)
         from thingwatch.scanning.rows import RowJudge

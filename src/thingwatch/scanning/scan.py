@@ -13,6 +13,7 @@ from thingwatch.core.source import STDIN, PathLike, Paths, names_in, walk
 from thingwatch.core.summary import Summary
 from thingwatch.core.verdict import Result, RowVerdicts, Verdict, unreadable
 from thingwatch.models.card import InputKind
+from thingwatch.scanning.files import FileOptions
 from thingwatch.scanning.judges import Judges
 from thingwatch.scanning.sequels import Sequels
 from thingwatch.scanning.spread import spread
@@ -41,6 +42,10 @@ class Scan:
         self._verdicts = self._one_by_one()
         if options.report:
             refuse_overwrite(options.report, self._names, PAGE)
+        self.summary.notes += judges.files.notes
+        is_for_files = judges.files.is_asked_for or judges.kinds <= {InputKind.TRAFFIC}
+        if is_for_files and not (options.merge or options.state or InputKind.FILE in judges.kinds):
+            self._names = judges.files.jobs(paths, self._names)
 
     def __iter__(self) -> Self:
         return self
@@ -114,6 +119,8 @@ def scan(
     cluster: str | None = None,
     intel: Paths | None = None,
     config: PathLike | None = None,
+    rules: Paths | None = None,
+    known_good: PathLike | None = None,
 ) -> Scan:
     """Judge captures, flow logs, tables and files. A path may be a folder, or `-` for stdin.
 
@@ -134,7 +141,10 @@ def scan(
         settings = read_settings(ScanSettings, config)
         models, networks = models or names_in(settings.model), networks or settings.home_net
         indicators, allow = settings.indicators(*names_in(intel or ())), settings.allow
-    judges = Judges(models, [str(network) for network in networks], intel=indicators, allow=allow)
+    files = FileOptions(tuple(names_in(rules or ())), str(known_good) if known_good else None)
+    if files and (merge or state):
+        raise UsageError("--rules and --known-good are for files; --merge and --state, for traffic")
+    judges = Judges(models, [str(network) for network in networks], "", indicators, allow, files)
     if (merge or state) and (len(models) > 1 or judges.kinds - {InputKind.TRAFFIC}):
         raise UsageError("--merge and --state take one model at most: a device detector")
     if state and cluster:

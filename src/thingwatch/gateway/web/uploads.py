@@ -38,7 +38,7 @@ def upload_routes(settings: Settings) -> APIRouter:
     async def scan_upload(
         request: Request, name: Annotated[str, Query(min_length=1, max_length=255)] = "upload"
     ) -> ScanView:
-        """Scan the request's body: a capture, a log, or a file that a served model takes."""
+        """Scan the request's body: a capture, a log, firmware, or what a served model takes."""
         if not turn.acquire(blocking=False):
             raise HTTPException(429, "another upload is being scanned; try again shortly")
         try:

@@ -13,7 +13,13 @@ import torch
 from torch import Tensor, nn
 
 from thingwatch.learning.examples import TensorExamples
-from thingwatch.learning.files.member import Member, applied, kept_folder, load_member, save_member
+from thingwatch.learning.files.member import (
+    EnsembleMember,
+    applied,
+    kept_folder,
+    load_member,
+    save_member,
+)
 from thingwatch.learning.files.task import Task
 from thingwatch.learning.loop import fit
 from thingwatch.learning.networks.hybrid import DROPOUT, MOBILE_CHANNELS, FusionHead, pooled
@@ -54,7 +60,7 @@ class _OverStrips(nn.Module):
         return logits.view(*channels.shape[:2], -1).mean(1)
 
 
-def with_chosen_channels(member: Member, task: Task, evaluations: int) -> Member:
+def with_chosen_channels(member: EnsembleMember, task: Task, evaluations: int) -> EnsembleMember:
     folder = kept_folder(member.folder.name, "igwo", evaluations)
     if chosen := load_member(member.blueprint, member.tuning, folder):
         return chosen

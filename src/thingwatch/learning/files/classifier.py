@@ -14,8 +14,8 @@ from thingwatch.learning.files.dataset import Rows
 from thingwatch.learning.files.fusion import fused
 from thingwatch.learning.files.graph import Graph, forest_node, run
 from thingwatch.learning.files.member import (
+    EnsembleMember,
     Lesson,
-    Member,
     Outputs,
     blueprint_for,
     first_weights,
@@ -51,8 +51,8 @@ class Classifier:
 
     task: Task
     settings: FileSettings
-    members: list[Member]
-    teachers: list[Member]
+    members: list[EnsembleMember]
+    teachers: list[EnsembleMember]
     head: onnx.ModelProto
     whole_file_share: float
 
@@ -73,7 +73,7 @@ def file_recipe(name: str) -> FileRecipe:
 
 
 def fit_recipe(recipe: FileRecipe, settings: FileSettings, task: Task) -> Classifier:
-    teachers: list[Member] = []
+    teachers: list[EnsembleMember] = []
     if isinstance(settings, HybridSettings):
         member = trained(HYBRID, task, settings)
         members = [with_chosen_channels(member, task, settings.igwo) if settings.igwo else member]
@@ -93,7 +93,7 @@ def log_loss(answers: Outputs, labels: Any) -> float:
     return float(-np.log(answers[np.arange(len(labels)), labels] + 1e-3).mean())
 
 
-def _members(names: Sequence[str], task: Task, settings: FileSettings) -> list[Member]:
+def _members(names: Sequence[str], task: Task, settings: FileSettings) -> list[EnsembleMember]:
     for name in names:  # before hours are spent on the first
         if not is_backbone(name):
             raise UsageError(f"the member {name!r} is not a timm network")
@@ -101,11 +101,11 @@ def _members(names: Sequence[str], task: Task, settings: FileSettings) -> list[M
     return [trained(name, task, settings) for name in names]
 
 
-def _votes(members: Sequence[Member], task: Task, rows: Rows) -> Outputs:
+def _votes(members: Sequence[EnsembleMember], task: Task, rows: Rows) -> Outputs:
     return np.stack([member.outputs(task, rows)[:, : len(task.classes)] for member in members], 1)
 
 
-def _lesson(teachers: list[Member], task: Task, temperature: float) -> Lesson | None:
+def _lesson(teachers: list[EnsembleMember], task: Task, temperature: float) -> Lesson | None:
     """The soft vote teaches: the forest has seen the validation files, which judge the student."""
     if not teachers:
         return None
@@ -117,7 +117,7 @@ def _lesson(teachers: list[Member], task: Task, temperature: float) -> Lesson | 
 
 
 def _head(
-    recipe: FileRecipe, members: list[Member], task: Task, with_numbers: bool
+    recipe: FileRecipe, members: list[EnsembleMember], task: Task, with_numbers: bool
 ) -> tuple[onnx.ModelProto, float]:
     classes, truth = len(task.classes), task.labels[task.validation]
     held_out = _votes(members, task, task.validation)

@@ -7,7 +7,7 @@ import numpy as np
 
 from thingwatch.learning.comparison import Comparison
 from thingwatch.learning.files.classifier import file_recipe
-from thingwatch.learning.files.plan import Fold, Plan
+from thingwatch.learning.files.plan import Fold, ImageTrainingPlan
 from thingwatch.learning.metrics import macro_f1
 from thingwatch.learning.request import TrainRequest
 from thingwatch.scanning.spread import spread
@@ -15,7 +15,7 @@ from thingwatch.scanning.spread import spread
 
 def compare_files(request: TrainRequest, recipes: Sequence[str], folds: int) -> Comparison:
     requests = request.for_each({name: file_recipe(name).settings for name in recipes})
-    plans = list(map(Plan, requests))
+    plans = list(map(ImageTrainingPlan, requests))
     scores = {}
     while plans:  # each lets go of its images before the next reads its own
         plan, jobs = plans.pop(0), [(number, folds) for number in range(folds)]
@@ -26,7 +26,7 @@ def compare_files(request: TrainRequest, recipes: Sequence[str], folds: int) -> 
     return Comparison(scores, ["Duplicates stay in one fold; a given test part is in none."])
 
 
-def _scores(plan: Plan, fold: Fold) -> tuple[float, float]:
+def _scores(plan: ImageTrainingPlan, fold: Fold) -> tuple[float, float]:
     classifier = plan.fit(fold)
     task = classifier.task
     truth, predicted = task.labels[task.test], classifier.answers(task.test)[:, :-1].argmax(1)

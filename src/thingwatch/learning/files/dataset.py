@@ -22,7 +22,7 @@ from thingwatch.files.encoding import Encoding
 from thingwatch.files.extent import Extent
 from thingwatch.files.fingerprint import Fingerprints, byte_fingerprint, image_fingerprint
 from thingwatch.files.image import read_image
-from thingwatch.files.intake import Intake, View, format_in
+from thingwatch.files.intake import ImageIntake, ModelInput, format_in
 from thingwatch.files.sample import open_sample
 from thingwatch.files.trace import is_trace, read_trace, trace_beside
 from thingwatch.files.whole_file import Numbers
@@ -39,14 +39,14 @@ _READ_TOGETHER = 256
 
 
 @dataclass(frozen=True, slots=True)
-class Dataset:
+class ImageSet:
     """Row n of each field is `entries[n]`.
 
     `digests` cover the content and the trace, for caches. `contents` and `fingerprints` leave the
     trace out: a program is the same program in another run.
     """
 
-    intake: Intake
+    intake: ImageIntake
     entries: list[Entry]
     pixels: Pixels
     numbers: Numbers
@@ -61,7 +61,7 @@ class Dataset:
 
 @dataclass(frozen=True, slots=True)
 class _Read:
-    view: View
+    view: ModelInput
     digest: str
     content: str
     extent: Extent
@@ -70,7 +70,7 @@ class _Read:
     fingerprint: Fingerprints
 
 
-def intake_for(entries: Sequence[Entry], recipe: FileRecipe, settings: FileSettings) -> Intake:
+def intake_for(entries: Sequence[Entry], recipe: FileRecipe, settings: FileSettings) -> ImageIntake:
     """Validation and test files have no say in it."""
     entries = [entry for entry in entries if entry.part == "train"]
     looked_at = entries[:: max(len(entries) // LOOKED_AT, 1)]
@@ -78,7 +78,7 @@ def intake_for(entries: Sequence[Entry], recipe: FileRecipe, settings: FileSetti
     ready_made = len(sides) > len(looked_at) / 2
     size = settings.size or (min(max(*sides, MIN_SIZE), SIZE) if ready_made else SIZE)
     kind = settings.encoding or ("rgb" if ready_made else recipe.encoding)
-    return Intake(
+    return ImageIntake(
         encoding=Encoding(kind=kind, size=size, width=settings.width, filter=settings.filter),
         ready_made=ready_made,
         encoding_known=not ready_made or settings.encoding is not None,
@@ -89,12 +89,15 @@ def intake_for(entries: Sequence[Entry], recipe: FileRecipe, settings: FileSetti
     )
 
 
-def read_dataset(entries: Sequence[Entry], intake: Intake, skipped: Counter[str]) -> Dataset:
+def read_dataset(entries: Sequence[Entry], intake: ImageIntake, skipped: Counter[str]) -> ImageSet:
     """Files that cannot be used are counted in `skipped`, by reason."""
     kept, digests, formats, traced, fingerprints = [], [], [], [], []
     contents, extents = [], []
     numbers: list[Numbers | list[float]] = []
-    with tempfile.TemporaryFile() as store, Progress("reading files", len(entries)) as progress:
+    with (
+        tempfile.TemporaryFile() as store,
+        Progress("reading files", len(entries), is_logged=True) as progress,
+    ):
         for start in range(0, len(entries), _READ_TOGETHER):
             batch = entries[start : start + _READ_TOGETHER]
             for entry, read in zip(batch, spread(partial(_read, intake), batch), strict=True):
@@ -117,7 +120,7 @@ def read_dataset(entries: Sequence[Entry], intake: Intake, skipped: Counter[str]
         store.flush()
         size = intake.encoding.size
         pixels = np.memmap(store, np.uint8, "r", shape=(len(kept), size, size, 3))
-    return Dataset(
+    return ImageSet(
         intake=intake,
         entries=kept,
         pixels=pixels,
@@ -132,7 +135,7 @@ def read_dataset(entries: Sequence[Entry], intake: Intake, skipped: Counter[str]
     )
 
 
-def _read(intake: Intake, entry: Entry) -> _Read | str | None:
+def _read(intake: ImageIntake, entry: Entry) -> _Read | str | None:
     """The file, or why it was left out, or None for a trace, which is read with its file."""
     try:
         if entry.path.is_fifo():

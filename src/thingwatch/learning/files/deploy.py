@@ -11,12 +11,12 @@ from onnx.helper import make_tensor_value_info
 
 from thingwatch.core.atomic import atomic_file
 from thingwatch.files.extent import Bounds
-from thingwatch.files.intake import Intake, network_input
+from thingwatch.files.intake import ImageIntake, network_input
 from thingwatch.learning.export import to_onnx
 from thingwatch.learning.files.classifier import NUMBERS, Classifier
 from thingwatch.learning.files.dataset import Rows
 from thingwatch.learning.files.graph import Graph, runner
-from thingwatch.learning.files.member import Member, Outputs
+from thingwatch.learning.files.member import EnsembleMember, Outputs
 from thingwatch.learning.files.novelty import novelty_limit, remembered_rows
 from thingwatch.learning.files.quantise import int8_arithmetic, int8_weights
 from thingwatch.learning.files.task import Task
@@ -53,7 +53,7 @@ class Deployed:
     trials: list[Trial]
 
     @property
-    def intake(self) -> Intake:
+    def intake(self) -> ImageIntake:
         """That of training, narrowed to the files seen and the features kept."""
         task = self.classifier.task
         changes: dict[str, object] = {
@@ -123,7 +123,7 @@ def answers_of(model: onnx.ModelProto, classifier: Classifier, rows: Rows) -> Ou
     )
 
 
-def _member_graph(member: Member, task: Task, precision: Precision) -> onnx.ModelProto:
+def _member_graph(member: EnsembleMember, task: Task, precision: Precision) -> onnx.ModelProto:
     if precision == "int8 weights":
         return int8_weights(_member_graph(member, task, "float32"))
     file = member.folder / f"{precision}.onnx"

@@ -11,12 +11,12 @@ from thingwatch.core.names import listed
 from thingwatch.core.text import counted
 from thingwatch.core.verdict import Status
 from thingwatch.files.corpus import list_corpus
-from thingwatch.files.intake import View
+from thingwatch.files.intake import ModelInput
 from thingwatch.files.model import FileModel
 from thingwatch.files.verdicts import file_verdict
 from thingwatch.learning.files.dataset import MARK_DIGITS, read_dataset
 from thingwatch.learning.files.task import benign_classes, binary_names, class_numbers
-from thingwatch.learning.metrics import Scores, score
+from thingwatch.learning.metrics import Scores
 from thingwatch.learning.overlap import Overlap
 from thingwatch.models.folder import ModelFolder
 from thingwatch.scanning.spread import spread
@@ -41,7 +41,7 @@ def evaluate_files(model: ModelFolder, data: Sequence[Path]) -> Scores:
     number_of = dict(zip(names, numbers, strict=True))
     files = read_dataset(entries, runner.intake, skipped)
     views = [
-        View(pixels, numbers if runner.intake.whole_file else None)
+        ModelInput(pixels, numbers if runner.intake.whole_file else None)
         for pixels, numbers in zip(files.pixels, files.numbers, strict=True)
     ]
     predictions = list(spread(runner.predict, views))
@@ -70,7 +70,8 @@ def evaluate_files(model: ModelFolder, data: Sequence[Path]) -> Scores:
     repeated = np.array([files.contents[row][:MARK_DIGITS] in seen for row in rows])
     truth = np.array([number_of[labels[row]] for row in rows])
     probabilities = np.stack([predictions[row].probabilities for row in rows])
-    scores = score(truth, probabilities, card.classes, card.benign_classes)
+    flagged = [verdicts[row].is_finding for row in rows]
+    scores = Scores(card.classes, card.benign_classes).add(truth, probabilities, flagged=flagged)
     scores.notes += notes
     overlap = Overlap(len(card.classes))
     overlap.add(truth, probabilities.argmax(1), repeated)

@@ -17,9 +17,12 @@ from thingwatch.core.errors import InputError, ModelError, UsageError
 from thingwatch.core.source import PathLike, open_source
 from thingwatch.core.verdict import Evidence, FileVerdict
 from thingwatch.files.byte_heat import ByteHeat, heat_of_bytes, heat_of_rows
+from thingwatch.files.elf import ElfHeader
 from thingwatch.files.model import FileModel
 from thingwatch.files.regions import Region, regions_of
-from thingwatch.files.sample import Sample
+from thingwatch.files.sample import CHUNK_BYTES, Sample
+from thingwatch.files.strings import shown, strings_in, telling
+from thingwatch.files.symbols import ElfLinks
 from thingwatch.files.verdicts import named_class, sample_verdict, unknown_file
 from thingwatch.learning.files.explanation import ByteRange, FileExplanation, explanation_page
 from thingwatch.learning.files.gradcam import heat_for
@@ -32,6 +35,8 @@ from thingwatch.models.folder import CARD, ModelFolder
 MOST_RANGES = 5
 MOST_REGIONS = 10
 NAMED_REGIONS = 3
+NAMED_THINGS = 5  # strings, and symbols, of a range
+MAX_SYMBOL_BYTES = 64 << 20
 PREVIEW_BYTES = 32
 FOCUSED = 1.5  # times the heat that a range would have by its size
 _BLUEPRINTS: TypeAdapter[list[Blueprint]] = TypeAdapter(
@@ -74,11 +79,23 @@ def explain_file(model: ModelFolder, path: PathLike, output: Path | None = None)
 
 
 def _of_bytes(verdict: FileVerdict, heat: ByteHeat, sample: Sample) -> FileExplanation:
-    regions = regions_of(sample)
+    regions, start_of_file = regions_of(sample), sample.read(0, MAX_SYMBOL_BYTES)
+    elf = ElfHeader.of(start_of_file)
+    symbols = sorted(ElfLinks(start_of_file, elf).symbols() if elf else (), key=lambda s: -s.size)
 
     def described(start: int, end: int, names: list[str]) -> ByteRange:
         preview = sample.read(start, min(end - start, PREVIEW_BYTES)).hex()
-        return ByteRange(start, end, round(heat.share(start, end), 4), names, preview)
+        texts = list(strings_in(sample.read(start, min(end - start, CHUNK_BYTES))))
+        best = [*telling(texts), *map(shown, sorted(texts, key=len, reverse=True)[:NAMED_THINGS])]
+        inside = (
+            symbol.name
+            for symbol in symbols
+            if symbol.offset is not None
+            and symbol.offset < end
+            and start < symbol.offset + symbol.size
+        )
+        held = (list(dict.fromkeys(each))[:NAMED_THINGS] for each in (best, inside))
+        return ByteRange(start, end, round(heat.share(start, end), 4), names, preview, *held)
 
     ranges = [
         described(start, end, _names_in(regions, start, end))
@@ -91,6 +108,8 @@ def _of_bytes(verdict: FileVerdict, heat: ByteHeat, sample: Sample) -> FileExpla
         + (f" in {', '.join(hot.sections)}" if hot.sections else "")
         + f": {hot.share:.0%} of the heat, "
         + f"in {(hot.end - hot.start) / sample.length:.0%} of the file"
+        + (f"; symbols {', '.join(hot.symbols)}" if hot.symbols else "")
+        + (f"; strings {', '.join(map(repr, hot.strings))}" if hot.strings else "")
         for hot in ranges
     ]
     if ranges and ranges[0].share < FOCUSED * (ranges[0].end - ranges[0].start) / sample.length:

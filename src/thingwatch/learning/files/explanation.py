@@ -19,13 +19,18 @@ SHOWN_SIZE = 448
 
 @dataclass(frozen=True, slots=True)
 class ByteRange:
-    """From offset `start` up to `end`, with its share of the heat and its first bytes in hex."""
+    """From offset `start` up to `end`, with its share of the heat and its first bytes in hex.
+
+    `strings` and `symbols` are some of those in it: the telling, then the longest.
+    """
 
     start: int
     end: int
     share: float
     sections: list[str]
     preview: str
+    strings: list[str]
+    symbols: list[str]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -68,8 +73,14 @@ def _table(ranges: tuple[ByteRange, ...]) -> ReportTable:
         first = bytes.fromhex(part.preview)
         text = "".join(chr(byte) if 32 <= byte < 127 else "." for byte in first)
         place = [f"{part.start:#x}", f"{part.end:#x}", part.end - part.start, f"{part.share:.0%}"]
-        rows.append([*place, ", ".join(part.sections), first.hex(" "), text])
-    return ReportTable(["From", "To", "Bytes", "Heat", "Section", "First bytes", "As text"], rows)
+        rows.append([*place, ", ".join(part.sections), first.hex(" "), text, _names(part)])
+    return ReportTable(
+        ["From", "To", "Bytes", "Heat", "Section", "First bytes", "As text", "Holds"], rows
+    )
+
+
+def _names(part: ByteRange) -> str:
+    return ", ".join([*part.symbols, *map(repr, part.strings)])
 
 
 def _overlay(pixels: Pixels, heat: Heat) -> bytes:

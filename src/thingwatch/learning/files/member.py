@@ -47,7 +47,7 @@ Narrow = TypeVar("Narrow", bound=RecipeSettings)
 
 
 @dataclass(frozen=True, slots=True)
-class Member:
+class EnsembleMember:
     """`folder` holds its weights, and whatever else was costly to make from them."""
 
     blueprint: Blueprint
@@ -71,7 +71,7 @@ class Lesson:
     """For a student: soft targets for the training rows, and a member to start from."""
 
     targets: Outputs
-    start: Member | None
+    start: EnsembleMember | None
 
 
 def blueprint_for(architecture: str, task: Task, tuning: Tuning) -> Blueprint:
@@ -94,7 +94,9 @@ def first_weights(blueprint: Blueprint, tuning: Tuning) -> Path | None:
     return weights_file(blueprint.backbone, tuning.weights)
 
 
-def trained(architecture: str, task: Task, tuning: Tuning, lesson: Lesson | None = None) -> Member:
+def trained(
+    architecture: str, task: Task, tuning: Tuning, lesson: Lesson | None = None
+) -> EnsembleMember:
     tuning = _narrowed(tuning, HybridTuning if architecture == HYBRID else Tuning)
     blueprint = blueprint_for(architecture, task, tuning)
     weights = first_weights(blueprint, tuning)
@@ -145,7 +147,7 @@ def trained(architecture: str, task: Task, tuning: Tuning, lesson: Lesson | None
             on_batch=hook,
             checkpoint=checkpoint if is_long else None,
         )
-    member = Member(blueprint, network, tuning, history, folder)
+    member = EnsembleMember(blueprint, network, tuning, history, folder)
     save_member(member)
     checkpoint.unlink(missing_ok=True)
     return member
@@ -175,13 +177,13 @@ def kept_folder(*identity: object) -> Path:
     return folder
 
 
-def save_member(member: Member) -> None:
+def save_member(member: EnsembleMember) -> None:
     record = {"history": [asdict(epoch) for epoch in member.history], "notes": member.notes}
     with atomic_file(member.folder / _WEIGHTS) as draft:
         save_file(weights_of(member.network), draft, {"record": json.dumps(record)})
 
 
-def load_member(blueprint: Blueprint, tuning: Tuning, folder: Path) -> Member | None:
+def load_member(blueprint: Blueprint, tuning: Tuning, folder: Path) -> EnsembleMember | None:
     if not (folder / _WEIGHTS).exists():
         return None
     network = blueprint.build()
@@ -189,7 +191,7 @@ def load_member(blueprint: Blueprint, tuning: Tuning, folder: Path) -> Member | 
     with safe_open(folder / _WEIGHTS, "pt") as file:
         record = json.loads(file.metadata()["record"])
     history = [Epoch(**fields) for fields in record["history"]]
-    return Member(blueprint, network, tuning, history, folder, record["notes"])
+    return EnsembleMember(blueprint, network, tuning, history, folder, record["notes"])
 
 
 def digest_of(identity: object) -> str:

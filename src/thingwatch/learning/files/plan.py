@@ -24,7 +24,7 @@ SEARCHED = {
 Fold = tuple[int, int]  # its number, and how many there are
 
 
-class Plan:
+class ImageTrainingPlan:
     """The corpus is read when it is first needed, and again by a worker that is sent the plan."""
 
     def __init__(self, request: TrainRequest) -> None:
@@ -33,11 +33,11 @@ class Plan:
         epochs = {} if request.epochs is None else {"epochs": request.epochs}
         self.settings = self.recipe.settings.overridden({**request.settings, **epochs})
 
-    def __reduce__(self) -> tuple[type["Plan"], tuple[TrainRequest]]:
+    def __reduce__(self) -> tuple[type["ImageTrainingPlan"], tuple[TrainRequest]]:
         data, test = (
             tuple(p.resolve() for p in ps) for ps in (self.request.data, self.request.test)
         )
-        return Plan, (replace(self.request, data=data, test=test, cluster=None),)
+        return ImageTrainingPlan, (replace(self.request, data=data, test=test, cluster=None),)
 
     @cached_property
     def labelled(self) -> Labelled:

@@ -21,7 +21,7 @@ from thingwatch.learning.files.member import Outputs
 from thingwatch.learning.files.novelty import MAX_LIMIT, limit_rank
 from thingwatch.learning.files.task import Task
 from thingwatch.learning.loop import parameter_count
-from thingwatch.learning.metrics import score
+from thingwatch.learning.metrics import Scores
 from thingwatch.learning.plots import Picture
 from thingwatch.learning.report import ReportTable, Section, render, score_sections
 from thingwatch.models.card import ModelCard
@@ -40,7 +40,9 @@ def measured(card: ModelCard, deployed: Deployed) -> tuple[dict[str, Any], str]:
     answers = deployed.answers(task.test)
     seconds = (time.process_time() - started) / len(answers)
     truth, benign = task.labels[task.test], task.labelled.benign
-    scores = score(truth, answers[:, :-1], task.classes, benign)
+    statuses = _statuses(card, deployed, answers)
+    flagged = np.array([status.is_finding for status in statuses])
+    scores = Scores(task.classes, benign).add(truth, answers[:, :-1], flagged=flagged)
     model = {
         "parameters": sum(parameter_count(member.network) for member in classifier.members),
         "bytes": deployed.model.ByteSize(),
@@ -51,7 +53,8 @@ def measured(card: ModelCard, deployed: Deployed) -> tuple[dict[str, Any], str]:
     }
     warnings = _warnings(task, card.split) + _novelty_warnings(deployed)
     metrics: dict[str, Any] = {
-        "test": scores.metrics() | {"unknown": _unknown_share(card, deployed, answers)},
+        "test": scores.metrics() | {"unknown": statuses.count(Status.UNKNOWN) / len(statuses)},
+        "verdicts": _tallies(statuses, [task.classes[number] in benign for number in truth]),
         "split": card.split,
         "dropped_columns": {},
         "skipped": dict(task.labelled.skipped),
@@ -63,7 +66,8 @@ def measured(card: ModelCard, deployed: Deployed) -> tuple[dict[str, Any], str]:
     sections = score_sections(scores)
     fresh = ~task.test_overlap()[1]
     if fresh.any() and not fresh.all():
-        without = score(truth[fresh], answers[fresh, :-1], task.classes, benign)
+        without = Scores(task.classes, benign)
+        without.add(truth[fresh], answers[fresh, :-1], flagged=flagged[fresh])
         metrics["test_without_duplicates"] = without.metrics()
         sections += score_sections(without, "Test scores without duplicates of training files")[:1]
     if notes := classifier.members[0].notes:
@@ -124,14 +128,21 @@ def limits_of(deployed: Deployed) -> list[str]:
     return limits
 
 
-def _unknown_share(card: ModelCard, deployed: Deployed, answers: Outputs) -> float:
+def _statuses(card: ModelCard, deployed: Deployed, answers: Outputs) -> list[Status]:
+    """What `scan` would say of each test file."""
     task, intake = deployed.classifier.task, deployed.intake
     breaches = (intake.breach(task.data.extents[row]) for row in task.test)
-    verdicts = [
+    return [
         file_verdict("", "", card, Prediction(answer[:-1], answer[-1]), breach).verdict
         for answer, breach in zip(answers, breaches, strict=True)
     ]
-    return verdicts.count(Status.UNKNOWN) / len(verdicts)
+
+
+def _tallies(statuses: list[Status], is_benign: list[bool]) -> dict[str, dict[str, int]]:
+    tallies: dict[str, Counter[str]] = {"benign": Counter(), "malicious": Counter()}
+    for status, benign in zip(statuses, is_benign, strict=True):
+        tallies["benign" if benign else "malicious"][status.value] += 1
+    return {side: dict(tally) for side, tally in tallies.items() if tally}
 
 
 def _novelty_warnings(deployed: Deployed) -> list[str]:

@@ -13,7 +13,7 @@ from thingwatch.core.errors import InputError, UsageError
 from thingwatch.core.names import benign_among, listed
 from thingwatch.files.corpus import is_malevis, list_corpus
 from thingwatch.files.fingerprint import near_rows
-from thingwatch.learning.files.dataset import Dataset, Rows, intake_for, read_dataset
+from thingwatch.learning.files.dataset import ImageSet, Rows, intake_for, read_dataset
 from thingwatch.learning.recipes.files import FileRecipe, FileSettings
 from thingwatch.learning.request import TrainRequest
 from thingwatch.learning.splits import split
@@ -28,7 +28,7 @@ class Labelled:
     `kin` is equal for files whose names have the same match of `--group`.
     """
 
-    data: Dataset
+    data: ImageSet
     classes: list[str]
     benign: list[str]
     labels: NDArray[np.int64]
@@ -80,7 +80,7 @@ class Task:
     seed: int
 
     @property
-    def data(self) -> Dataset:
+    def data(self) -> ImageSet:
         return self.labelled.data
 
     @property
@@ -117,7 +117,7 @@ def read_labelled(request: TrainRequest, recipe: FileRecipe, settings: FileSetti
     return label(data, request.benign, request.group, settings.binary)
 
 
-def label(data: Dataset, benign: Sequence[str], group: str | None, binary: bool) -> Labelled:
+def label(data: ImageSet, benign: Sequence[str], group: str | None, binary: bool) -> Labelled:
     """`group` is a regular expression: files with the same match in their names stay together."""
     names = [entry.label for entry in data.entries]
     classes = sorted({entry.label for entry in data.entries if entry.part == "train"})
@@ -194,7 +194,7 @@ def benign_classes(classes: Sequence[str], stated: Sequence[str]) -> list[str]:
     )
 
 
-def _group_names(data: Dataset, pattern: str | None) -> list[Hashable]:
+def _group_names(data: ImageSet, pattern: str | None) -> list[Hashable]:
     if pattern is None:
         return []
     names = [entry.name.removeprefix(f"{entry.label}/") for entry in data.entries]

@@ -11,7 +11,7 @@ from thingwatch.files.verdicts import MALICIOUS, SUSPICIOUS
 from thingwatch.learning.checkpoint import weights_of
 from thingwatch.learning.files.dataset import MARK_DIGITS
 from thingwatch.learning.files.deploy import Deployed, deploy
-from thingwatch.learning.files.plan import Plan
+from thingwatch.learning.files.plan import ImageTrainingPlan
 from thingwatch.learning.files.report import limits_of, measured, split_of
 from thingwatch.learning.files.task import Task
 from thingwatch.learning.recipes.files import FileRecipe
@@ -23,7 +23,7 @@ _LOCAL_SETTINGS = {"weights", "tensorboard"}  # folders of the machine that trai
 
 
 def train_files(request: TrainRequest) -> None:
-    plan = Plan(request)
+    plan = ImageTrainingPlan(request)
     check_replaceable(request.output)
     recipe, deployed = plan.recipe, deploy(plan.fit())
     card = _card(recipe, deployed)

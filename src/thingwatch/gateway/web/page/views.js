@@ -80,7 +80,7 @@ export function scan() {
   };
   return [
     h("h1", {}, "Scan a file"),
-    h("div.soft", {}, "A capture, a Zeek or Suricata log, or a file that a served model takes. It is judged by itself, and not kept."),
+    h("div.soft", {}, "A capture, a Zeek or Suricata log, a firmware image or program, or a file that a served model takes. It is judged by itself, and not kept."),
     h("label.card.drop", {}, "Drop a file here, or click to choose one", h("input", { type: "file", onchange })),
     result,
   ];

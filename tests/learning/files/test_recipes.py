@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestRegressor
 from torch.utils.flop_counter import FlopCounterMode
 
-from tests.files.test_corpus import task_for
+from tests.learning.files.test_corpus import task_for
 from thingwatch.core.errors import UsageError
 from thingwatch.files.model import Prediction
 from thingwatch.files.verdicts import file_verdict
@@ -24,7 +24,7 @@ from thingwatch.learning.files.fusion import fused
 from thingwatch.learning.files.gradcam import grad_cam
 from thingwatch.learning.files.graph import Graph, forest_node, run
 from thingwatch.learning.files.novelty import novelty_limit
-from thingwatch.learning.files.plan import Plan
+from thingwatch.learning.files.plan import ImageTrainingPlan
 from thingwatch.learning.loop import parameter_count
 from thingwatch.learning.networks.blueprint import Blueprint
 from thingwatch.learning.recipes import recipes_for
@@ -214,7 +214,7 @@ def test_grad_cam_reads_each_layout_of_features(name):
 def test_search_tunes_a_recipe(corpus, trainings):
     settings = QUICK | {"search": 3}
     request = TrainRequest(data=(corpus,), output=corpus, recipe="test_resnet", settings=settings)
-    classifier = Plan(replace(request, seed=12)).fit()
+    classifier = ImageTrainingPlan(replace(request, seed=12)).fit()
     assert len(trainings) == 3
     assert classifier.settings.learning_rate == classifier.members[0].tuning.learning_rate
 

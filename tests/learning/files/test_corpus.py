@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import pytest
 
-from benchmarks.fuzz_files import TRACE
+from tests.files.fuzzing import TRACE
 from tests.files.programs import program, write_corpus
 from thingwatch.core.errors import InputError, UsageError
 from thingwatch.files.corpus import forms_under, is_corpus

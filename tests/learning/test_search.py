@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.search_functions import FUNCTIONS, lowest_costs, sphere
+from tests.learning.cost_functions import FUNCTIONS, lowest_costs, sphere
 from thingwatch.learning.search import Choice, Range, igwo, tune
 
 

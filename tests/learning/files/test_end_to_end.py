@@ -11,10 +11,16 @@ import numpy as np
 import onnx
 import pytest
 
+from tests.files.containers import MAKERS
 from tests.files.programs import ARM, elf, program, write_corpus
+from tests.files.signs import holding, write, write_root
 from tests.files.test_images import KINDS, oversized_png
 from thingwatch.core.errors import ModelError
+from thingwatch.files.byte_heat import ByteHeat
 from thingwatch.files.image import png_of
+from thingwatch.files.sample import Sample
+from thingwatch.files.tlsh import tlsh_of
+from thingwatch.files.verdicts import unknown_file
 from thingwatch.files.write_image import write_image
 from thingwatch.learning.files import explain
 from thingwatch.learning.files.evaluate import evaluate_files
@@ -85,9 +91,22 @@ def test_the_analysts_guide(trained, tmp_path, run_page):
     shutil.copytree(trained("rgb"), tmp_path / "model")
     (tmp_path / "firmware/bin").mkdir(parents=True)
     (tmp_path / "firmware/bin/httpd").write_bytes(program(100, planted=True)[0])
+    MAKERS["tar-gzip"](write_root(tmp_path / "vendor", signs=False), tmp_path / "vendor.bin")
+    MAKERS["tar-gzip"](write_root(tmp_path / "dump"), tmp_path / "firmware.bin")
+    lists = {"hashes.csv": f"tlsh\n{tlsh_of(holding())}\n".encode()}
+    write(tmp_path, lists | {"rules/a.yar": b'rule a { strings: $a = "a mark" condition: $a }'})
     run_page("docs/analysts.md")
     assert ".data" in (tmp_path / "httpd.html").read_text()
     assert (tmp_path / "httpd.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_hot_bytes_come_with_their_strings_and_symbols():
+    sample = Sample.of(content := holding(b"/dev/watchdog\0"))
+    heat = ByteHeat(np.array([0, len(content)]), np.ones(1, np.float32))
+    (hot,) = explain._of_bytes(unknown_file("a", "", "none"), heat, sample).ranges
+    assert "/dev/watchdog" in hot.strings
+    assert hot.symbols
+    assert all(name.encode() in content for name in hot.symbols)
 
 
 def test_a_stripped_file_is_explained_by_segment(trained, tmp_path):
@@ -180,6 +199,9 @@ def test_the_folder_and_its_metrics(trained, corpus, tmp_path):
     model = open_model(trained("rgb"))
     metrics = json.loads(model.read("metrics.json"))
     assert metrics["test"]["accuracy"] == metrics["test"]["macro_f1"] == 1
+    said = metrics["verdicts"]
+    assert not {"suspicious", "malicious"} & set(said["benign"])
+    assert not {"clean", "unknown"} & set(said["malicious"])
     assert metrics["model"]["bytes"] == len(model.read("model.onnx")) < 5e6
     images = onnx.load_from_string(model.read("model.onnx")).graph.input[0]
     assert [side.dim_value for side in images.type.tensor_type.shape.dim[1:]] == [3, 96, 96]

@@ -1,0 +1,189 @@
+"""Firmware and ELF files with no model. WORK is the folder of models/elf/gather.py.
+
+python -m benchmarks.firmware detector WORK    found and flagged, of what training left out
+python -m benchmarks.firmware checks WORK      the checks, on every harmless file that was gathered
+python -m benchmarks.firmware containers WORK  two Debian root file systems, in each container
+python -m benchmarks.firmware speed WORK       beside unsquashfs and sha256sum, and beside Magika
+
+`detector` needs the lists that models/elf/train.py writes.
+"""
+
+import argparse
+import random
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import polars as pl
+
+import thingwatch
+from benchmarks.file_speed import copied
+from benchmarks.timing import HEADER, THINGWATCH, made_once, row, timed
+from models.elf.debian import Release
+from tests.files.containers import MAKERS
+from tests.files.signs import FIXTURES, write
+from thingwatch.files.checks.registry import CHECKS, specimen_of
+from thingwatch.files.digests import Digests
+
+ROOT_PACKAGES = """base-files base-passwd busybox dash bash coreutils libc6 libc-bin dropbear-bin
+    dnsmasq-base iptables iproute2 ppp lighttpd procps cron initscripts sysvinit-core netbase
+    util-linux wget gzip tar udhcpc ifupdown openssh-server ucf debianutils"""
+SQUASHFS_BYTES = 50e6
+
+
+def share(name, flags):
+    print(f"| {name} | {len(flags):,} | {flags.sum():,} | {flags.mean():.2%} |")
+
+
+def detector(work, _):
+    def train(model):
+        thingwatch.train(work / "training.csv", model, test=test, settings={"refit": False})
+
+    test = work / "test.csv"
+    verdicts = list(thingwatch.scan(test, model=made_once(work / "held-out-model", train)))
+    forms = pl.read_csv(work / "benign-debian.csv").unique("tlsh").select("tlsh", "kind", "form")
+    rows = pl.read_csv(test).with_columns(
+        flagged=pl.Series([verdict.verdict.is_finding for verdict in verdicts]),
+        label=pl.Series([verdict.label for verdict in verdicts], dtype=pl.String),
+    )
+    rows = rows.join(forms, "tlsh", "left").fill_null("firmware")
+    is_harmless, kind, form = pl.col("family") == "benign", pl.col("kind"), pl.col("form")
+    parts = {
+        "Malware of July 2026": ~is_harmless,
+        "The same, with a stated family": ~is_harmless & (pl.col("family") != "malware"),
+        "Harmless, as packages and firmware ship them": is_harmless
+        & kind.is_in(["packaged", "firmware"]),
+        "Of those, two makers' firmware": is_harmless & (kind == "firmware"),
+        "Harmless, static or packed": form.is_in(["static", "packed"]),
+        "Of those, static as Debian ships them": (form == "static") & (kind == "packaged"),
+        "Of those, linked here": kind == "linked",
+        "Of those, packed here": kind == "packed",
+        "All harmless files": is_harmless,
+    }
+    print("| Left out of training | Files | Flagged | Share |\n|---|--:|--:|--:|")
+    for name, part in parts.items():
+        share(name, rows.filter(part)["flagged"])
+    named = rows.filter(pl.col("flagged"), ~is_harmless, pl.col("family") != "malware")
+    print(
+        f"The family is right for {(named['family'] == named['label']).mean():.0%} of those found"
+    )
+    known = pl.read_csv(work / "training.csv").join(forms, "tlsh", "left")
+    harmless = known.filter(is_harmless)
+    digests, missed = Digests.of(harmless["tlsh"]), rows.filter(~is_harmless, ~pl.col("flagged"))
+    nearest = [digests.distances(Digests.of([digest])).argmin() for digest in missed["tlsh"]]
+    packed = (harmless["form"].gather(nearest) == "packed").sum()
+    print(f"Of {len(missed)} missed, {packed} have a packed file as their nearest harmless digest")
+
+
+def checks(work, _):
+    """ELF files, and every other file of the packages that they came from."""
+    paths = [*work.glob("harmless/*ked/*/*"), *work.glob("bookworm-*/unpacked/**/*")]
+    paths = [path for path in paths if path.is_file() and not path.is_symlink()]
+    paths = [path for path in paths if "-12-" not in str(path) and path.suffix != ".a"]
+    fired = Counter()
+    for path in paths:
+        specimen = specimen_of(str(path), memoryview(path.read_bytes()))
+        for check in CHECKS.values():
+            if check.label != "weakness" and (seen := check.find(specimen)):
+                fired[check.id] += 1
+                print(check.id, path, seen)
+    print(f"{len(paths):,} files: {dict(fired)}")
+
+
+def root_of(work, architecture):
+    def make(root):
+        for folder in (
+            Release(work, "bookworm", architecture).unpacked(ROOT_PACKAGES.split()).values()
+        ):
+            subprocess.run(["cp", "-aT", "--remove-destination", folder, root], check=True)
+        for bulk in ("usr/share/doc", "usr/share/locale", "usr/share/man", "usr/share/info"):
+            shutil.rmtree(root / bulk)
+        write(root, dict(FIXTURES.values()))
+
+    return made_once(work / f"root-{architecture}", make)
+
+
+def containers(work, _):
+    print("| Root | Container | Files | Other verdict than in the folder | Planted signs found |")
+    for architecture in ("armel", "mipsel"):
+        root = root_of(work, architecture)
+        expected = {v.subject.removeprefix(str(root)): v for v in thingwatch.scan(root)}
+        planted = {f"/{name}" for name, _ in FIXTURES.values()}
+        others = Counter(v.verdict.value for name, v in expected.items() if name not in planted)
+        print(f"| {architecture} | folder | {len(expected):,} | not planted: {dict(others)} | |")
+        for kind, make in MAKERS.items():
+            image = made_once(work / f"{architecture}.{kind}", lambda path: make(root, path))  # noqa: B023
+            prefix = f"{image}!" + "/firmware.bin!" * kind.startswith("zip-")
+            verdicts = [v for v in thingwatch.scan(image) if v.subject.startswith(prefix)]
+            found = {v.subject.removeprefix(prefix): v for v in verdicts}
+            differing = sum(
+                facts(expected.get(name)) != facts(found.get(name)) for name in expected | found
+            )
+            signs = sum(
+                check in {item.rule for item in getattr(found.get(f"/{name}"), "evidence", ())}
+                for check, (name, _) in FIXTURES.items()
+            )
+            cells = architecture, kind, f"{len(found):,}", differing, f"{signs} of {len(FIXTURES)}"
+            print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def facts(verdict):
+    return verdict and (verdict.verdict, verdict.label, verdict.sha256)
+
+
+def squashfs_of(work, compressor):
+    """Whole armel and mipsel packages, about as many as compress to 50 MB."""
+
+    def make(image):
+        folders = sorted(work.glob("bookworm-*el/unpacked/*"))
+        random.Random(0).shuffle(folders)
+        for folder in folders:
+            if not folder.name.endswith("-dev"):
+                target = root / folder.parents[1].name
+                target.mkdir(parents=True, exist_ok=True)
+                subprocess.run(["cp", "-alfT", folder, target], check=False)
+                if sum(f.lstat().st_size for f in root.rglob("*")) > ratio * SQUASHFS_BYTES:
+                    break
+        subprocess.run(["mksquashfs", root, image, "-quiet", "-comp", compressor], check=True)
+        shutil.rmtree(root)
+
+    root, ratio = work / "large-root", {"xz": 3.0, "gzip": 2.4}[compressor]
+    return made_once(work / f"large-{compressor}.squashfs", make)
+
+
+def speed(work, magika):
+    print(HEADER)
+    peer = 'unsquashfs -q -n -d "$2" "$1" && find "$2" -type f -exec sha256sum {} + ; rm -rf "$2"'
+    for compressor in ("xz", "gzip"):
+        image = squashfs_of(work, compressor)
+        theirs = timed(["sh", "-c", peer, "sh", image, work / "unsquashed"], reads=[image])
+        name = f"A SquashFS of {image.stat().st_size / 1e6:.0f} MB, {compressor}"
+        row(name, timed([*THINGWATCH, "scan", image]), "unsquashfs, sha256sum of each file", theirs)
+    files = made_once(work / "elf", copied)
+    theirs = timed(["timeout", 90, magika, "-r", files], exit_codes=(0, 1, 124))
+    size = sum(path.stat().st_size for path in files.iterdir())
+    name = f"2,000 ELF files of /usr, {size / 1e6:,.0f} MB"
+    row(name, timed([*THINGWATCH, "scan", files]), "Magika", theirs)
+    files = made_once(work / "elf-foreign", lambda folder: foreign(work, folder))
+    theirs = timed(["timeout", 90, magika, "-r", files], exit_codes=(0, 1, 124))
+    size = sum(path.stat().st_size for path in files.iterdir())
+    name = f"2,000 ELF files of the gathered packages, {size / 1e6:,.0f} MB"
+    row(name, timed([*THINGWATCH, "scan", files]), "Magika", theirs)
+
+
+def foreign(work, folder):
+    folder.mkdir()
+    paths = random.Random(0).sample(sorted(work.glob("harmless/packaged/*/*")), 2000)
+    for number, path in enumerate(paths):
+        shutil.copyfile(path, folder / f"{number}-{path.name}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job", choices=["detector", "checks", "containers", "speed"])
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--magika", default="magika")
+    given = parser.parse_args()
+    getattr(sys.modules[__name__], given.job)(given.work.resolve(), given.magika)

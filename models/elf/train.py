@@ -1,0 +1,43 @@
+"""Trains the shipped detector: python models/elf/train.py FOLDER HASHES
+
+FOLDER is gather.py's. HASHES holds malware-2012-2019.csv.gz, malware-2026.csv.gz and
+benign-firmware.csv.gz. The test part is July 2026, a quarter of the source packages and two
+makers' firmware. After it is scored, the shipped model learns from it too.
+"""
+
+import sys
+from collections import Counter
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+import thingwatch
+from thingwatch.files.detector import SHIPPED_ELF
+from thingwatch.learning.digests.examples import read_examples
+
+TEST_FROM = date(2026, 7, 1)
+TEST_FIRMWARE = ["xiaomi-r4a", "rtl819x"]
+CREDITS = (
+    "Malware digests: CUBE-MALIOT-2021 by CrySyS Lab, which asks for credit and states no licence; "
+    "and MalwareBazaar by abuse.ch, June and July 2026, under its fair-use terms. Harmless "
+    "digests: five routers' public firmware trees, and Debian's packages. No digest is shipped."
+)
+
+
+def split(folder: Path, hashes: Path) -> tuple[Path, Path]:
+    """Writes the training list and the test list, each digest once."""
+    examples = read_examples([hashes, folder / "benign-debian.csv"], (), None, Counter())
+    is_test = examples.test_part(TEST_FROM) | np.isin(examples.groups, TEST_FIRMWARE)
+    columns = {"tlsh": examples.digests, "family": examples.families, "source": examples.groups}
+    rows = pl.DataFrame(columns | {"first_seen": examples.dates})
+    paths = folder / "training.csv", folder / "test.csv"
+    for path, part in zip(paths, (~is_test, is_test), strict=True):
+        rows.filter(part).write_csv(path)
+    return paths
+
+
+if __name__ == "__main__":
+    training, test = split(*map(Path, sys.argv[1:]))
+    thingwatch.train(training, SHIPPED_ELF, test=test, settings={"credits": CREDITS})

@@ -1,0 +1,96 @@
+"""What was learned of one file, and the verdict that follows from it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from thingwatch.core.text import counted
+from thingwatch.core.verdict import Evidence, FileVerdict, Status
+
+INSIDE = "!"  # between an image's name and a path in it
+SIGNS_FOR_MALICIOUS = 2
+
+
+@dataclass(slots=True)
+class Examination:
+    """`path` is where the file lies in its own image, and `kind` says what it is.
+
+    `signs` are by their basis: those with different bases are independent. `remarks` change no
+    verdict. `problems` say what could not be examined.
+    """
+
+    subject: str
+    path: str
+    kind: str = ""
+    sha256: str | None = None
+    link: str | None = None
+    is_runnable: bool = False
+    score: float | None = None
+    signs: dict[str, list[Evidence]] = field(default_factory=dict)
+    remarks: list[Evidence] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    parts: list[str] = field(default_factory=list)
+    members: list[Self] = field(default_factory=list)
+
+    def add(self, basis: str, evidence: Evidence) -> None:
+        into = self.signs.setdefault(basis, []) if evidence.verdict else self.remarks
+        if evidence not in into:
+            into.append(evidence)
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether one sign is proof by itself."""
+        return any(e.verdict == Status.MALICIOUS for each in self.signs.values() for e in each)
+
+    def copy_as(self, subject: str, path: str) -> Self:
+        """For another name of the same file. What is in it is listed under the first."""
+        signs = {basis: list(each) for basis, each in self.signs.items()}
+        problems = [f"another name of {self.subject}"] if self.members else list(self.problems)
+        own = {"signs": signs, "remarks": list(self.remarks), "problems": problems, "members": []}
+        return replace(self, subject=subject, path=path, **own)  # type: ignore[arg-type]
+
+    def walk(self) -> Iterator[Self]:
+        yield self
+        for member in self.members:
+            yield from member.walk()
+
+    def verdicts(self, source: str) -> list[FileVerdict]:
+        """Its own, then its members', gravest first. A link has one only if it tells something."""
+        told = (m for m in self.members if m.link is None or m.signs or m.remarks)
+        inner = sorted((m.verdicts(source) for m in told), key=lambda each: _RANKS[each[0].verdict])
+        flat = [verdict for each in inner for verdict in each]
+        return [self._verdict(source, flat), *flat]
+
+    def _verdict(self, source: str, inner: list[FileVerdict]) -> FileVerdict:
+        signs = [evidence for each in self.signs.values() for evidence in each]
+        signs.sort(key=lambda evidence: evidence.verdict != Status.MALICIOUS)
+        status = Status.UNKNOWN if self.problems else Status.CLEAN
+        label = signs[0].label if signs else None
+        if signs:
+            is_sure = len(self.signs) >= SIGNS_FOR_MALICIOUS or self.is_listed
+            status = Status.MALICIOUS if is_sure else Status.SUSPICIOUS
+        if inner and _RANKS[inner[0].verdict] < _RANKS[status]:
+            status, label = inner[0].verdict, inner[0].label
+        evidence = [*signs, *map(Evidence, self.problems)]
+        if inner:
+            evidence.append(Evidence(f"{self.kind}: {_tally(inner)}"))
+        elif status == Status.CLEAN and self.link is None:
+            evidence.append(Evidence(f"{self.kind}, with no sign of malware"))
+        return FileVerdict(
+            source=source,
+            subject=self.subject,
+            sha256=self.sha256,
+            verdict=status,
+            label=label,
+            score=self.score,
+            evidence=(*evidence, *self.remarks),
+        )
+
+
+_RANKS = {status: status.rank for status in Status}
+
+
+def _tally(verdicts: list[FileVerdict]) -> str:
+    statuses = [verdict.verdict for verdict in verdicts]
+    counts = (f"{statuses.count(each):,} {each}" for each in Status if each in statuses)
+    return f"{counted(len(verdicts), 'file')} ({', '.join(counts)})"

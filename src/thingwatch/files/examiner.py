@@ -1,0 +1,84 @@
+"""Examines the bytes of one file: by the detector, the checks and the analyst's own knowledge."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from thingwatch.core.verdict import Evidence
+from thingwatch.files.checks.check import Specimen
+from thingwatch.files.checks.registry import CHECKS, specimen_of
+from thingwatch.files.detector import DigestDetector, DigestOpinion
+from thingwatch.files.examination import Examination
+from thingwatch.files.kinds import is_traffic, kind_of
+from thingwatch.files.tlsh import tlsh_of
+
+if TYPE_CHECKING:
+    from thingwatch.files.listed_hashes import ListedHashes
+    from thingwatch.files.yara_rules import YaraRules
+
+DIGEST, RULES, LISTED = "digest", "rules", "listed"  # bases of signs
+TRAFFIC = "a capture or a flow log; unpack it, and scan it by itself"
+
+
+@dataclass(frozen=True, slots=True)
+class Examiner:
+    detector: DigestDetector
+    rules: "YaraRules | None" = None
+    hashes: "ListedHashes | None" = None
+
+    def examine(self, found: Examination, content: memoryview, pieces: list[memoryview]) -> None:
+        """`pieces` are what is left of `content` once its members are out, decompressed."""
+        kinds = [self._examine_piece(found, specimen_of(found.path, piece)) for piece in pieces]
+        found.kind = found.kind or (kinds[0] if kinds else "an empty file")
+        if self.hashes and found.sha256 and content:
+            self._add(found, LISTED, self.hashes.exact(found.sha256, content))
+        is_whole = (
+            len(pieces) == 1 and pieces[0].obj is content.obj and len(pieces[0]) == len(content)
+        )
+        if self.hashes and not is_whole:  # a list has the hash of what was compressed or packed
+            for piece in pieces:
+                self._add(
+                    found, LISTED, self.hashes.exact(hashlib.sha256(piece).hexdigest(), piece)
+                )
+        if self.rules and not (is_whole or found.members):
+            self._run_rules(found, content)
+
+    def weigh_digest(self, found: Examination, digest: str, opinion: DigestOpinion | None) -> None:
+        if opinion:
+            found.score = max(found.score or 0.0, opinion.score)
+            self._add(found, DIGEST, opinion.finding)
+        if self.hashes:
+            self._add(found, DIGEST, self.hashes.near(digest))
+
+    def _examine_piece(self, found: Examination, specimen: Specimen) -> str:
+        kind, problem = kind_of(specimen)
+        found.is_runnable |= bool(specimen.elf or specimen.is_script)
+        if specimen.elf and (digest := tlsh_of(specimen.content)):
+            self.weigh_digest(found, digest, self.detector.opinions([digest])[0])
+        elif specimen.is_script and self.hashes and (digest := tlsh_of(specimen.content)):
+            self.weigh_digest(found, digest, None)
+        elif specimen.elf:
+            problem = "an ELF file too short or too uniform to have a digest"
+        elif not specimen.is_script and is_traffic(specimen.content):
+            problem = TRAFFIC
+        if problem and problem not in found.problems:
+            found.problems.append(problem)
+        for check in CHECKS.values():
+            if seen := check.find(specimen):
+                found.add(check.basis, check.evidence(seen))
+        if self.rules:
+            self._run_rules(found, specimen.content)
+        return kind
+
+    def _run_rules(self, found: Examination, content: memoryview) -> None:
+        from thingwatch.files.yara_rules import YaraError
+
+        try:
+            for evidence in self.rules.matches(found.path, content) if self.rules else ():
+                found.add(RULES, evidence)
+        except YaraError as error:
+            found.problems.append(str(error))
+
+    def _add(self, found: Examination, basis: str, evidence: Evidence | None) -> None:
+        if evidence:
+            found.add(basis, evidence)

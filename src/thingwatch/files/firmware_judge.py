@@ -1,0 +1,142 @@
+"""Firmware, archives, programs, scripts and lists of hashes to verdicts, with no training."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from thingwatch.core.errors import InputError, UsageError, cause_of
+from thingwatch.core.source import Source, open_source
+from thingwatch.core.summary import Summary
+from thingwatch.core.verdict import FileVerdict
+from thingwatch.files.digest_list import ListedFile, listed_files
+from thingwatch.files.examination import INSIDE, Examination
+from thingwatch.files.examiner import LISTED, TRAFFIC, Examiner
+from thingwatch.files.image_walk import ImageWalk, Spread, Visit
+from thingwatch.files.known_good import KnownGood
+from thingwatch.files.routing import is_digest_list, is_doubtful, is_named_as_evidence
+from thingwatch.files.unpack.container import chunks_of
+from thingwatch.files.unpack.folder import FolderListing
+from thingwatch.files.unpack.workspace import MAX_BYTES, UnpackError, Workspace, content_of
+
+if TYPE_CHECKING:
+    from thingwatch.files.facts import FileFacts
+
+ROWS_AT_ONCE = 4096
+
+
+class FirmwareJudge:
+    def __init__(self, examiner: Examiner, known_good: str | None, spread: Spread = map) -> None:
+        self._examiner = examiner
+        self._spread = spread
+        self._known_good = self._listed(known_good) if known_good else None
+        # With rules, lists or an image to compare with, the analyst is asking about any file.
+        self._takes_any = bool(examiner.rules or self._known_good)
+        self.notes = [n for each in (examiner.rules, self._known_good) if each for n in each.notes]
+
+    def judge(self, source: Source, summary: Summary) -> Iterator[FileVerdict]:
+        """Nothing is yielded for a file that was probably meant as traffic or as a table."""
+        if is_digest_list(source.head):
+            rows = listed_files(source)
+            while some := list(islice(rows, ROWS_AT_ONCE)):
+                summary.read += len(some)
+                yield from self._of_rows(source.name, some)
+            return
+        found = self._examined(source)
+        is_told = found.is_runnable or found.members or found.signs or found.remarks
+        is_unopened = found.problems and not (source.damage or is_named_as_evidence(source.name))
+        if is_doubtful(source) and not (is_told or is_unopened or self._takes_any):
+            return  # a damaged capture must not pass as a clean file of data
+        yield from self.verdicts(found, source.name, summary)
+
+    def judge_folder(self, name: str, path: str, summary: Summary) -> Iterator[FileVerdict | str]:
+        """Captures and logs in it are not judged, but given back by name."""
+        os.listdir(path)  # raises, if it cannot be read
+        listing = FolderListing.of(path.rstrip("/") or "/.", is_ours=False)
+        with Workspace(listing.size) as workspace:
+            found = ImageWalk(workspace, self._examiner, self._spread).folder(name, listing)
+        traffic = [m.subject for m in found.members if TRAFFIC in m.problems and not m.signs]
+        own, *inner = self.verdicts(found, name, summary)
+        inner = [verdict for verdict in inner if verdict.subject not in traffic]
+        summary.read -= 1 + len(traffic)
+        yield from [own] * bool(found.remarks or not (inner or traffic)) + inner
+        yield from traffic
+
+    def explain(self, source: Source, subject: str) -> "FileFacts":
+        """`subject` is the file itself, or one inside it as `scan` names it."""
+        from thingwatch.files.facts import facts_of
+
+        kept = []
+
+        def keep(found: Examination, content: memoryview, pieces: list[memoryview]) -> None:
+            if found.subject == subject:
+                kept.append((found, content, pieces))
+
+        verdicts = self.verdicts(self._examined(source, keep), source.name, Summary())
+        if not kept:
+            raise InputError(
+                f"it holds no regular file {subject.removeprefix(source.name + INSIDE)}"
+            )
+        verdict = next(verdict for verdict in verdicts if verdict.subject == subject)
+        return facts_of(verdict, *kept[0], self._examiner.detector.threshold)
+
+    def _examined(self, source: Source, visit: Visit | None = None) -> Examination:
+        with _opened(source) as (workspace, content):
+            walk = ImageWalk(workspace, self._examiner, self._spread, visit)
+            return walk.file(source.name, os.path.abspath(source.name), content)
+
+    def verdicts(self, found: Examination, source: str, summary: Summary) -> list[FileVerdict]:
+        if self._known_good:
+            self._known_good.weigh(found)
+        verdicts = found.verdicts(source)
+        files = sum(1 for _ in found.walk())
+        summary.read += files
+        summary.skip("links, whose targets are judged under their own names", files - len(verdicts))
+        return verdicts
+
+    def _of_rows(self, source: str, rows: list[ListedFile]) -> Iterator[FileVerdict]:
+        examiner = self._examiner
+        digests = [row.tlsh for row in rows if row.tlsh and row.may_be_elf]
+        opinions = dict(zip(digests, examiner.detector.opinions(digests), strict=True))
+        for row in rows:
+            subject = row.sha256 or row.tlsh or f"{source} line {row.line}"
+            found = Examination(subject, "", "a TLSH digest", row.sha256)
+            if not (row.tlsh and row.may_be_elf):
+                stated = f"its type is {row.file_type}; the detector knows only ELF files"
+                found.problems.append(stated if row.tlsh else "its row has no TLSH digest")
+            if row.tlsh:
+                examiner.weigh_digest(
+                    found, row.tlsh, opinions[row.tlsh] if row.may_be_elf else None
+                )
+            if examiner.hashes and row.sha256 and (listed := examiner.hashes.exact(row.sha256)):
+                found.add(LISTED, listed)
+            yield from found.verdicts(source)
+
+    def _listed(self, path: str) -> KnownGood:
+        try:
+            if os.path.isdir(path):
+                listing = FolderListing.of(path.rstrip("/") or "/.", is_ours=False)
+                with Workspace(listing.size) as workspace:
+                    return KnownGood(ImageWalk(workspace, None, self._spread).folder(path, listing))
+            with open_source(path) as source, _opened(source) as (workspace, content):
+                return KnownGood(ImageWalk(workspace, None, self._spread).file(path, "/", content))
+        except (InputError, OSError) as error:
+            raise UsageError(f"--known-good {path}: {cause_of(error)}") from error
+
+
+@contextmanager
+def _opened(source: Source) -> Iterator[tuple[Workspace, memoryview]]:
+    """A pipe's size is not known beforehand, so it gets the largest limit."""
+    with Workspace(MAX_BYTES if source.size is None else source.size) as workspace:
+        if source.path:
+            yield workspace, workspace.read(str(source.path))
+            return
+        try:
+            content = content_of(workspace.store(chunks_of(source.read)))
+        except UnpackError as error:
+            raise InputError(str(error)) from error
+        if source.damage:
+            raise InputError(source.damage)
+    with Workspace(len(content)) as workspace:
+        yield workspace, content

@@ -1,0 +1,1 @@
+"""Opens firmware images and archives into a private folder, within limits. Nothing is run."""

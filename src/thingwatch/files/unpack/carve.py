@@ -1,0 +1,171 @@
+"""Takes a file apart: finds the containers in it, at any offset, and opens them."""
+
+import posixpath
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from thingwatch.files.elf import ElfHeader
+from thingwatch.files.unpack.archives import ARCHIVES
+from thingwatch.files.unpack.container import Container, Opened
+from thingwatch.files.unpack.file_systems import FILE_SYSTEMS, cut_out
+from thingwatch.files.unpack.jffs2 import JFFS2
+from thingwatch.files.unpack.streams import STREAMS
+from thingwatch.files.unpack.tools import UPX, MissingToolError
+from thingwatch.files.unpack.ubi import UBI
+from thingwatch.files.unpack.workspace import (
+    MAX_DEPTH,
+    ArchiveEntry,
+    UnpackError,
+    UnpackLimitError,
+    Workspace,
+    content_of,
+)
+from thingwatch.files.upx import UpxHeader
+from thingwatch.files.words import WordSearch
+
+CONTAINERS = (*FILE_SYSTEMS, JFFS2, *UBI, *ARCHIVES, *STREAMS)
+MAX_FALSE_STARTS = 100_000
+MAX_LAYERS = 20_000
+# Known by their first bytes, and not opened.
+UNOPENED = {
+    b"Rar!\x1a\x07": "a RAR archive",
+    b"\x04\x22\x4d\x18": "an LZ4 stream",
+    b"\x02\x21\x4c\x18": "an LZ4 stream",
+    b"\x89LZO\0": "an lzop stream",
+    b"\x1f\x9d\x90": "a compress stream",
+    b"LZIP\x01": "an lzip stream",
+    b"-rom1fs-": "a romfs file system",
+    b"\x03\0\0\0\x01\0\0\0\xff\xff": "a YAFFS file system",
+    b"\0\0\0\x03\0\0\0\x01\xff\xff": "a YAFFS file system",
+    b"\x3a\xff\x26\xed": "an Android sparse image",
+    b"\xc7\x71": "a binary cpio archive",
+    b"MSCF\0\0\0\0": "a cabinet archive",
+    b"Salted__": "data encrypted with OpenSSL",
+    b"LUKS\xba\xbe": "an encrypted volume",
+}
+
+_BY_MAGIC = {magic: container for container in CONTAINERS for magic in container.magics}
+_SEARCH = WordSearch(_BY_MAGIC, any_key=False)
+
+
+@dataclass(slots=True)
+class Carved:
+    """A file taken apart.
+
+    `pieces` are the bytes that are its own: all of a plain file; a header, a kernel or the content
+    of a compressed file. `entries` are the named files in it, and `parts` says what was opened.
+    """
+
+    pieces: list[memoryview] = field(default_factory=list)
+    entries: list[ArchiveEntry] = field(default_factory=list)
+    parts: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def carve(content: memoryview, workspace: Workspace, depth: int = 0) -> Carved:
+    carved = Carved()
+    try:
+        _carve(content, workspace, depth, carved)
+    except UnpackLimitError as error:
+        carved.problems.append(str(error))
+    carved.entries = [replace(entry, name=rooted(entry.name)) for entry in carved.entries]
+    return carved
+
+
+def rooted(name: str) -> str:
+    """`./bin/sh`, `/bin/sh` and `../../bin/sh` are all `/bin/sh`: no name leaves its image."""
+    return posixpath.normpath("/" + name.lstrip("/"))
+
+
+def _carve(content: memoryview, workspace: Workspace, depth: int, carved: Carved) -> None:
+    elf = ElfHeader.of(content)
+    if elf and (packing := UpxHeader.of(content, elf)):
+        carved.pieces.append(content)
+        return _unpack_upx(content, packing, workspace, depth, carved)
+    done = false_starts = 0
+    failed, failed_end = None, 0
+    # A program's own data holds magics that start nothing, so only what follows it is searched.
+    hits = _SEARCH.find(content, min(elf.end, len(content)) if elf else 0)
+    while hit := next(hits, None):
+        container = _BY_MAGIC[hit.word]
+        start = hit.offset - container.magic_offset
+        # What failed may have been a false header, with a real file system in the span it claimed.
+        if start < done or (start < failed_end and (container is failed or container in STREAMS)):
+            continue
+        opened = _open(container, content, start, workspace, depth, carved)
+        if opened.size:
+            _keep(content[max(done, failed_end) : start], carved)
+            if opened.has_failed:
+                failed, failed_end = container, max(failed_end, start + opened.size)
+            else:
+                hits = _SEARCH.find(content, done := start + opened.size)
+        elif (false_starts := false_starts + 1) > MAX_FALSE_STARTS:
+            carved.problems.append(f"the search stopped after {MAX_FALSE_STARTS:,} false headers")
+            break
+    return _keep(content[max(done, failed_end) :], carved)
+
+
+def _keep(piece: memoryview, carved: Carved) -> None:
+    head = bytes(piece[:16])
+    if kind := next((kind for magic, kind in UNOPENED.items() if head.startswith(magic)), None):
+        carved.problems.append(f"{kind}, which thingwatch cannot open")
+    if piece:
+        carved.pieces.append(piece)
+
+
+def _open(
+    container: Container,
+    content: memoryview,
+    start: int,
+    workspace: Workspace,
+    depth: int,
+    carved: Carved,
+) -> Opened:
+    """Its size is 0 if its magic was there by chance."""
+    opened, name = Opened(), container.name + (f" at {start:#x}" if start else "")
+    problem = None
+    try:
+        workspace.check()
+        container.open(content[start:], workspace, opened)
+    except UnpackLimitError as error:
+        carved.entries += opened.entries
+        raise UnpackLimitError(f"{name}: {error}") from error
+    except UnpackError as error:
+        problem = str(error)
+    except OSError as error:
+        if error.errno:  # of our own folder, such as a full disk
+            raise
+        problem = "it is damaged"
+    except Exception:  # the archive libraries let many kinds of error out on hostile input
+        problem = "it is damaged"
+    if problem and (opened.size or not start):
+        carved.problems.append(f"{name}: {problem}")
+    elif opened.size:
+        carved.parts.append(name)
+    if not opened.size:
+        return opened
+    opened.has_failed = bool(problem) and not (opened.entries or opened.layers)
+    if depth >= MAX_DEPTH or len(carved.parts) + len(carved.problems) > MAX_LAYERS:
+        limit = f"{MAX_DEPTH} levels" if depth >= MAX_DEPTH else f"{MAX_LAYERS:,} parts"
+        raise UnpackLimitError(f"{name}: unpacking stopped at the limit, {limit}")
+    carved.entries += opened.entries
+    for layer in opened.layers:
+        _carve(content_of(layer), workspace, depth + 1, carved)
+    return opened
+
+
+def _unpack_upx(
+    content: memoryview, packing: UpxHeader, workspace: Workspace, depth: int, carved: Carved
+) -> None:
+    problem = "upx cannot unpack it"
+    if not packing.tampering and depth < MAX_DEPTH:
+        target = workspace.new_path()
+        try:
+            UPX.run(["-d", "-qq", "-o", target, cut_out(workspace, content)], workspace, target)
+            with suppress(FileNotFoundError):
+                workspace.charge(target.stat().st_size)
+                carved.parts.append("UPX")
+                return _carve(content_of(target), workspace, depth + 1, carved)
+        except MissingToolError as error:
+            problem = str(error)
+    return carved.problems.append(f"packed with UPX: {problem}")

@@ -1,0 +1,129 @@
+"""File systems. Each is measured here by its superblock, cut out, and read by a tool."""
+
+import re
+import struct
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from thingwatch.files.unpack.container import Container, Opened
+from thingwatch.files.unpack.tools import (
+    SASQUATCH,
+    UNSQUASHFS,
+    MissingToolError,
+    UnpackTool,
+    entries_under,
+    read_with_7zip,
+)
+from thingwatch.files.unpack.workspace import UnpackError, UnpackLimitError, Workspace
+
+_SQUASHFS_VERSION = "28xH"
+_SQUASHFS_SIZE = {1: "8xI", 2: "8xI", 3: "63xQ", 4: "40xQ"}
+# The usual magic, and the one after which 7-Zip looks for LZMA in each block.
+_SQUASHFS_MAGICS = {"<": (b"hsqs", b"shsq"), ">": (b"sqsh", b"qshs")}
+_SQUASHFS_SMALLEST = 64
+_NEEDS_ROOT = re.compile("not superuser|^$|^created |^Parallel|inodes .* to write")
+_CRAMFS_MAGIC = 0x28CD3D45
+_EXT_MAGIC_OFFSET = 1080
+# Inodes, blocks, the first block, log of the block size, the revision, this copy's group.
+_EXT_SUPERBLOCK = struct.Struct("<1024xII12xII48xI10xH")
+_SEVEN_ZIP_START = struct.Struct("<6xBx4xQQ4x")  # version; the index's offset and size
+
+
+def cut_out(workspace: Workspace, *parts: bytes | memoryview) -> Path:
+    """A copy for a tool to read. It is no larger than what it came from, so it is not charged."""
+    path = workspace.new_path()
+    with path.open("wb") as file:
+        file.writelines(parts)
+    return path
+
+
+def _claim(data: memoryview, size: int, opened: Opened) -> None:
+    opened.size = min(size, len(data))
+    if size > len(data):
+        raise UnpackError(f"it is cut short, at {len(data):,} of {size:,} bytes")
+
+
+def _open_squashfs(data: memoryview, workspace: Workspace, opened: Opened) -> None:
+    """Vendors change its magic and its LZMA, so each tool gets a turn, with a magic it knows."""
+    versions = {order: struct.unpack_from(order + _SQUASHFS_VERSION, data)[0] for order in "<>"}
+    order = min(versions, key=versions.__getitem__)
+    if versions[order] not in _SQUASHFS_SIZE:
+        return None
+    (size,) = struct.unpack_from(order + _SQUASHFS_SIZE[versions[order]], data)
+    if not _SQUASHFS_SMALLEST <= size < 1 << 36:
+        return None
+    _claim(data, size, opened)
+    image = cut_out(workspace, data[:size], bytes(-size % 4096))
+    usual, vendors = _SQUASHFS_MAGICS[order]
+    readers: list[tuple[Callable[[Path, Workspace, Opened], None], bytes]] = [
+        (partial(_unsquash, UNSQUASHFS), usual),
+        (_read_with_7zip, usual),
+        (_read_with_7zip, vendors),
+    ]
+    readers += [(partial(_unsquash, SASQUATCH), bytes(data[:4]))] * bool(SASQUATCH.find())
+    problems = {}
+    for reader, magic in readers:
+        with image.open("r+b") as file:
+            file.write(magic)
+        try:
+            return reader(image, workspace, opened)
+        except UnpackLimitError:
+            raise
+        except UnpackError as error:
+            problems[str(error)] = isinstance(error, MissingToolError)
+    hint = [] if any(problems.values()) or SASQUATCH.find() else [SASQUATCH.remedy]
+    raise UnpackError("; ".join([*problems, *hint]))
+
+
+def _read_with_7zip(image: Path, workspace: Workspace, opened: Opened) -> None:
+    read_with_7zip(image, "SquashFS", workspace, opened.entries)
+
+
+def _unsquash(tool: UnpackTool, image: Path, workspace: Workspace, opened: Opened) -> None:
+    folder = workspace.new_path()
+    options = ["-no-progress", "-no-xattrs", "-data-queue", "32", "-frag-queue", "32"]
+    status, lines = tool.run([*options, "-dest", folder, image], workspace, folder)
+    entries = entries_under(folder, workspace)
+    if status and not (status == 2 and all(map(_NEEDS_ROOT.search, lines))):
+        raise UnpackError(f"{tool.names[0]} cannot read it")
+    opened.entries += entries
+
+
+def _open_cramfs(data: memoryview, workspace: Workspace, opened: Opened) -> None:
+    for order in "<>":
+        magic, size = struct.unpack_from(f"{order}II", data)
+        if magic == _CRAMFS_MAGIC:
+            _claim(data, size or len(data), opened)
+            image = cut_out(workspace, data[: opened.size])
+            read_with_7zip(image, "CramFS", workspace, opened.entries)
+
+
+def _open_ext(data: memoryview, workspace: Workspace, opened: Opened) -> None:
+    inodes, blocks, first, log_size, revision, group = _EXT_SUPERBLOCK.unpack_from(data)
+    is_sound = inodes and blocks and log_size <= 6 and first == (not log_size) and revision <= 1
+    if is_sound and not group:
+        _claim(data, blocks << (10 + log_size), opened)
+        read_with_7zip(cut_out(workspace, data[: opened.size]), "Ext", workspace, opened.entries)
+
+
+def _open_7z(data: memoryview, workspace: Workspace, opened: Opened) -> None:
+    version, offset, size = _SEVEN_ZIP_START.unpack_from(data)
+    if not version and 0 < offset + size < 1 << 36:
+        _claim(data, _SEVEN_ZIP_START.size + offset + size, opened)
+        read_with_7zip(cut_out(workspace, data[: opened.size]), "7z", workspace, opened.entries)
+
+
+FILE_SYSTEMS = (
+    Container(
+        "SquashFS", (b"hsqs", b"sqsh", b"shsq", b"qshs", b"hsqt", b"tqsh", b"sqlz"), _open_squashfs
+    ),
+    Container("cramfs", (b"Compressed ROMFS",), _open_cramfs, magic_offset=16),
+    Container(
+        "ext",  # the magic, then the state
+        tuple(b"\x53\xef" + bytes([state, 0]) for state in range(4)),
+        _open_ext,
+        _EXT_MAGIC_OFFSET,
+    ),
+    Container("7z", (b"7z\xbc\xaf\x27\x1c",), _open_7z),
+)

@@ -1,0 +1,124 @@
+"""The private folder that one input is unpacked into, and the limits that stop a bomb."""
+
+import mmap
+import os
+import shutil
+import subprocess
+import tempfile
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Self
+
+from thingwatch.core.errors import InputError
+from thingwatch.core.text import size_text
+
+MAX_DEPTH = 12
+MAX_ENTRIES = 200_000
+MAX_SECONDS = 900
+MAX_BYTES = 16 << 30
+FREE_BYTES = 512 << 20  # any input may unpack to this much,
+MAX_RATIO = 100  # or to this many times its size
+MAX_FILE_BYTES = 8 << 30
+IN_MEMORY_BYTES = 16 << 20
+CHUNK_BYTES = 1 << 20
+
+
+class UnpackError(Exception):
+    """A part cannot be opened, or not wholly. The message says why."""
+
+
+class UnpackLimitError(UnpackError):
+    """The input as a whole is past a limit."""
+
+
+@dataclass(frozen=True, slots=True)
+class ArchiveEntry:
+    """A file in an image: `stored` holds its content, or `link` its target, or it has a problem."""
+
+    name: str
+    stored: str | None = None
+    link: str | None = None
+    problem: str | None = None
+
+
+class Workspace:
+    """Files are stored under numbers, so no name from an image decides where anything goes."""
+
+    def __init__(self, input_bytes: int) -> None:
+        self._max_bytes = min(max(FREE_BYTES, MAX_RATIO * input_bytes), MAX_BYTES)
+        self._deadline = time.monotonic() + MAX_SECONDS
+        self._bytes = self._entries = 0
+        self._folder: str | None = None
+        self._remove: Callable[[], object] | None = None
+        self._numbers = count()
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._remove:
+            self._remove()
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def new_path(self) -> Path:
+        with self._lock:
+            if self._folder is None:
+                self._folder = tempfile.mkdtemp(prefix="thingwatch-")
+                # It also runs at exit, for a thread that Ctrl-C left behind. shutil.rmtree would
+                # give up on the deep trees that an image may hold.
+                self._remove = weakref.finalize(self, subprocess.run, ["rm", "-rf", self._folder])
+            return Path(self._folder, str(next(self._numbers)))
+
+    def check(self, size: int = 0, entries: int = 0) -> None:
+        """Raise if that much more would be past a limit."""
+        if self._bytes + size > self._max_bytes:
+            raise UnpackLimitError(f"unpacking stopped at the limit, {size_text(self._max_bytes)}")
+        if self._entries + entries > MAX_ENTRIES:
+            raise UnpackLimitError(f"unpacking stopped at the limit, {MAX_ENTRIES:,} members")
+        if time.monotonic() > self._deadline:
+            raise UnpackLimitError(f"unpacking stopped at the limit, {MAX_SECONDS} seconds")
+
+    def charge(self, size: int = 0, entries: int = 0) -> None:
+        with self._lock:
+            self._bytes += size
+            self._entries += entries
+        self.check()
+
+    def store(self, chunks: Iterable[bytes | memoryview]) -> str:
+        """Write unpacked content to a new file, and return its path."""
+        path = self.new_path()
+        with path.open("wb") as file:
+            for chunk in chunks:
+                self.charge(len(chunk))
+                file.write(chunk)
+        return str(path)
+
+    def read(self, path: str) -> memoryview:
+        """One of the user's files. A large one is copied: were it to shrink, a map would crash."""
+        size = os.stat(path).st_size
+        if size > MAX_FILE_BYTES:
+            raise InputError(f"larger than {MAX_FILE_BYTES >> 30} GiB, the limit for one file")
+        if size > IN_MEMORY_BYTES:
+            copy = shutil.copyfile(path, self.new_path())
+            content = content_of(copy)
+            copy.unlink()
+            return content
+        with open(path, "rb") as file:
+            return memoryview(file.read(size))  # what has no size, as in /proc, may never end
+
+
+def content_of(path: str | Path) -> memoryview:
+    """A large file is mapped, not read."""
+    with open(path, "rb", buffering=0) as file:
+        if os.fstat(file.fileno()).st_size <= IN_MEMORY_BYTES:
+            return memoryview(file.read())
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))

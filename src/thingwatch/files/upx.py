@@ -1,0 +1,43 @@
+"""Recognises programs packed with UPX by their layout, which survives a change of its name."""
+
+import struct
+from dataclasses import dataclass
+from typing import Self
+
+from thingwatch.files.elf import PT_INTERP, ElfHeader
+
+MAGIC = b"UPX!"
+MAX_SEGMENTS = 4
+MAX_HEADERS_BYTES = 4096  # the first block holds the packed program's own headers
+TRAILER_BYTES = 1 << 16
+# After the program headers: UPX's l_info, its p_info, and the b_info of the first block.
+_LAYOUT = "4x4s4x" + "III" + "IIB3x"
+_METHODS = {2, 3, 4, 5, 6, 7, 8, 9, 10, 14}  # the NRV family, and LZMA
+_SMALLEST_HEADERS = 52
+
+
+@dataclass(frozen=True, slots=True)
+class UpxHeader:
+    """`tampering` says what was changed so that `upx -d` refuses the file, if anything."""
+
+    tampering: str | None
+
+    @classmethod
+    def of(cls, content: bytes | memoryview, elf: ElfHeader) -> Self | None:
+        if elf.sections or not 0 < len(elf.segments) <= MAX_SEGMENTS or elf.segment(PT_INTERP):
+            return None
+        try:
+            fields = struct.unpack_from(elf.order + _LAYOUT, content, elf.segments_end)
+        except struct.error:
+            return None
+        magic, _, file_size, block_size, unpacked, packed, method = fields
+        has_first_block = method in _METHODS and (
+            0 < packed <= unpacked and _SMALLEST_HEADERS <= unpacked <= MAX_HEADERS_BYTES
+        )
+        if magic != MAGIC:
+            return cls("its UPX! mark was replaced") if has_first_block else None
+        if not (file_size and block_size):
+            return cls("its sizes were erased")
+        if MAGIC not in bytes(content[elf.segments_end + len(MAGIC) * 2 :][-TRAILER_BYTES:]):
+            return cls("its closing UPX! mark is gone")
+        return cls(None)

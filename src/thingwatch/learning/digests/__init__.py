@@ -1,0 +1,1 @@
+"""Trains the detector for ELF files from lists of their TLSH digests."""

@@ -1,0 +1,125 @@
+"""Labelled digests from lists, split so that the test is of later malware and other packages."""
+
+import re
+import zlib
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thingwatch.core.errors import InputError
+from thingwatch.core.source import open_source, walk
+from thingwatch.files.detector import BENIGN, UNNAMED
+from thingwatch.files.digest_list import listed_files
+
+TEST_ONE_IN = 4  # of the harmless groups, and of malware with no date
+LARGE_GROUP = 1 / 20  # of the harmless files: such a group would be most of a fold
+UNDATED = np.datetime64("NaT", "D")
+_HARMLESS = re.compile(r"(?i)(?<![a-z])(benign|clean|goodware|harmless|normal)")
+_MALWARE = re.compile(r"(?i)malware|malicious")
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True, slots=True)
+class DigestExamples:
+    """Arrays with one entry for each file. `families` has `benign` for the harmless ones."""
+
+    digests: NDArray[np.str_]
+    families: NDArray[np.str_]
+    dates: NDArray[np.datetime64]
+    groups: NDArray[np.str_]
+
+    def __len__(self) -> int:
+        return len(self.digests)
+
+    def where(self, mask: Mask) -> Self:
+        return type(self)(
+            self.digests[mask], self.families[mask], self.dates[mask], self.groups[mask]
+        )
+
+    @property
+    def is_harmless(self) -> Mask:
+        return np.asarray(self.families == BENIGN)
+
+    def lots(self, count: int, salt: str) -> NDArray[np.int64]:
+        """A number under `count` for each group, or -1 for one that is always trained on."""
+        sizes, limit = Counter(self.groups.tolist()), LARGE_GROUP * self.is_harmless.sum()
+        is_uneven = sum(size <= limit for size in sizes.values()) >= 4 * count
+        lots = {
+            group: -1 if size > limit and is_uneven else zlib.crc32((salt + group).encode()) % count
+            for group, size in sizes.items()
+        }
+        return np.array([lots[group] for group in self.groups.tolist()], np.int64)
+
+    def last_month(self) -> date | None:
+        """The first day of the latest malware's month, if some malware is older."""
+        dates = self.dates[~self.is_harmless & ~np.isnat(self.dates)]
+        start = dates.max().astype("datetime64[M]") if len(dates) else None
+        return start.item() if start is not None and dates.min() < start else None
+
+    def test_part(self, start: date | None) -> Mask:
+        by_lot = self.lots(TEST_ONE_IN, "test") == 0
+        if start is None:
+            return np.asarray(by_lot)
+        return np.where(self.is_harmless, by_lot, self.dates >= np.datetime64(start))
+
+
+def read_examples(
+    paths: Sequence[Path], benign: Collection[str], group: str | None, skipped: Counter[str]
+) -> DigestExamples:
+    """A row with no family takes the side that its list's name gives, if it gives one."""
+    rows: dict[str, tuple[str, np.datetime64, str]] = {}
+    disputed = set()
+    for name in walk(paths):
+        try:
+            with open_source(name) as source:
+                listed = list(listed_files(source, group))
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from error
+        is_harmless_list = bool(_HARMLESS.search(Path(name).name))
+        if not (
+            is_harmless_list or _MALWARE.search(Path(name).name) or any(r.family for r in listed)
+        ):
+            raise InputError(
+                f"{name} has no family column; add one, or name it benign… or malware…"
+            )
+        for row in listed:
+            family = _family(row.family, benign) or (BENIGN if is_harmless_list else UNNAMED)
+            if not (row.tlsh and row.may_be_elf):
+                skipped["no TLSH digest of an ELF file"] += 1
+            elif row.tlsh in rows:
+                skipped["a repeated digest"] += 1
+                if (rows[row.tlsh][0] == BENIGN) != (family == BENIGN):
+                    disputed.add(row.tlsh)
+                elif _day(row.first_seen) < rows[row.tlsh][1]:
+                    rows[row.tlsh] = family, _day(row.first_seen), rows[row.tlsh][2]
+            else:
+                related = row.group if family == BENIGN and row.group else row.tlsh
+                rows[row.tlsh] = family, _day(row.first_seen), related
+    for digest in disputed:
+        skipped["listed as both harmless and malware"] += 1
+        del rows[digest]
+    if not rows:
+        raise InputError("the lists hold no TLSH digest")
+    return DigestExamples(np.array(list(rows)), *map(np.array, zip(*rows.values(), strict=True)))
+
+
+def _family(stated: str | None, benign: Collection[str]) -> str | None:
+    if stated is None:
+        return None
+    if stated in benign or _HARMLESS.match(stated) or stated.lower() in ("0", "false"):
+        return BENIGN
+    return UNNAMED if _MALWARE.match(stated) or stated.lower() in ("1", "true") else stated.lower()
+
+
+def _day(text: str | None) -> np.datetime64:
+    try:
+        return np.datetime64(date.fromisoformat(text[:10])) if text else UNDATED
+    except ValueError:
+        raise InputError(f"the date {text} is not written as 2026-07-31") from None

@@ -1,0 +1,141 @@
+"""Fits the ensemble, and sets its threshold on harmless packages that a member has not seen."""
+
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from thingwatch.core.errors import InputError
+from thingwatch.files.detector import (
+    BENIGN,
+    FEATURES,
+    UNNAMED,
+    Floats,
+    features_of,
+    probabilities_of,
+)
+from thingwatch.files.digests import BUCKETS, Digests
+from thingwatch.learning.digests.examples import DigestExamples
+from thingwatch.learning.recipes.digests import DigestSettings
+
+MIN_EXAMPLES = 50  # of malware, and of harmless files
+MIN_FAMILY = 30
+MAX_FAMILIES = 30
+RECENT = np.timedelta64(120, "D")
+BATCH = 256
+CHANGES = 1 << 15
+THRESHOLD = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class FittedDetector:
+    classes: list[str]
+    weights: dict[str, NDArray[np.float16]]
+
+    def probabilities(self, examples: DigestExamples) -> Floats:
+        return _probabilities(self.weights, _features(examples))
+
+
+def fit_detector(examples: DigestExamples, settings: DigestSettings, seed: int) -> FittedDetector:
+    harmless = examples.is_harmless
+    if min(harmless.sum(), (~harmless).sum()) < MIN_EXAMPLES:
+        raise InputError(
+            f"there are {harmless.sum():,} harmless and {(~harmless).sum():,} malicious digests "
+            f"to train on; it takes {MIN_EXAMPLES} of each"
+        )
+    sizes = Counter(examples.families.tolist()).most_common()
+    named = [name for name, size in sizes if size >= MIN_FAMILY and name not in (BENIGN, UNNAMED)]
+    classes = [BENIGN, UNNAMED, *named[:MAX_FAMILIES]]
+    labels = class_numbers(examples, classes)
+    features, folds = _features(examples), examples.lots(settings.members, "fold")
+    members, unseen = [], []
+    for fold in range(settings.members):
+        print(f"network {fold + 1} of {settings.members}", file=sys.stderr)
+        left_out = harmless & (folds == fold)
+        if left_out.sum() == harmless.sum():
+            raise InputError("the harmless files are all of one source; it takes several")
+        chances = _chances(examples, ~left_out, settings)
+        members.append(_member(features, labels, chances, len(classes), settings, seed + fold))
+        unseen.append(_probabilities(members[-1], features[left_out])[:, 0])
+    limit = np.quantile(np.concatenate(unseen), settings.false_alarm_rate, method="lower")
+    weights = {name: np.concatenate([member[name] for member in members]) for name in members[0]}
+    # Favouring the harmless class by that much puts the threshold at one half.
+    weights["bias2"][..., 0] += np.log(1 / np.clip(limit, 1e-12, THRESHOLD) - 1)
+    return FittedDetector(classes, weights)
+
+
+def class_numbers(examples: DigestExamples, classes: list[str]) -> NDArray[np.int64]:
+    numbers = {name: number for number, name in enumerate(classes)}
+    return np.array([numbers.get(name, numbers[UNNAMED]) for name in examples.families.tolist()])
+
+
+def _features(examples: DigestExamples) -> Floats:
+    return features_of(Digests.of(examples.digests.tolist()))
+
+
+def _probabilities(weights: dict[str, NDArray[np.float16]], features: Floats) -> Floats:
+    return probabilities_of({k: array.astype(np.float32) for k, array in weights.items()}, features)
+
+
+def _chances(
+    examples: DigestExamples, usable: NDArray[np.bool_], settings: DigestSettings
+) -> NDArray[np.float64]:
+    """How often each is drawn. Old malware is plentiful, but the next is more like the latest."""
+    harmless, dated = examples.is_harmless, ~examples.is_harmless & ~np.isnat(examples.dates)
+    recent = (
+        dated & (examples.dates > examples.dates[dated].max() - RECENT) if dated.any() else dated
+    )
+    shares = (
+        (harmless & usable, 1.0),
+        (recent, settings.recent_share),
+        (~harmless, 1 - settings.recent_share),
+    )
+    chances = sum(share * mask / max(mask.sum(), 1) for mask, share in shares)
+    return np.asarray(chances / np.sum(chances))
+
+
+def _member(
+    features: Floats,
+    labels: NDArray[np.int64],
+    chances: NDArray[np.float64],
+    classes: int,
+    settings: DigestSettings,
+    seed: int,
+) -> dict[str, NDArray[np.float16]]:
+    torch.manual_seed(seed)
+    sizes = (FEATURES, settings.width, settings.width // 2, classes)
+    layers = [nn.Linear(inputs, outputs) for inputs, outputs in pairwise(sizes)]
+    network = nn.Sequential(layers[0], nn.ReLU(), layers[1], nn.ReLU(), layers[2])
+    optimiser = torch.optim.AdamW(
+        network.parameters(), weight_decay=settings.weight_decay, fused=True
+    )
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimiser, settings.learning_rate, settings.steps
+    )
+    random = np.random.default_rng(seed)
+    # A rebuild of a program moves some buckets by a quartile, and its size a little. The changes
+    # are drawn once, since drawing them for each batch takes longer than learning from it.
+    noise = settings.noise * torch.randn(CHANGES, FEATURES) * (torch.arange(FEATURES) < BUCKETS)
+    kept = torch.rand(CHANGES, FEATURES) > settings.dropout
+    for rows in random.choice(len(labels), (settings.steps, BATCH), p=chances):
+        first, second = (slice(at, at + BATCH) for at in random.integers(CHANGES - BATCH, size=2))
+        inputs = (torch.from_numpy(features[rows]) + noise[first]) * kept[second]
+        inputs, truth = inputs / (1 - settings.dropout), torch.from_numpy(labels[rows])
+        logs = network(inputs).log_softmax(1)
+        # Malware of no stated family may be of any.
+        is_unnamed, any_malware = truth == 1, logs[:, 1:].logsumexp(1)
+        loss = -torch.where(is_unnamed, any_malware, logs.gather(1, truth[:, None])[:, 0]).mean()
+        optimiser.zero_grad()
+        torch.autograd.backward(loss)
+        optimiser.step()
+        schedule.step()
+    weights = {}
+    for number, layer in enumerate(layers):
+        weights[f"weight{number}"] = layer.weight.detach().T.numpy()[None].astype(np.float16)
+        weights[f"bias{number}"] = layer.bias.detach().numpy()[None, None].astype(np.float16)
+    return weights

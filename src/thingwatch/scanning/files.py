@@ -1,0 +1,144 @@
+"""Sends firmware, programs and root file systems to the judge that needs no training."""
+
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from thingwatch.core.errors import InputError, UsageError
+from thingwatch.core.file_types import FileType, why_not_traffic
+from thingwatch.core.source import Source, open_source
+from thingwatch.core.summary import Summary
+from thingwatch.core.verdict import FileVerdict
+from thingwatch.files.routing import ROOT_FOLDERS, is_worth_examining
+from thingwatch.models.card import InputKind
+from thingwatch.models.folder import ModelFolder, open_model
+from thingwatch.scanning.spread import spread
+
+if TYPE_CHECKING:
+    from thingwatch.files.facts import FileFacts
+    from thingwatch.files.firmware_judge import FirmwareJudge
+    from thingwatch.intel.indicators import Indicators
+
+_NEEDS_MODEL = {
+    FileType.TABLE: "not a capture or a flow log; to scan it as a table, give --model a table "
+    "model (thingwatch train DATA.csv -o model/)",
+    FileType.IMAGE: "a picture; if it shows a program's bytes, train a model on a folder a class "
+    "(thingwatch train corpus/ -o model/), then scan with --model model/",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class FileOptions:
+    """`--rules` and `--known-good`."""
+
+    rules: tuple[str, ...] = ()
+    known_good: str | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.rules or self.known_good)
+
+
+class DefaultFileJudge:
+    """Loads nothing until a file needs it, so that a scan of traffic starts no slower."""
+
+    def __init__(
+        self,
+        models: Sequence[ModelFolder],
+        options: FileOptions,
+        folder: str = "",
+        intel: "Indicators | None" = None,
+    ) -> None:
+        self._intel = intel
+        self.options = options
+        self._folder = folder
+        self._models = [model for model in models if model.card.input_kind == InputKind.DIGEST]
+        if len(self._models) > 1:
+            raise UsageError("--model takes one detector of ELF files at most")
+        self.is_asked_for = bool(options or self._models)
+        self._lock = threading.Lock()
+        self._judge: FirmwareJudge | None = None
+        self.notes = self.loaded().notes if self.is_asked_for else []
+
+    def loaded(self) -> "FirmwareJudge":
+        with self._lock:
+            self._judge = self._judge or self._load()
+            return self._judge
+
+    def accepts(self, source: Source) -> bool:
+        return not source.file_type.is_traffic
+
+    def judge(self, source: Source, summary: Summary) -> Iterator[FileVerdict]:
+        verdicts = self.loaded().judge(source, summary) if self._may_judge(source) else iter(())
+        if (first := next(verdicts, None)) is None:
+            cause = source.damage or _NEEDS_MODEL.get(source.file_type)
+            raise InputError(cause or _not_known(source.file_type))
+        yield first
+        yield from verdicts
+
+    def jobs(self, paths: Sequence[str], names: list[str]) -> list[str]:
+        """`names`, with each root file system among them as one job, and no link judged twice."""
+        folders = [path for path in paths if os.path.isdir(path)]
+        roots = folders if self.options.known_good else [r for f in folders for r in _roots_in(f)]
+        inside = tuple(os.path.join(root, "") for root in roots)
+        real = {os.path.realpath(name) for name in names if not os.path.islink(name)}
+        jobs = [
+            name
+            for name in names
+            if not name.startswith(inside)
+            and (name in paths or not (os.path.islink(name) and os.path.realpath(name) in real))
+        ]
+        return [*jobs, *map(RootFolder, dict.fromkeys(roots))]
+
+    def judge_root(self, name: str, summary: Summary) -> Iterator[FileVerdict | str]:
+        return self.loaded().judge_folder(name, os.path.join(self._folder, name), summary)
+
+    def explain(self, subject: str) -> "FileFacts":
+        """A file, or one inside an image, as in `image.bin!/bin/busybox`."""
+        name = subject if os.path.exists(subject) else subject.partition("!/")[0]
+        try:
+            with open_source(name) as source:
+                if source.file_type.is_traffic or not is_worth_examining(source):
+                    raise InputError(f"a {source.file_type}; name the --model that is to judge it")
+                return self.loaded().explain(source, subject)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from error
+
+    def _may_judge(self, source: Source) -> bool:
+        return bool(self.options) or is_worth_examining(source)
+
+    def _load(self) -> "FirmwareJudge":
+        from thingwatch.files.detector import SHIPPED_ELF, DigestDetector
+        from thingwatch.files.examiner import Examiner
+        from thingwatch.files.firmware_judge import FirmwareJudge
+
+        rules, known_good = None, self.options.known_good
+        if self.options.rules:
+            from thingwatch.files.yara_rules import YaraRules
+
+            rules = YaraRules([os.path.join(self._folder, path) for path in self.options.rules])
+        hashes = None
+        if self._intel is not None:
+            from thingwatch.files.listed_hashes import ListedHashes
+
+            hashes = ListedHashes(self._intel)
+        detector = DigestDetector(self._models[0] if self._models else open_model(SHIPPED_ELF))
+        good = os.path.join(self._folder, known_good) if known_good else None
+        return FirmwareJudge(Examiner(detector, rules, hashes), good, spread)
+
+
+class RootFolder(str):
+    """A folder that is judged whole, as an image is: its links and devices are the image's."""
+
+
+def _roots_in(folder: str) -> Iterator[str]:
+    for path, inner, _ in os.walk(folder):
+        if len(ROOT_FOLDERS.intersection(inner)) > 1:
+            inner.clear()
+            yield path
+
+
+def _not_known(file_type: FileType) -> str:
+    other = "; nor a program, a script, an archive or a firmware image"
+    return why_not_traffic(file_type) + other * (file_type == FileType.OTHER)

@@ -1,0 +1,69 @@
+"""On synthetic digests: two made-up families, and harmless packages."""
+
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import thingwatch
+from thingwatch.core.errors import InputError, ModelError
+from thingwatch.learning.digests.examples import read_examples
+
+QUICK = {"steps": 200, "learning_rate": 0.02, "members": 2, "width": 32}
+
+
+def digest(centre, seed):
+    body = np.random.default_rng(centre).integers(256, size=32, dtype=np.uint8)
+    random = np.random.default_rng([centre, seed])
+    body[random.integers(32, size=6)] = random.integers(256, size=6)
+    return f"T1005300{body.tobytes().hex().upper()}"
+
+
+@pytest.fixture(scope="module")
+def lists(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lists")
+    families = enumerate(["Alpha", "Beta"])
+    rows = [
+        f"{digest(c, n)},{name},2026-0{6 + n % 4 // 3}-15"
+        for c, name in families
+        for n in range(80)
+    ]
+    (folder / "feed.csv").write_text("\n".join(["tlsh,signature,first_seen", *rows, rows[0]]))
+    rows = [f"{digest(10 + package, n)},p{package}" for package in range(200) for n in range(3)]
+    (folder / "benign.csv").write_text("\n".join(["tlsh,source", *rows]))
+    return folder
+
+
+def test_malware_is_split_by_date_and_harmless_files_by_source(lists):
+    examples = read_examples([lists], (), None, skipped := Counter())
+    is_test = examples.test_part(examples.last_month())
+    test, training = examples.where(is_test), examples.where(~is_test)
+    assert set(test.dates[~test.is_harmless].astype(str)) == {"2026-07-15"}
+    assert set(training.dates[~training.is_harmless].astype(str)) == {"2026-06-15"}
+    assert test.is_harmless.any()
+    assert not set(test.groups) & set(training.groups)
+    assert skipped == {"a repeated digest": 1}
+
+
+def test_a_fresh_detector_names_its_families(lists, tmp_path):
+    for _ in range(2):  # the second replaces the first
+        metrics = thingwatch.train(lists, model := tmp_path / "model", settings=QUICK)
+    assert metrics["verdicts"]["malicious"] == {"suspicious": 40, "clean": 0}
+    (tmp_path / "new").write_text("\n".join(digest(centre, 999) for centre in (0, 1, 10)))
+    found = [(v.verdict, v.label) for v in thingwatch.scan(tmp_path / "new", model=model)]
+    assert found == [("suspicious", "alpha"), ("suspicious", "beta"), ("clean", None)]
+    assert thingwatch.evaluate(model, lists).metrics()["detection"]["recall"] == 1
+    assert not any(digest(0, 0)[8:].encode() in file.read_bytes() for file in model.iterdir())
+    card = json.loads((model / "model.json").read_text())
+    (model / "model.json").write_text(json.dumps(card | {"classes": card["classes"][:3]}))
+    with pytest.raises(ModelError, match="damaged"):
+        thingwatch.scan(tmp_path / "new", model=model)
+
+
+def test_lists_that_cannot_teach_are_refused(lists, tmp_path):
+    with pytest.raises(InputError, match="0 harmless"):
+        thingwatch.train(lists / "feed.csv", tmp_path / "model", settings=QUICK)
+    (tmp_path / "list.csv").write_text(f"tlsh\n{digest(0, 0)}\n")
+    with pytest.raises(InputError, match="no family column"):
+        thingwatch.train(tmp_path / "list.csv", tmp_path / "model", settings=QUICK)
