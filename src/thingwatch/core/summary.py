@@ -3,11 +3,21 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from thingwatch.core.verdict import Result, RowVerdicts, Status
+from thingwatch.core.verdict import Evidence, Result, RowVerdicts, Status
 
 EXIT_NOTHING_FOUND = 0
 EXIT_FOUND = 1
 EXIT_ERROR = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Silenced:
+    """A finding that an allow rule left out. `rule` is that rule in words, and `note` its note."""
+
+    subject: str
+    rule: str
+    note: str
+    evidence: Evidence
 
 
 @dataclass(slots=True)
@@ -19,6 +29,7 @@ class Summary:
     verdicts: Counter[Status] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
     unread_share: float = 0.0  # the most of any input that lay beyond damage
+    silenced: list[Silenced] = field(default_factory=list)
 
     def skip(self, reason: str, count: int = 1) -> None:
         if count:
@@ -36,6 +47,7 @@ class Summary:
         self.skipped += other.skipped
         self.verdicts += other.verdicts
         self.notes += other.notes
+        self.silenced += other.silenced
         self.unread_share = max(self.unread_share, other.unread_share)
 
     @property

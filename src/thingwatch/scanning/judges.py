@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from thingwatch.intel.allow import AllowRule
     from thingwatch.intel.indicators import Indicators
     from thingwatch.scanning.traffic import TrafficJudge
+    from thingwatch.traffic.allowlist import Expected
 
 
 class Judges:
@@ -33,7 +34,7 @@ class Judges:
         home_net: Sequence[str],
         folder: str = "",
         intel: "Indicators | None" = None,
-        allow: "Sequence[AllowRule]" = (),
+        allow: "Sequence[AllowRule | Expected]" = (),
         files: FileOptions | None = None,
     ) -> None:
         self.intel = intel
@@ -153,7 +154,7 @@ class Judges:
     def _traffic_judge(self, model: ModelFolder) -> "TrafficJudge":
         from thingwatch.scanning.traffic import TrafficJudge
 
-        return TrafficJudge(model, self._home_net)
+        return TrafficJudge(model, self._home_net, self.intel, self.allow)
 
 
 @lru_cache(maxsize=1)

@@ -21,6 +21,7 @@ from pydantic import (
 from thingwatch.core.errors import UsageError
 from thingwatch.core.source import PathLike
 from thingwatch.intel.allow import AllowRule
+from thingwatch.traffic.labels import check_label
 
 if TYPE_CHECKING:
     from thingwatch.intel.indicators import Indicators
@@ -50,6 +51,12 @@ def _web_address(url: str) -> str:
     return url
 
 
+def _with_known_label(rule: AllowRule) -> AllowRule:
+    check_label(rule.label)
+    return rule
+
+
+KnownAllowRule = Annotated[AllowRule, AfterValidator(_with_known_label)]
 Place = Annotated[Path, BeforeValidator(_not_empty), AfterValidator(_anchored)]
 Places = Annotated[list[Place], BeforeValidator(_listed)]
 Texts = Annotated[list[str], BeforeValidator(_listed)]
@@ -83,7 +90,7 @@ class ScanSettings(Section):
     home_net: Texts = []
     model: Places = []
     intel: IntelSettings = IntelSettings()
-    allow: Annotated[list[AllowRule], BeforeValidator(_listed)] = []
+    allow: Annotated[list[KnownAllowRule], BeforeValidator(_listed)] = []
 
     @classmethod
     def why_unknown(cls, name: str) -> str:

@@ -1,6 +1,6 @@
 """Captures and flow logs to device verdicts."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from thingwatch.core.addresses import networks
@@ -10,6 +10,7 @@ from thingwatch.core.source import Source
 from thingwatch.core.summary import Summary
 from thingwatch.core.verdict import DeviceVerdict
 from thingwatch.models.folder import ModelFolder
+from thingwatch.traffic.allowlist import Expected
 from thingwatch.traffic.analyzers.windows.models import load_traffic_model
 from thingwatch.traffic.devices.hosts import MAX_HOSTS
 from thingwatch.traffic.engine import Engine
@@ -17,11 +18,20 @@ from thingwatch.traffic.monitor import Monitor
 from thingwatch.traffic.readers.sources import most_flows, read_batches
 
 if TYPE_CHECKING:
+    from thingwatch.intel.allow import AllowRule
+    from thingwatch.intel.indicators import Indicators
     from thingwatch.store.memory import Memory
 
 
 class TrafficJudge:
-    def __init__(self, model: ModelFolder, home_net: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        model: ModelFolder,
+        home_net: Iterable[str] = (),
+        intel: "Indicators | None" = None,
+        allow: "Sequence[AllowRule | Expected]" = (),
+    ) -> None:
+        self._intel, self._allow = intel, allow
         self._model = load_traffic_model(model)
         home = networks(part for cidrs in home_net for part in cidrs.split(","))
         self._home: Records | None = home if len(home) else None
@@ -30,10 +40,11 @@ class TrafficJudge:
         return source.file_type.is_traffic
 
     def engine(self, flows: int = MAX_HOSTS) -> Engine:
-        return Engine(self._model, self._home, flows)
+        return self._set_up(Engine(self._model, self._home, flows))
 
     def monitor(self, memory: "Memory") -> Monitor:
         engine = Engine(self._model, self._home, inventory=memory.inventory, live=True)
+        memory.keep(self._set_up(engine).allowlist)
         return Monitor(engine, memory.incidents, memory.activity)
 
     def judge(self, source: Source, summary: Summary) -> Iterator[DeviceVerdict]:
@@ -43,3 +54,7 @@ class TrafficJudge:
                 engine.add(batch)
                 progress.update(source.position)
         yield from engine.verdicts(source.name, summary)
+
+    def _set_up(self, engine: Engine) -> Engine:
+        engine.allowlist.rules = self._allow
+        return engine

@@ -1,4 +1,4 @@
-"""The SQLite file in a state folder: its schema, its transactions and its errors."""
+"""The SQLite file in a state folder: its migration, its transactions and its errors."""
 
 import fcntl
 import sqlite3
@@ -9,34 +9,12 @@ from pathlib import Path
 from typing import IO, Any, Self
 
 from thingwatch.core.errors import ThingwatchError
+from thingwatch.store.schema import MIGRATIONS, SCHEMA_VERSION
 
 FILE, LOCK = "state.db", "writer.lock"
-APPLICATION_ID, SCHEMA_VERSION = 0x74687761, 1
+APPLICATION_ID = 0x74687761
 BUSY_SECONDS = 30
 WAL_BYTES = 1 << 20
-# `written` is seconds by this machine's clock, for retention. Other times are the traffic's.
-_SCHEMA = """
-CREATE TABLE devices (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, written REAL NOT NULL, last_seen INTEGER NOT NULL,
-    phase TEXT NOT NULL, learned REAL NOT NULL, body TEXT NOT NULL);
-CREATE TABLE baselines (device INTEGER PRIMARY KEY, body TEXT NOT NULL);
-CREATE TABLE activity (
-    hour INTEGER, device INTEGER, written REAL NOT NULL, flows INTEGER NOT NULL,
-    sent INTEGER NOT NULL, received INTEGER NOT NULL, PRIMARY KEY (device, hour)) WITHOUT ROWID;
-CREATE TABLE incidents (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, written REAL NOT NULL, device INTEGER NOT NULL,
-    label TEXT NOT NULL, role TEXT NOT NULL, rank INTEGER NOT NULL, is_open INTEGER NOT NULL,
-    last_seen INTEGER NOT NULL, body TEXT NOT NULL);
-CREATE INDEX incidents_by_device ON incidents (device);
-CREATE TABLE expected (
-    device INTEGER, label TEXT, role TEXT, rank INTEGER NOT NULL, note TEXT NOT NULL,
-    incident TEXT NOT NULL, PRIMARY KEY (device, label, role));
-CREATE TABLE outbox (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, written REAL NOT NULL, body TEXT NOT NULL);
-CREATE TABLE receivers (
-    name TEXT PRIMARY KEY, delivered INTEGER NOT NULL, lost INTEGER NOT NULL DEFAULT 0, error TEXT);
-CREATE TABLE marks (name TEXT PRIMARY KEY, body TEXT NOT NULL)
-"""
 
 
 class StateError(ThingwatchError):
@@ -117,19 +95,27 @@ class Database:
     def _prepare(self) -> None:
         if self._is_blank():
             self.run("PRAGMA auto_vacuum = INCREMENTAL")
-            with self.transaction():
-                for statement in _SCHEMA.split(";") if self._is_blank() else ():
-                    self.run(statement)
+        if self._version() < SCHEMA_VERSION:
+            with self.transaction():  # all or nothing; another process may have got there first
+                for migration in MIGRATIONS[self._version() :]:
+                    for statement in migration.split(";"):
+                        self.run(statement)
                 self.run(f"PRAGMA application_id = {APPLICATION_ID}")
                 self.run(f"PRAGMA user_version = {SCHEMA_VERSION}")
-        if self.value("PRAGMA application_id") != APPLICATION_ID:
-            raise StateError(f"{self.folder}: {FILE} is another program's database")
-        if self.value("PRAGMA user_version") > SCHEMA_VERSION:
-            raise StateError(f"{self.folder} was written by a newer thingwatch: upgrade to use it")
         self.run("PRAGMA journal_mode = WAL")
         self.run("PRAGMA synchronous = FULL")
         self.run(f"PRAGMA journal_size_limit = {WAL_BYTES}")
         self.run(f"PRAGMA wal_autocheckpoint = {WAL_BYTES // self.value('PRAGMA page_size')}")
+
+    def _version(self) -> int:
+        if self._is_blank():
+            return 0
+        if self.value("PRAGMA application_id") != APPLICATION_ID:
+            raise StateError(f"{self.folder}: {FILE} is another program's database")
+        version: int = self.value("PRAGMA user_version")
+        if version > SCHEMA_VERSION:
+            raise StateError(f"{self.folder} was written by a newer thingwatch: upgrade to use it")
+        return version
 
     def _is_blank(self) -> bool:
         return not self.value("SELECT count(*) FROM sqlite_master")

@@ -1,12 +1,11 @@
-"""Incidents, and the behaviour that the operator expects."""
+"""Incidents."""
 
 import time
 from collections.abc import Iterable
 
-from thingwatch.core.verdict import Role, Status
 from thingwatch.store.bodies import dumped, loaded
 from thingwatch.store.database import Database
-from thingwatch.traffic.incidents import Incident, IncidentKey, Incidents
+from thingwatch.traffic.incidents import Incident, Incidents
 
 
 def load_incidents(database: Database) -> Incidents:
@@ -24,32 +23,18 @@ def load_incident(database: Database, incident_id: int) -> Incident | None:
 
 
 def save_incidents(database: Database, incidents: Iterable[Incident]) -> None:
+    """Each keeps its note, which another process may have set meanwhile."""
     for incident in incidents:
         database.run(
-            "REPLACE INTO incidents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "REPLACE INTO incidents "
+            "(id, written, device, label, role, rank, is_open, last_seen, body, note) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, (SELECT note FROM incidents WHERE id = ?))",
             *(incident.id, time.time(), *incident.key, incident.verdict.rank),
-            *(incident.is_open, incident.last_seen, dumped(incident)),
+            *(incident.is_open, incident.last_seen, dumped(incident), incident.id),
         )
 
 
-def load_expected(database: Database) -> dict[IncidentKey, Status]:
-    rows = database.run("SELECT device, label, role, rank FROM expected")
-    return {(device, label, Role(role)): list(Status)[rank] for device, label, role, rank in rows}
-
-
-def expect(database: Database, incident: Incident, note: str) -> None:
-    """The incident is copied, so that its labels outlast the retention limit."""
-    database.run(
-        "REPLACE INTO expected VALUES (?, ?, ?, ?, ?, ?)",
-        *(*incident.key, incident.verdict.rank, note, dumped(incident)),
-    )
-
-
-def stop_expecting(database: Database, incident: Incident) -> None:
-    database.run("DELETE FROM expected WHERE (device, label, role) = (?, ?, ?)", *incident.key)
-
-
-def expected_incidents(database: Database) -> list[tuple[Incident, str]]:
-    """Those that were marked, each with its note."""
-    rows = database.run("SELECT incident, note FROM expected ORDER BY device, label, role")
-    return [(loaded(Incident, body), note) for body, note in rows]
+def load_expected(database: Database) -> set[int]:
+    """The ids of the open incidents that allow rules cover."""
+    rows = database.run("SELECT id FROM incidents WHERE is_open AND note IS NOT NULL")
+    return {incident_id for (incident_id,) in rows}

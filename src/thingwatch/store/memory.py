@@ -1,8 +1,9 @@
 """What is known of a network's devices and incidents, and saving it."""
 
-from thingwatch.store import devices, incidents, outbox
+from thingwatch.store import allow_rules, devices, incidents, outbox
 from thingwatch.store.database import Database
 from thingwatch.store.marks import set_mark
+from thingwatch.traffic.allowlist import Allowlist
 from thingwatch.traffic.analyzers.baselines.analyzer import new_activity
 from thingwatch.traffic.records import HOUR, MINUTE
 
@@ -22,15 +23,29 @@ class Memory:
         self._database = database
         self.activity = new_activity()
         self._saved: dict[int, tuple[int, int]] = {}
+        self._allowlist: Allowlist | None = None
+        self._rules_seen: object = None
+
+    def keep(self, allowlist: Allowlist) -> None:
+        """Give it the stored rules from now on, and save what it silences."""
+        self._allowlist, self._rules_seen = allowlist, None
+        self.refresh()
 
     def refresh(self) -> None:
         """Take in what the operator has marked since."""
-        self.incidents.expected = incidents.load_expected(self._database)
+        database = self._database
+        rules = database.run("SELECT count(*), max(id) FROM allow_rules")  # no id is used twice
+        if self._allowlist and rules != self._rules_seen:
+            self._rules_seen = rules
+            self._allowlist.stored = list(allow_rules.load_rules(database).values())
+            self.incidents.expected = incidents.load_expected(database)
 
     def save(self, *marks: object, is_last: bool = False) -> None:
         """All or nothing, so that an alert, its incident and the place in a log stay in step."""
         database, inventory = self._database, self.inventory
+        silenced = self._allowlist.unsaved if self._allowlist else {}
         with database.transaction():
+            allow_rules.save_silenced(database, silenced)
             devices.save_devices(database, inventory.changed.values())
             self._save_baselines(is_last)
             devices.add_activity(database, self.activity)
@@ -38,7 +53,7 @@ class Memory:
             outbox.post(database, self.incidents.alerts)
             for mark in marks:
                 set_mark(database, mark)
-        for pending in (inventory.changed, self.activity, self.incidents.changed):
+        for pending in (inventory.changed, self.activity, self.incidents.changed, silenced):
             pending.clear()
         self.incidents.alerts.clear()
 

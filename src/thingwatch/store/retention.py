@@ -9,11 +9,12 @@ MEGABYTE, DAY_SECONDS = 1_000_000, 86400
 HEADROOM = 0.75  # of the limit, less the log; the rest is for what one save adds
 _SHARE_DROPPED = 8
 _DELIVERED = "id <= (SELECT coalesce(min(delivered), id) FROM receivers)"
-_NOT_EXPECTED = "id NOT IN (SELECT json_extract(incident, '$.id') FROM expected)"
+_NOT_EXPECTED = "id NOT IN (SELECT id FROM expected)"
 _UNINVOLVED = "id NOT IN (SELECT device FROM expected UNION SELECT device FROM incidents)"
 _AGEING = (
     ("outbox", "1"),
     ("activity", "1"),
+    ("silenced", "1"),
     ("incidents", _NOT_EXPECTED),
     ("devices", _UNINVOLVED),
 )
@@ -74,7 +75,8 @@ def _drop_oldest(database: Database, table: str, spare: str) -> bool:
 
 def _tidy(database: Database) -> None:
     """Drop what belonged to dropped devices, and count the alerts that a receiver never got."""
-    database.run("DELETE FROM baselines WHERE device NOT IN (SELECT id FROM devices)")
+    for table in ("baselines", "contacts", "silenced"):
+        database.run(f"DELETE FROM {table} WHERE device NOT IN (SELECT id FROM devices)")
     gone = (database.value("SELECT min(id) FROM outbox") or database.last_id("outbox") + 1) - 1
     database.run(
         "UPDATE receivers SET lost = lost + ? - delivered, delivered = ? WHERE delivered < ?",

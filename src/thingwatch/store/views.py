@@ -18,10 +18,7 @@ from thingwatch.traffic.observation import Example
 from thingwatch.traffic.records import HOUR
 
 SILENT_SECONDS = 30  # after which a watch that has not saved counts as stopped
-_INCIDENTS = (
-    "incidents i LEFT JOIN expected e "
-    "ON (e.device, e.label, e.role) = (i.device, i.label, i.role) AND e.rank <= i.rank"
-)
+_INCIDENTS = "incidents i"
 _STANDING = f"{_INCIDENTS} WHERE is_open AND note IS NULL"
 
 

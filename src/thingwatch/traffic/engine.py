@@ -8,6 +8,7 @@ from thingwatch.core.jit import Records
 from thingwatch.core.summary import Summary
 from thingwatch.core.text import counted
 from thingwatch.core.verdict import DeviceVerdict, Evidence, Role, Status
+from thingwatch.traffic.allowlist import Allowlist
 from thingwatch.traffic.analyzers.analyzer import Context
 from thingwatch.traffic.analyzers.registry import ANALYZERS
 from thingwatch.traffic.analyzers.windows.models import TrafficModel
@@ -45,7 +46,8 @@ class Engine:
         self.census = Census(inventory or Inventory([], 0, MAX_HOSTS), home, most_flows + 1)
         self.context = Context(self.census, model, most_flows + 1, live)
         self.analyzers = [analyzer(self.context) for analyzer in ANALYZERS]
-        self.filters: list[Filter] = []
+        self.allowlist = Allowlist(self.census)
+        self.filters: list[Filter] = [self.allowlist.lets_stand]
         self.examined = Examined()
         self._casebook = Casebook()
         self._changed: dict[Hashable, Finding] = {}
@@ -103,6 +105,7 @@ class Engine:
         self.census.call_roster(findings)
         presences = self.census.presences()
         by_device = self._attribute(findings)
+        summary.silenced += self.allowlist.silenced.values()
         for attributions in by_device.values():
             for each in attributions:
                 if each.verdict.is_finding:

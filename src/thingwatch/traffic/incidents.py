@@ -83,7 +83,7 @@ class Incidents:
 
     def __init__(self, still_open: Iterable[Incident], last_id: int) -> None:
         self.open = {incident.key: incident for incident in still_open}
-        self.expected: dict[IncidentKey, Status] = {}
+        self.expected: set[int] = set()  # the ids of the open ones that allow rules cover
         self.changed: dict[int, Incident] = {}
         self.alerts: list[Alert] = []
         self.is_silent = False  # a scan records incidents, and alerts nobody
@@ -92,18 +92,18 @@ class Incidents:
         self._since: dict[IncidentKey, int] = {}
         self._closed: dict[IncidentKey, int] = {}  # when the behaviour was last seen
 
-    def is_expected(self, key: IncidentKey, verdict: Status) -> bool:
-        """What was expected as `suspicious` is still news if it turns `malicious`."""
-        return key in self.expected and self.expected[key].rank <= verdict.rank
-
     def is_past(self, key: IncidentKey, seen: Observation, now: int) -> bool:
         """The detector brings old windows up again when it needs their room."""
         return seen.end <= self._closed.get(key, -1) <= now
 
     def note(self, device: Device, address: str, seen: Observation, now: int) -> None:
         key = (device.id, seen.label, seen.role)
-        if key in self.open and seen.start > self.open[key].last_seen + CLOSES_AFTER:
-            self._close(self.open[key], now)
+        earlier = self.open.get(key)
+        # No rule covers what is noted, so it must not hide in an incident that is expected.
+        if earlier and (
+            seen.start > earlier.last_seen + CLOSES_AFTER or earlier.id in self.expected
+        ):
+            self._close(earlier, now)
         incident = self.open.get(key) or self._begin(key, address, seen, now)
         incident.subject, incident.mac, incident.name = address, device.own_mac, device.name
         incident.first_seen = min(incident.first_seen, seen.start)
@@ -164,7 +164,7 @@ class Incidents:
             self._alert(incident, Event.CLOSED, now)
 
     def _alert(self, incident: Incident, event: Event, now: int) -> None:
-        if self.is_silent or self.is_expected(incident.key, incident.verdict):
+        if self.is_silent or incident.id in self.expected:
             return
         incident.revision += 1
         incident.told_until = incident.last_seen

@@ -69,3 +69,8 @@ LABELS = {
         NEW_SERVICE, VOLUME,
     )
 }  # fmt: skip
+
+
+def check_label(name: str | None) -> None:
+    if name is not None and name not in LABELS:
+        raise ValueError(f"{name!r} is no label; the labels are {', '.join(LABELS)}")

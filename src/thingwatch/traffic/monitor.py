@@ -2,13 +2,11 @@
 
 from thingwatch.core.summary import Summary
 from thingwatch.core.text import counted
-from thingwatch.core.verdict import DeviceVerdict, Role, Status
+from thingwatch.core.verdict import DeviceVerdict, Status
 from thingwatch.traffic.analyzers.baselines.analyzer import Activity, Baselines
 from thingwatch.traffic.analyzers.baselines.baseline import Phase
 from thingwatch.traffic.batch import Batch
-from thingwatch.traffic.devices.inventory import Device
 from thingwatch.traffic.engine import Engine
-from thingwatch.traffic.findings import Confidence, Finding
 from thingwatch.traffic.incidents import Incidents
 from thingwatch.traffic.observation import observation_of
 from thingwatch.traffic.pace import Pace
@@ -67,11 +65,9 @@ class Monitor:
         self._incidents.close_quiet(self.now)
 
     def verdicts(self, name: str, summary: Summary) -> list[DeviceVerdict]:
-        """Those of a scan; with baselines, less the usual and the expected, plus anomalies."""
+        """Those of a scan; with baselines, less the usual, plus anomalies."""
         self.learn()
         inventory = self.engine.census.inventory
-        if inventory.learning:
-            self.engine.filters.append(self._is_unexpected)
         verdicts = self.engine.verdicts(name, summary, self._note)
         self._incidents.raise_alerts(self.now, self._scored_at)
         holders = (inventory.holder(verdict.subject) for verdict in verdicts)
@@ -83,21 +79,13 @@ class Monitor:
             )
         return verdicts
 
-    def _is_unexpected(self, device: Device, role: Role, finding: Finding) -> bool:
-        is_certain = finding.confidence == Confidence.CERTAIN
-        verdict = Status.MALICIOUS if is_certain else Status.SUSPICIOUS
-        key = device.id, finding.rule.label.name, role
-        return not self._incidents.is_expected(
-            key, Status.ATTACKED if role == Role.TARGET and is_certain else verdict
-        )
-
     def _note(self, attribution: Attribution) -> None:
         device, incidents = attribution.device, self._incidents
         seen = observation_of(attribution, self.engine.evidence(attribution))
         key = device.id, seen.label, seen.role
         if incidents.is_past(key, seen, self.now):
             return
-        if seen.verdict == Status.MALICIOUS and not incidents.is_expected(key, seen.verdict):
+        if seen.verdict == Status.MALICIOUS:
             self._baselines.review(attribution)
         if not 0 < seen.end <= self._baselines.counted_until:
             self.engine.census.descriptions.describe(device)

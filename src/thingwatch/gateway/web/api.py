@@ -7,8 +7,8 @@ from fastapi.responses import PlainTextResponse
 from pydantic import BaseModel, Field
 
 from thingwatch.outputs.expected_labels import labels_text
+from thingwatch.store import allow_rules, views
 from thingwatch.store import incidents as stored
-from thingwatch.store import views
 from thingwatch.store.database import Database
 
 LARGEST_ID, MOST_INCIDENTS, MOST_HOURS = 1 << 53, 1000, 24 * 366
@@ -59,14 +59,14 @@ def api_routes(database: Database) -> APIRouter:
 
     @routes.put("/incidents/{incident_id}/expected")
     def expect(incident_id: Id, body: Expectation | None = None) -> views.IncidentView:
-        """Silence this behaviour for this device, unless it grows graver."""
+        """Allow this device the peers and ports in the evidence, unless it grows graver."""
         marked = _found(stored.load_incident(database, incident_id))
-        stored.expect(database, marked, body.note if body else "")
+        allow_rules.expect(database, marked, body.note if body else "")
         return incident(incident_id)
 
     @routes.delete("/incidents/{incident_id}/expected")
     def stop_expecting(incident_id: Id) -> views.IncidentView:
-        stored.stop_expecting(database, _found(stored.load_incident(database, incident_id)))
+        allow_rules.stop_expecting(database, _found(stored.load_incident(database, incident_id)))
         return incident(incident_id)
 
     @routes.get("/timeline")
@@ -79,7 +79,7 @@ def api_routes(database: Database) -> APIRouter:
     @routes.get("/labels", response_class=PlainTextResponse)
     def labels() -> str:
         """The expected incidents, as a TOML labels file for `thingwatch train`."""
-        return labels_text(stored.expected_incidents(database))
+        return labels_text(allow_rules.expected_incidents(database))
 
     return routes
 

@@ -14,6 +14,7 @@ from thingwatch.gateway.web.api import api_routes
 from thingwatch.gateway.web.guard import Guard
 from thingwatch.gateway.web.metrics import StateCollector
 from thingwatch.gateway.web.pages import FOLDER, page_routes
+from thingwatch.gateway.web.response import response_routes
 from thingwatch.gateway.web.uploads import upload_routes
 from thingwatch.store.database import Database
 from thingwatch.store.retention import MEGABYTE
@@ -24,7 +25,8 @@ def web_app(database: Database, settings: Settings, token: str) -> FastAPI:
     app = FastAPI(title="thingwatch", version=__version__, docs_url=None, redoc_url=None)
     declared = [Depends(HTTPBearer(auto_error=False))]  # for OpenAPI; the guard does the checking
     app.include_router(api_routes(database), dependencies=declared)
-    app.include_router(upload_routes(settings), dependencies=declared)
+    app.include_router(upload_routes(database, settings), dependencies=declared)
+    app.include_router(response_routes(database, settings), dependencies=declared)
     app.include_router(page_routes(token))
     app.mount("/page", StaticFiles(directory=FOLDER))
 

@@ -16,7 +16,10 @@ from thingwatch.core.verdict import Verdict
 from thingwatch.gateway.settings import Settings
 from thingwatch.gateway.web.guard import UPLOADS
 from thingwatch.outputs.json_lines import plain, plain_summary
-from thingwatch.scanning.scan import scan
+from thingwatch.scanning.judges import Judges
+from thingwatch.scanning.scan import Scan
+from thingwatch.store.allow_rules import load_rules
+from thingwatch.store.database import Database
 from thingwatch.store.retention import MEGABYTE
 
 MOST_VERDICTS = 500
@@ -31,7 +34,7 @@ class ScanView(BaseModel):
     summary: dict[str, Any]
 
 
-def upload_routes(settings: Settings) -> APIRouter:
+def upload_routes(database: Database, settings: Settings) -> APIRouter:
     routes, turn = APIRouter(), threading.Lock()
 
     @routes.post(UPLOADS, openapi_extra={"requestBody": {"required": True, "content": _BODY}})
@@ -46,7 +49,9 @@ def upload_routes(settings: Settings) -> APIRouter:
                 async for chunk in request.stream():
                     file.write(chunk)
                 file.flush()
-                return await run_in_threadpool(_scanned, file.name, printable(name), settings)
+                return await run_in_threadpool(
+                    _scanned, file.name, printable(name), database, settings
+                )
         except ClientDisconnect:
             raise HTTPException(400, "the upload was cut short") from None
         finally:
@@ -55,9 +60,11 @@ def upload_routes(settings: Settings) -> APIRouter:
     return routes
 
 
-def _scanned(path: str, name: str, settings: Settings) -> ScanView:
+def _scanned(path: str, name: str, database: Database, settings: Settings) -> ScanView:
     _refuse_bomb(Path(path), MOST_EXPANSION * settings.serve.upload_megabytes * MEGABYTE)
-    run = scan(path, model=settings.model, home_net=settings.home_net)
+    allow = [*settings.allow, *load_rules(database).values()]
+    judges = Judges(settings.model, settings.home_net, intel=settings.indicators(), allow=allow)
+    run = Scan([path], judges)
     kept: list[Verdict] = []
     for verdict in run:
         kept.append(verdict)

@@ -1,0 +1,44 @@
+"""The routes by which an operator acts on findings."""
+
+from fastapi import APIRouter, HTTPException
+
+from thingwatch.core.errors import UsageError
+from thingwatch.core.summary import Silenced
+from thingwatch.gateway.settings import Settings
+from thingwatch.gateway.web.api import DeviceFilter, Id
+from thingwatch.intel.allow import AllowRule
+from thingwatch.store import allow_rules
+from thingwatch.store.allow_rules import AllowRuleView
+from thingwatch.store.database import Database
+
+
+def response_routes(database: Database, settings: Settings) -> APIRouter:
+    routes = APIRouter(prefix="/api")
+
+    @routes.get("/allow")
+    def rules() -> list[AllowRuleView]:
+        """The allow rules, each with the number of findings that it silenced."""
+        return allow_rules.rule_views(database, settings.allow)
+
+    @routes.post("/allow", status_code=201)
+    def add_rule(rule: AllowRule) -> AllowRuleView:
+        """Silence the findings that match every field that is given."""
+        try:
+            rule_id = allow_rules.add_rule(database, rule)
+        except UsageError as error:
+            raise HTTPException(422, str(error)) from None
+        return next(each for each in rules() if each.id == rule_id)
+
+    @routes.delete("/allow/{rule_id}")
+    def remove_rule(rule_id: Id) -> list[AllowRuleView]:
+        """Gives the rules that are left."""
+        if not allow_rules.remove_rule(database, rule_id):
+            raise HTTPException(404, "there is none with that id")
+        return rules()
+
+    @routes.get("/silenced")
+    def silenced(device: DeviceFilter = None) -> list[Silenced]:
+        """The findings that allow rules left out, latest first."""
+        return allow_rules.load_silenced(database, device)
+
+    return routes

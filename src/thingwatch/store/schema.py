@@ -1,0 +1,67 @@
+"""The tables of a state folder, as the steps that lead from an empty file to today's.
+
+A released step never changes. `written` is seconds by this machine's clock, for retention; other
+times are the traffic's. A semicolon ends a statement, so none may stand inside one.
+"""
+
+_TO_1 = """
+CREATE TABLE devices (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, written REAL NOT NULL, last_seen INTEGER NOT NULL,
+    phase TEXT NOT NULL, learned REAL NOT NULL, body TEXT NOT NULL);
+CREATE TABLE baselines (device INTEGER PRIMARY KEY, body TEXT NOT NULL);
+CREATE TABLE activity (
+    hour INTEGER, device INTEGER, written REAL NOT NULL, flows INTEGER NOT NULL,
+    sent INTEGER NOT NULL, received INTEGER NOT NULL, PRIMARY KEY (device, hour)) WITHOUT ROWID;
+CREATE TABLE incidents (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, written REAL NOT NULL, device INTEGER NOT NULL,
+    label TEXT NOT NULL, role TEXT NOT NULL, rank INTEGER NOT NULL, is_open INTEGER NOT NULL,
+    last_seen INTEGER NOT NULL, body TEXT NOT NULL);
+CREATE INDEX incidents_by_device ON incidents (device);
+CREATE TABLE expected (
+    device INTEGER, label TEXT, role TEXT, rank INTEGER NOT NULL, note TEXT NOT NULL,
+    incident TEXT NOT NULL, PRIMARY KEY (device, label, role));
+CREATE TABLE outbox (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, written REAL NOT NULL, body TEXT NOT NULL);
+CREATE TABLE receivers (
+    name TEXT PRIMARY KEY, delivered INTEGER NOT NULL, lost INTEGER NOT NULL DEFAULT 0, error TEXT);
+CREATE TABLE marks (name TEXT PRIMARY KEY, body TEXT NOT NULL)
+"""
+
+# An incident's `note` is set while allow rules cover it. A rule's `incident` is set if a mark made
+# it. Marks used to hold for any peer: each becomes a rule for every peer in its evidence.
+_TO_2 = """
+CREATE TABLE memories (name TEXT PRIMARY KEY, body BLOB NOT NULL);
+CREATE TABLE contacts (device INTEGER PRIMARY KEY, body TEXT NOT NULL);
+CREATE TABLE silenced (
+    device INTEGER, name TEXT, written REAL NOT NULL, body TEXT NOT NULL,
+    PRIMARY KEY (device, name));
+CREATE TABLE allow_rules (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, incident INTEGER, body TEXT NOT NULL);
+INSERT INTO allow_rules (incident, body)
+    SELECT DISTINCT json_extract(incident, '$.id'), json_object(
+        'address', coalesce(
+            (SELECT value FROM json_each(incident, '$.addresses') WHERE key = evidence.key),
+            json_extract(incident, '$.subject')),
+        'mac', json_extract(incident, '$.mac'), 'label', label, 'role', role,
+        'verdict', json_extract(incident, '$.verdict'),
+        'peer', json_extract(evidence.value, '$.peer'), 'peer_name', NULL,
+        'port', json_extract(evidence.value, '$.port'), 'note', note)
+    FROM expected, json_each(incident, '$.cases') AS evidence;
+ALTER TABLE incidents ADD COLUMN note TEXT;
+UPDATE incidents SET note = (
+    SELECT note FROM expected AS mark
+    WHERE (mark.device, mark.label, mark.role) = (incidents.device, incidents.label, incidents.role)
+    AND mark.rank <= incidents.rank AND NOT EXISTS (
+        SELECT json_extract(value, '$.peer'), json_extract(value, '$.port')
+        FROM json_each(incidents.body, '$.cases')
+        EXCEPT SELECT json_extract(value, '$.peer'), json_extract(value, '$.port')
+        FROM json_each(mark.incident, '$.cases')));
+ALTER TABLE expected RENAME TO expected_1;
+CREATE TABLE expected (
+    id INTEGER PRIMARY KEY, device INTEGER NOT NULL, note TEXT NOT NULL, incident TEXT NOT NULL);
+INSERT INTO expected SELECT json_extract(incident, '$.id'), device, note, incident FROM expected_1;
+DROP TABLE expected_1
+"""
+
+MIGRATIONS = (_TO_1, _TO_2)
+SCHEMA_VERSION = len(MIGRATIONS)

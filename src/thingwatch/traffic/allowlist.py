@@ -1,0 +1,133 @@
+"""Leaves out the findings that the operator has declared harmless, and keeps count of them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from thingwatch.core.summary import Silenced
+from thingwatch.core.verdict import Evidence, Role, Status
+from thingwatch.traffic.casebook import MAX_FINDINGS
+from thingwatch.traffic.devices.census import Census
+from thingwatch.traffic.devices.inventory import Device
+from thingwatch.traffic.evidence import evidence_of, peer_of
+from thingwatch.traffic.findings import Confidence, Endpoint, Finding
+from thingwatch.traffic.observation import case_name
+
+if TYPE_CHECKING:
+    from thingwatch.intel.allow import AllowRule
+
+
+class Party(NamedTuple):
+    """A device as it was known when something happened."""
+
+    addresses: Sequence[str]
+    mac: str | None = None
+    name: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Expected:
+    """The rule that marking an incident makes for one piece of its evidence.
+
+    It is exact: where the evidence had no one peer or port, it covers only what has none either.
+    What was expected as `suspicious` is still news if it turns `malicious`.
+    """
+
+    address: str
+    mac: str | None
+    label: str
+    role: Role
+    verdict: Status
+    peer: str | None
+    peer_name: str | None
+    port: int | None
+    note: str
+
+    def __str__(self) -> str:
+        given = {
+            "device": self.mac or self.address,
+            "peer": self.peer_name or self.peer,
+            "port": self.port,
+            "label": self.label,
+        }
+        return ", ".join(f"{name} {value}" for name, value in given.items() if value is not None)
+
+    def covers(self, device: Party, evidence: Evidence) -> bool:
+        has_macs = self.mac and device.mac
+        is_device = self.mac == device.mac if has_macs else self.address in device.addresses
+        is_same_name = self.peer_name == evidence.peer_name
+        # A cloud keeps its name and changes its address.
+        is_peer = (self.peer == evidence.peer and (self.peer or is_same_name)) or (
+            self.peer_name and is_same_name
+        )
+        return (
+            is_device
+            and bool(is_peer)
+            and (self.label, self.role, self.port) == (evidence.label, evidence.role, evidence.port)
+            and self.verdict.rank <= (evidence.verdict or Status.SUSPICIOUS).rank
+        )
+
+
+def covering(
+    rules: "Iterable[AllowRule | Expected]", device: Party, evidence: Evidence
+) -> "AllowRule | Expected | None":
+    """The first rule that covers this evidence about that device."""
+    for rule in rules:
+        if (
+            rule.covers(device, evidence)
+            if isinstance(rule, Expected)
+            else rule.matches(
+                **device._asdict(),
+                peer=evidence.peer,
+                peer_name=evidence.peer_name,
+                port=evidence.port,
+                label=evidence.label,
+            )
+        ):
+            return rule
+    return None
+
+
+class Allowlist:
+    """`rules` are those of the settings, and `stored` those of a state folder."""
+
+    def __init__(self, census: Census) -> None:
+        self.rules: Sequence[AllowRule | Expected] = ()
+        self.stored: Sequence[AllowRule | Expected] = ()
+        self.silenced: dict[tuple[int, str], Silenced] = {}  # by device id and case; latest last
+        self.unsaved: dict[tuple[int, str], Silenced] = {}
+        self._census = census
+
+    def lets_stand(self, device: Device, role: Role, finding: Finding) -> bool:
+        """What a device is allowed to do makes no victim of another either."""
+        if not (self.rules or self.stored):
+            return True
+        rules = (*self.rules, *self.stored)
+        endpoint = finding.source if role == Role.SOURCE else finding.target
+        evidence = self._evidence(finding, role)
+        rule = covering(rules, self._party(device, endpoint), evidence)
+        if rule is None and role == Role.TARGET and finding.rule.has_source:
+            source = self._census.device_at(finding.source, finding.start, finding.end)
+            if source:
+                party = self._party(source, finding.source)
+                rule = covering(rules, party, self._evidence(finding, Role.SOURCE))
+        key = device.id, case_name(finding, role)
+        self.silenced.pop(key, None)
+        if rule and finding.confidence:
+            silenced = Silenced(device.address, str(rule), rule.note, evidence)
+            self.silenced[key] = self.unsaved[key] = silenced
+            if len(self.silenced) > 2 * MAX_FINDINGS:
+                del self.silenced[next(iter(self.silenced))]
+        return rule is None
+
+    def _party(self, device: Device, endpoint: Endpoint) -> Party:
+        """Not by its earlier addresses, which others may hold by now."""
+        self._census.descriptions.describe(device)
+        return Party((str(endpoint), device.address), device.own_mac, device.name)
+
+    def _evidence(self, finding: Finding, role: Role) -> Evidence:
+        peer = peer_of(finding, role)
+        name = self._census.passive_dns.name_of(peer.address) if peer else None
+        gravest = Status.MALICIOUS if role == Role.SOURCE else Status.ATTACKED
+        is_certain = finding.confidence == Confidence.CERTAIN
+        return evidence_of(finding, role, gravest if is_certain else Status.SUSPICIOUS, name)
