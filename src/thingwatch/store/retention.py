@@ -15,6 +15,8 @@ _AGEING = (
     ("outbox", "1"),
     ("activity", "1"),
     ("silenced", "1"),
+    ("findings", "1"),
+    ("contacts", "1"),
     ("incidents", _NOT_EXPECTED),
     ("devices", _UNINVOLVED),
 )
@@ -22,6 +24,9 @@ _AGEING = (
 _SPARE = (
     ("outbox", _DELIVERED),
     ("activity", "1"),
+    ("contacts", "1"),
+    ("silenced", "1"),
+    ("findings", "1"),
     ("incidents", f"NOT is_open AND {_NOT_EXPECTED}"),
     ("devices", f"learned < 1 AND {_UNINVOLVED}"),
     ("outbox", "1"),
@@ -62,7 +67,7 @@ def _used(database: Database) -> int:
 
 def _drop_oldest(database: Database, table: str, spare: str) -> bool:
     count = database.value(f"SELECT count(*) FROM {table} WHERE {spare}")
-    key, age = ("device, hour", "written") if table == "activity" else ("id", "written, id")
+    key, age = ("device, hour", "written") if table == "activity" else ("rowid", "written, rowid")
     with database.transaction():
         database.run(
             f"DELETE FROM {table} WHERE ({key}) IN "
@@ -75,7 +80,7 @@ def _drop_oldest(database: Database, table: str, spare: str) -> bool:
 
 def _tidy(database: Database) -> None:
     """Drop what belonged to dropped devices, and count the alerts that a receiver never got."""
-    for table in ("baselines", "contacts", "silenced"):
+    for table in ("baselines", "contacts", "findings", "silenced"):
         database.run(f"DELETE FROM {table} WHERE device NOT IN (SELECT id FROM devices)")
     gone = (database.value("SELECT min(id) FROM outbox") or database.last_id("outbox") + 1) - 1
     database.run(

@@ -31,7 +31,15 @@ CREATE TABLE marks (name TEXT PRIMARY KEY, body TEXT NOT NULL)
 # it. Marks used to hold for any peer: each becomes a rule for every peer in its evidence.
 _TO_2 = """
 CREATE TABLE memories (name TEXT PRIMARY KEY, body BLOB NOT NULL);
-CREATE TABLE contacts (device INTEGER PRIMARY KEY, body TEXT NOT NULL);
+CREATE TABLE contacts (
+    id INTEGER PRIMARY KEY, written REAL NOT NULL, device INTEGER NOT NULL, kind TEXT NOT NULL,
+    peer TEXT NOT NULL, protocol INTEGER NOT NULL, port INTEGER NOT NULL, hour INTEGER NOT NULL,
+    first_seen INTEGER NOT NULL, last_seen INTEGER NOT NULL, flows INTEGER NOT NULL,
+    sent INTEGER NOT NULL, received INTEGER NOT NULL, peer_name TEXT, points REAL NOT NULL,
+    signs TEXT NOT NULL, UNIQUE (device, kind, peer, protocol, port, hour));
+CREATE TABLE findings (
+    device INTEGER, name TEXT, written REAL NOT NULL, body TEXT NOT NULL,
+    PRIMARY KEY (device, name));
 CREATE TABLE silenced (
     device INTEGER, name TEXT, written REAL NOT NULL, body TEXT NOT NULL,
     PRIMARY KEY (device, name));
