@@ -6,12 +6,15 @@ import signal
 import socket
 import threading
 import time
+from base64 import b64encode
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from email.utils import formatdate
+from hashlib import sha1
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import product
+from socket import inet_aton
 from types import SimpleNamespace
 
 import pytest
@@ -20,6 +23,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 
 from tests.gateway.home import CAMERA, CLOUD, PLUG, calls, capture, named, port_scan, routine
 from tests.gateway.tools import THINGWATCH, free_port, program, until
+from tests.traffic.packets import icmp
 from thingwatch.core.verdict import Role, Status
 from thingwatch.gateway.alerts import delivery as workers
 from thingwatch.gateway.alerts.backlog import Backlog
@@ -94,6 +98,13 @@ def test_eve_alerts_name_a_flow_that_was_seen_and_start_on_a_line_of_their_own(w
     )
     assert 1 <= event["dest_port"] <= 200
     assert event["thingwatch"]["subject"] == event["src_ip"] == CAMERA
+
+
+def test_the_community_id_of_an_icmp_error_holds_its_code(watched):
+    flood = [(at / 2000, icmp(CAMERA, CLOUD, 3, code=3)) for at in range(6000)]
+    event = eve_event(watched(flood).alerts[0])
+    flow = bytes(2) + inet_aton(CAMERA) + inet_aton(CLOUD) + bytes([1, 0, 0, 3, 0, 3])
+    assert event["community_id"] == f"1:{b64encode(sha1(flow).digest()).decode()}"
 
 
 def test_every_label_has_an_eve_signature_of_its_own(watched):

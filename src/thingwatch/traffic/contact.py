@@ -48,6 +48,7 @@ CONTACT = record(
     source_lineage="i8",  # these two follow a device across its leases
     target_lineage="i8",
     protocol="u1",
+    icmp_code="u1",  # as Zeek has it in the responder's port
     is_interim="?",
     is_turned="?",  # its source is the flow's responder
     is_opened="?",  # its start was seen, so its originator is truly the client
@@ -62,6 +63,7 @@ CONTACT = record(
 BRIEF_BYTES, BRIEF_TIME, LASTING_TIME = 8192, 2 * MINUTE, 5 * MINUTE
 TCP_HEADERS = 40
 BARE_PACKETS = 3
+FEWEST_SAMPLES = 10
 STREAM_PACKETS = 10  # from here on, one direction of TCP may be half of a real connection
 TOKEN_REPLIES = 150  # one reply in this many packets is no conversation
 ICMP_REQUESTS, ICMP6_REQUEST = (8, 13, 15, 17), 128
@@ -109,9 +111,11 @@ def describe(flow: Record, home: Records, trust_log: bool, contact: Record) -> N
     contact.is_probe = failed or counts[Count.EMPTY] > 0
     contact.is_unwanted = failed or counts[Count.STRAY] > 0
     if contact.is_unwanted or contact.protocol == ICMP:
-        counts[Count.UNWANTED_PACKETS] = contact.sent_packets
-        counts[Count.UNWANTED_SQUARES] = float(contact.sent_packets) ** 2
-        counts[Count.UNWANTED_BYTES] = sender.ip_bytes
+        # Sampling misses the replies of a small flow by chance, so only what was seen of it counts.
+        scale = flow.sampling if contact.sent_packets < FEWEST_SAMPLES * flow.sampling else 1
+        counts[Count.UNWANTED_PACKETS] = contact.sent_packets / scale
+        counts[Count.UNWANTED_SQUARES] = counts[Count.UNWANTED_PACKETS] ** 2
+        counts[Count.UNWANTED_BYTES] = sender.ip_bytes / scale
     counts[Count.FLOWS], counts[Count.FROM_HOME] = 1, contact.source_is_home
     counts[Count.OUTSIDE] = not contact.target_is_home
     counts[Count.OUTSIDE_ANSWERED] = not (contact.target_is_home or contact.is_unwanted)
@@ -146,6 +150,7 @@ def _outcome(flow: Record, letters: int, turned: bool, contact: Record) -> int:
     if flow.protocol in (ICMP, ICMP6):
         kind = contact.source.port
         is_reply = not (kind in ICMP_REQUESTS or kind == ICMP6_REQUEST)
+        contact.icmp_code = contact.target.port
         contact.protocol, contact.target.port = ICMP, 0
     else:
         contact.protocol = UDP if flow.protocol == UDP else OTHER

@@ -81,6 +81,7 @@ class Finding:
     count: int
     start: int
     end: int
+    icmp_code: int = 0  # the type is the source's port
     since: int = 0  # when the evidence first sufficed for this confidence, if that is known
     spells: tuple[Spell, ...] = ()  # where it is known when it paused
     facts: Mapping[str, object] = field(default_factory=dict)

@@ -49,7 +49,13 @@ def observation_of(attribution: Attribution, evidence: Evidence) -> Observation:
         start=finding.start,
         end=finding.end,
         evidence=evidence,
-        example=Example(str(source), source.port, str(target), target.port, finding.protocol),
+        example=Example(
+            str(source),
+            source.port,
+            str(target),
+            finding.icmp_code or target.port,
+            finding.protocol,
+        ),
         since=0 if attribution.is_promoted else finding.since,
     )
 

@@ -65,6 +65,7 @@ FLOW = record(
     sequence_is_target="?",  # its SYN's sequence number is the target's address, as Mirai's is
     has_unfinished_request="?",  # an HTTP request's headers or body never came to an end
     lacks_outcome="?",  # the source has no TCP flags, so `state` says only who sent
+    sampling="i4",  # if above 1, one packet in this many was seen, and counts are scaled up
     fragments="i4",  # packets that were IP fragments
     smallest_packet="i4",
     largest_packet="i4",

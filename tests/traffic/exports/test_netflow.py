@@ -138,6 +138,16 @@ def test_sampled_counts_are_scaled(tmp_path, message):
     assert found["lacks_outcome"]
 
 
+@pytest.mark.parametrize(("samples", "is_found"), [(1, False), (60, True)])
+def test_a_few_samples_with_no_reply_are_no_flood(tmp_path, samples, is_found):
+    records = [
+        record_5(CLIENT, SERVER, (40000 + at, 443), "", samples, 90 * samples, at, 1, protocol=17)
+        for at in range(12)
+    ]
+    (tmp_path / "a").write_bytes(captured(netflow_5(records, at=20, sampling=1000)))
+    assert [each.verdict.is_finding for each in thingwatch.scan(tmp_path / "a")] == [is_found]
+
+
 def test_a_biflow_with_enterprise_and_variable_fields(read):
     reverse = {
         (REVERSE, 2): number(3),

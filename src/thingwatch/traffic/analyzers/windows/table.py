@@ -225,6 +225,7 @@ def _open(windows: WindowTable, contact: Record, view: int) -> int:
     window.kind, window.period, window.number = view, state.periods[view], state.opened
     window.protocol, window.start, window.end = contact.protocol, contact.start, contact.end
     window.source, window.target = contact.source, contact.target
+    window.icmp_code = contact.icmp_code
     return slot
 
 
@@ -236,6 +237,7 @@ def _add_to(windows: WindowTable, slot: int, contact: Record) -> bool:
         if not window.counts[Count.UNWANTED_PACKETS]:
             window.unwanted_start, window.protocol = contact.start, contact.protocol
             window.source, window.target = contact.source, contact.target
+            window.icmp_code = contact.icmp_code
         window.unwanted_start = min(window.unwanted_start, contact.start)
         window.unwanted_end = max(window.unwanted_end, contact.end)
     for at in range(len(window.counts)):

@@ -45,6 +45,7 @@ WINDOW = record(
     counts=("f8", len(Count)),
     source=ENDPOINT,  # of its first flow, or its first unwanted one
     target=ENDPOINT,
+    icmp_code="u1",  # of that flow
     period="i8",
 )
 

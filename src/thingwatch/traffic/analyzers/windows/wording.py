@@ -8,7 +8,7 @@ from thingwatch.traffic.analyzers.windows.cases import Case, WindowSum, is_polli
 from thingwatch.traffic.contact import OTHER, Count
 from thingwatch.traffic.evidence import protocol_name
 from thingwatch.traffic.findings import Confidence, Endpoint, Finding, Rule
-from thingwatch.traffic.records import SECOND, TCP, UDP
+from thingwatch.traffic.records import ICMP, SECOND, TCP, UDP
 
 _PROBES = (Count.UNANSWERED, Count.REFUSED, Count.EMPTY, Count.STRAY)
 _REFLECTING = "answering packets that were forged in the peer's name"
@@ -31,6 +31,7 @@ def finding_of(case: Case, is_interim: bool) -> Finding:
         source=Endpoint(*window["source"].tolist()),
         target=Endpoint(*window["target"].tolist()),
         protocol=int(window["protocol"]),
+        icmp_code=int(window["icmp_code"]) if window["protocol"] == ICMP else 0,
         count=count,
         start=total.start,
         end=total.end,

@@ -58,7 +58,7 @@ def _restate(exported: Records, flows: Records) -> None:
         is_forward = _source_is_originator(each)
         orig, resp = (each.source, each.target) if is_forward else (each.target, each.source)
         flow.start, flow.duration = each.start, each.end - each.start
-        flow.protocol, flow.vlan = each.protocol, each.vlan
+        flow.protocol, flow.vlan, flow.sampling = each.protocol, each.vlan, each.sampling
         has_flags = each.protocol == TCP and orig.flags | resp.flags != 0
         _fill_side(orig, each.protocol, has_flags, flow.orig)
         _fill_side(resp, each.protocol, has_flags, flow.resp)
