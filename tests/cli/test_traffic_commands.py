@@ -30,7 +30,9 @@ def test_demo(run, tmp_path):
     assert done.returncode == 0
     assert "Verdicts: 1 malicious, 1 attacked, 1 suspicious, 4 clean" in done.stdout
     page = (tmp_path / "thingwatch-demo" / "report.html").read_text()
-    assert "1,920 unanswered connections to 203.0.113.9:6667" in page
+    assert "480 calls to 203.0.113.9:6667" in page
+    assert "the exploit worked" in page
+    assert "porch-camera" in done.stdout
     assert "http" not in page.replace("http-equiv", "")
 
 
@@ -38,9 +40,9 @@ def test_json_lines_and_a_bad_file_among_good_ones(run, files):
     done = run("scan", files, "--format", "jsonl")
     clean, error, found, summary = map(json.loads, done.stdout.splitlines())
     assert done.returncode == 1
-    assert (clean["verdict"], clean["evidence"], clean["source"]) == (
+    assert (clean["verdict"], clean["evidence"][0]["summary"][:15], clean["source"]) == (
         "clean",
-        [],
+        "examined 1 flow",
         str(files / "clean.txt"),
     )
     assert (error["kind"], error["verdict"]) == ("file", "error")

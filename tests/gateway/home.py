@@ -54,7 +54,7 @@ def named(time, device, name):
 def lookup(time, device, name, address):
     ports = (30000 + int(time) % 9000, 53)
     return [
-        (time, datagram(device, ROUTER, ports, b"?" * 30)),
+        (time, datagram(device, ROUTER, ports, dns.message.make_query(name, "A", id=1).to_wire())),
         (time + 0.01, datagram(ROUTER, device, ports[::-1], dns_answer(name, address))),
     ]
 

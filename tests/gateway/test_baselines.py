@@ -23,7 +23,7 @@ def test_learning_is_visible_and_the_model_works_meanwhile(watched):
     )
     assert seen.devices[CAMERA].baseline == "learning"
     assert seen.devices[CAMERA].learned == pytest.approx(0.5, abs=0.02)
-    assert "still learning" in seen.summary.notes[0]
+    assert "still learning" in seen.summary.notes[-1]
     assert (seen.devices[PLUG].verdict, seen.devices[PLUG].baseline) == ("malicious", "paused")
 
 
@@ -60,7 +60,7 @@ def test_a_beacon_to_a_new_peer_is_found(watched, period, jitter):
     seen = watched(routine(0, 5 * DAY) + calls(times, peer=STRANGER, name="cnc.bad.example"))
     assert labels(seen) == ["beacon"]
     assert seen.verdicts[CAMERA].verdict == "suspicious"
-    assert f"({STRANGER} is cnc.bad.example)" in seen.alerts[0].evidence[0].summary
+    assert f"cnc.bad.example ({STRANGER}:443)" in seen.alerts[0].evidence[0].summary
 
 
 def test_baselines_can_be_turned_off(watched):

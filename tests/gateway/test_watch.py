@@ -16,7 +16,6 @@ from tests.traffic.packets import START, ethernet, icmp, pcap, tcp, udp
 from thingwatch.core.errors import UsageError
 from thingwatch.core.verdict import DeviceVerdict
 from thingwatch.gateway.watch import watch
-from thingwatch.traffic import monitor
 from thingwatch.traffic.analyzers.windows import tracker
 
 ONSET = 1000
@@ -202,17 +201,6 @@ def test_alerts_are_not_appended_to_the_capture(tmp_path):
     (path := tmp_path / "home.pcap").write_bytes(capture(port_scan(0)))
     with pytest.raises(UsageError, match="also an input"):
         watch(path, eve=path)
-
-
-def test_departures_are_kept_for_a_bounded_number_of_addresses(watched, monkeypatch):
-    monkeypatch.setattr(monitor, "MAX_DEVICES", 1)
-    packets = []
-    for device in (CAMERA, PLUG):
-        packets += routine(0, 9 * HOUR, device)
-        packets += home.calls(range(3 * HOUR, 9 * HOUR, 600), device, home.STRANGER)
-    seen = watched(packets, learning_hours=1)
-    assert len(seen.incidents) == 2
-    assert [verdict.label for verdict in seen.verdicts.values()].count("beacon") == 1
 
 
 def test_a_new_target_of_a_long_incident_with_full_evidence_is_told(watched):

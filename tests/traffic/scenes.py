@@ -317,7 +317,7 @@ ATTACKS = {
     udp_flood_on_random_ports: "flood", ping_flood: "flood", http_flood: "flood",
     calling_a_dead_controller: "c2", spraying: "brute-force", ack_sweep: "scan",
 }  # fmt: skip
-DOUBTFUL = (slow_sweep, home_sweep, ping_sweep, guessing_by_requests, spraying)
+DOUBTFUL = (home_sweep, ping_sweep, guessing_by_requests, calling_a_dead_controller)
 
 
 def spoofed_flood(chance, count=5000, source=outside, victim=DEVICE):

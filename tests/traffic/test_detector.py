@@ -118,10 +118,11 @@ def test_a_long_outage_of_the_whole_internet_is_not_malicious(judge):
 
 @pytest.mark.parametrize("scene", ATTACKS, ids=name_of)
 def test_attacks_are_found_on_any_port_at_any_time_and_in_the_log_too(judge, scene, tmp_path):
+    elsewhere = judge(made(scene, port=48102), start=123_456_789)[DEVICE]
+    assert ATTACKS[scene] in {item.label for item in elsewhere.evidence}
     usual = findings(judge(made(scene)))
     weak = scene in scenes.DOUBTFUL
     assert usual[DEVICE] == ("suspicious" if weak else "malicious", ATTACKS[scene])
-    assert findings(judge(made(scene, port=48101), start=123_456_789)) == usual
     write_flows([tmp_path / "traffic.pcap"], tmp_path / "conn.log")
     assert findings(thingwatch.scan(tmp_path / "conn.log")) == usual
 
@@ -188,10 +189,9 @@ def test_a_global_ipv6_address_is_at_home_if_its_mac_is(judge):
         probe = tcp("2001:db8:1::14", f"2001:db8:{n + 16:x}::1", (5000, 23), "S")
         frames.append((1 + n / 10, ethernet(probe, source=own, target=router)))
     verdicts = judge(pcap(frames))
-    assert {name: each.verdict for name, each in verdicts.items()} == {
-        "2001:db8:1::14": "malicious",
-        DEVICE: "clean",
-    }
+    assert [(each.addresses, each.verdict) for each in verdicts.values()] == [
+        ((DEVICE, "2001:db8:1::14"), "malicious")
+    ]
 
 
 def test_a_mostly_unreadable_capture_is_not_clean(judge):

@@ -19,7 +19,7 @@ from thingwatch.traffic.devices.hosts import CONTACTS_AT_ONCE, MAX_HOSTS
 from thingwatch.traffic.devices.inventory import Device, Inventory
 from thingwatch.traffic.evidence import evidence_of, peer_of
 from thingwatch.traffic.examined import Examined
-from thingwatch.traffic.findings import Finding
+from thingwatch.traffic.findings import Endpoint, Finding
 from thingwatch.traffic.verdicts import by_gravity, device_verdict, unattributed
 from thingwatch.traffic.weighing import Attribution, weighed
 
@@ -55,7 +55,7 @@ class Engine:
 
     def add(self, batch: Batch) -> None:
         self.examined.add(batch)
-        self.census.add_events(batch)
+        self.census.add_events(batch, self.examined.has_flows)
         for analyzer in self.analyzers:
             analyzer.add_events(batch)
         self._uncollected += len(batch.dns) + len(batch.logins)
@@ -68,6 +68,7 @@ class Engine:
             for analyzer in self.analyzers:
                 analyzer.add_flows(some, contacts)
         self._uncollected += len(flows)
+        self.examined.has_flows |= len(flows) > 0
         if self._uncollected >= COLLECT_EVERY:
             self._collect(final=False)
 
@@ -150,19 +151,24 @@ class Engine:
 
     def _devices_in(self, finding: Finding) -> list[tuple[Device, Role]]:
         rule = finding.rule
-        ends = [(finding.source, Role.SOURCE)] if rule.has_source else []
-        if rule.has_victim and rule.has_target and any(finding.target.address):
-            ends.append((finding.target, Role.TARGET))
-        return [
-            (device, role)
-            for endpoint, role in ends
-            if (
-                finding.confidence
-                or endpoint.address in self.census.roster.devices
-                or self.context.is_live
-            )
-            and (device := self.census.device_at(endpoint, finding.start, finding.end))
-        ]
+        source = self._device_at(finding.source, finding) if rule.has_source else None
+        found = [(source, Role.SOURCE)] if source else []
+        # Or else one doubtful event would mark two devices.
+        is_doubtful = source is not None and finding.innocent_cause is not None
+        if rule.has_victim and rule.has_target and any(finding.target.address) and not is_doubtful:
+            target = self._device_at(finding.target, finding)
+            found += [(target, Role.TARGET)] if target else []
+        return found
+
+    def _device_at(self, endpoint: Endpoint, finding: Finding) -> Device | None:
+        """A hint alone makes nobody a device."""
+        if (
+            finding.confidence
+            or self.context.is_live
+            or endpoint.address in self.census.roster.devices
+        ):
+            return self.census.device_at(endpoint, finding.start, finding.end)
+        return None
 
     def _attribute(self, findings: Iterable[Finding]) -> dict[int, list[Attribution]]:
         devices: dict[int, Device] = {}

@@ -26,13 +26,12 @@ _PARTS = {
 class Examined:
     def __init__(self) -> None:
         self._coverage = Coverage.FLOWS_ONLY
-        self._has_flows = self._is_untimed = False
+        self.has_flows = self._is_untimed = False
         self._sampling = 1
         self._unreadable = 0.0
 
     def add(self, batch: Batch) -> None:
         self._coverage |= batch.coverage
-        self._has_flows |= len(batch.flows) > 0
         self._is_untimed |= batch.is_untimed
         self._sampling = max(self._sampling, batch.sampling)
 
@@ -61,7 +60,7 @@ class Examined:
 
     def account_of(self, presence: Presence) -> str:
         span = presence.last_seen - presence.first_seen
-        parts = [counted(presence.flows, "flow")] if self._has_flows else []
+        parts = [counted(presence.flows, "flow")] if self.has_flows else []
         parts += [name for part, (name, _) in _PARTS.items() if part in self._coverage]
         account = f"examined {in_words(parts)} over {duration_text(span / SECOND)}"
         is_short = span < ENOUGH_FOR_CONTROLLERS
@@ -71,7 +70,7 @@ class Examined:
         missing = [
             words for part, words in _PARTS.items() if part not in self._coverage and words[1]
         ]
-        if not self._has_flows:
+        if not self.has_flows:
             missing.insert(0, ("flows", "scans, floods, controllers"))
         if missing:
             parts = in_words([name for name, _ in missing], "or")

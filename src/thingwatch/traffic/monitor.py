@@ -68,7 +68,7 @@ class Monitor:
         """Those of a scan; with baselines, less the usual, plus anomalies."""
         self.learn()
         inventory = self.engine.census.inventory
-        verdicts = self.engine.verdicts(name, summary, self._note)
+        verdicts = self.engine.verdicts(name, summary, self._note_last_word)
         self._incidents.raise_alerts(self.now, self._scored_at)
         holders = (inventory.holder(verdict.subject) for verdict in verdicts)
         learners = {each.id for each in holders if each and each.baseline.phase == Phase.LEARNING}
@@ -78,6 +78,14 @@ class Monitor:
                 "for which anomalies were not looked for"
             )
         return verdicts
+
+    def _note_last_word(self, attribution: Attribution) -> None:
+        """It sums all of a case's spells, so it only stands in where the incident says less."""
+        finding = attribution.finding
+        key = attribution.device.id, finding.rule.label.name, attribution.role
+        incident = self._incidents.open.get(key)
+        if incident is None or attribution.verdict.rank < incident.verdict.rank:
+            self._note(attribution)
 
     def _note(self, attribution: Attribution) -> None:
         device, incidents = attribution.device, self._incidents

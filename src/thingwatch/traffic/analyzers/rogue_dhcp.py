@@ -24,7 +24,7 @@ ROGUE_DHCP = Rule(
     "reset it.",
     technique="T1557.003",
     has_port=False,
-    has_victim=True,
+    has_target=False,
 )
 
 

@@ -168,7 +168,7 @@ def _add(
             elif kind == FEW_PORTS:
                 applies = is_drawn and not is_ordinary
             else:
-                applies = is_mirai if kind == MIRAI else port == SMTP
+                applies = is_mirai if kind == MIRAI else port == SMTP and not contact.is_probe
             if applies:
                 _count(sweepers, contact, kind)
 

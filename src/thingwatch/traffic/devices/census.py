@@ -46,21 +46,19 @@ class Census:
         self.passive_dns = PassiveDns(min(MAX_NAMES, 4 * most_flows))
         self.descriptions = Descriptions(min(MAX_DESCRIPTIONS, 4 * most_flows))
         self.home_is_given = home is not None
-        self.has_flows = False
         self.roster = roster_of(self.hosts.rows(), self.home_is_given, Parties())
         self._parties = Parties()
 
-    def add_events(self, batch: Batch) -> None:
+    def add_events(self, batch: Batch, has_flows: bool) -> None:
         self.passive_dns.add(batch)
         self.descriptions.add(batch)
-        self.has_flows |= len(batch.flows) > 0
-        if Coverage.ARP in batch.coverage and batch.flows["orig"]["at"]["mac"].any():
-            return  # frames tell their MACs, and every event is part of a flow
+        if Coverage.ARP in batch.coverage:
+            return  # a capture's frames tell their MACs, and its events are part of its flows
         if len(batch.dhcp):
             leases = batch.dhcp[batch.dhcp["msg_type"] == DhcpType.ACK]
             leases = leases[(leases["client"]["mac"] != 0) & (leases["client"]["low"] << 32 != 0)]
             self.hosts.add_leases(leases["client"], leases["time"])
-        if not self.has_flows:
+        if not has_flows:
             for events in (batch.dns[batch.dns["is_query"]], batch.http, batch.tls, batch.logins):
                 self._add_speakers(events)
 

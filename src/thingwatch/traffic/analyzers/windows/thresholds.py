@@ -26,6 +26,7 @@ LOGIN_BYTES = 3000
 CONVERSING = 0.04  # the share of a sweep's hosts that file sharing exchanges data with
 _DISCOVERY = "software that looks for printers, phones or other devices"
 _OUTAGE = "file sharing, or clients that retry through an outage"
+_SCANNER = "your own network scanner, or an app that looks for a service"
 _POLLER = "a monitor or another client that connects anew for each request"
 
 
@@ -74,7 +75,7 @@ def _scans(windows: WindowFeatures) -> Iterator[_Threshold]:
     moves_on = tries <= MOST_TRIES * hosts
     at_home = moves_on & (windows.outside_share < 1 - MOSTLY)
     outside = moves_on & ~at_home
-    yield _Threshold(signals.VERTICAL_SCAN, PORT_SCAN, walks_ports(windows), hosts)
+    yield _Threshold(signals.VERTICAL_SCAN, PORT_SCAN, walks_ports(windows), hosts, _SCANNER)
     yield _Threshold(
         signals.HORIZONTAL_SCAN, HOME_SWEEP, at_home & (probe_share >= MOSTLY), hosts, _DISCOVERY
     )
