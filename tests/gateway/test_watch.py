@@ -145,9 +145,9 @@ def test_the_guide_runs(run_page, tmp_path):
 
 
 def test_a_hostile_name_stays_text_on_a_terminal(run):
-    packets = home.named(0, CAMERA, b"\x1b]0;x\x07\nmalicious") + port_scan(1)
+    packets = home.named(0, CAMERA, b"a\x1b]0;x\x07\nmalicious") + port_scan(1)
     printed = run("watch", "-", stdin=capture(packets)).stdout
-    assert r'"\x1b]0;x\x07\nmalicious"' in printed
+    assert r'"a\x1b]0;x\x07\nmalicious"' in printed
     assert "\x1b" not in printed
 
 

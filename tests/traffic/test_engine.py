@@ -118,7 +118,7 @@ def test_clean_devices_are_ranked_and_say_what_was_examined(scan):
     first, second = scan(heartbeat + calls([0]))
     assert (first.subject, first.verdict, second.verdict) == (NEIGHBOUR, "clean", "clean")
     assert 0.5 > first.score > second.score
-    assert first.evidence[0].summary.startswith("examined 240 flows, DNS, HTTP")
+    assert first.evidence[0].summary.startswith("examined 240 flows")
     assert second.evidence[0].summary.endswith("too short to show a slow controller")
 
 

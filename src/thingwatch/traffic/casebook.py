@@ -66,19 +66,26 @@ def unsuppressed(findings: Iterable[Finding]) -> list[Finding]:
         if finding.rule.suppresses and finding.confidence:
             suppressors[finding.source.address].append(finding)
 
-    def is_suppressed(finding: Finding) -> bool:
+    def suppressor_of(finding: Finding) -> Finding | None:
         own = suppressors.get(finding.source.address, [])[:MOST_COMPARED]
-        if any(_restates(finding, other) for other in own):
-            return True
-        provoked = suppressors.get(finding.target.address, [])[:MOST_COMPARED]
-        return finding.is_reflected and any(
-            other.rule.has_victim
-            and other.target.address == finding.source.address
-            and _is_covered(finding, other)
-            for other in provoked
-        )
+        provoking = suppressors.get(finding.target.address, [])[:MOST_COMPARED]
+        restated = (other for other in own if _restates(finding, other))
+        answered = (other for other in provoking if _answers(finding, other))
+        return next(restated, None) or next(answered, None)
 
-    return [finding for finding in ordered if not is_suppressed(finding)]
+    above: dict[int, Finding | None] = {}
+    for finding in reversed(ordered):  # so that of a circle of findings, the strongest stays
+        other = top = suppressor_of(finding)
+        while top is not None and above.get(id(top)) is not None:
+            top = above[id(top)]
+        above[id(finding)] = None if top is finding else other
+    return [finding for finding in ordered if above[id(finding)] is None]
+
+
+def _answers(finding: Finding, other: Finding) -> bool:
+    """Whether it is only the replies to an attack."""
+    is_victim = other.rule.has_victim and other.target.address == finding.source.address
+    return finding.is_reflected and is_victim and _is_covered(finding, other)
 
 
 def _restates(finding: Finding, other: Finding) -> bool:

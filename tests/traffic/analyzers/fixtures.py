@@ -121,10 +121,7 @@ FIXTURES = {
     "sprayed-sessions": lambda chance: scenes.spraying(chance, port=5900),
     "beacon": lambda chance: routine(4 * HOUR) + calls(paced(chance, 120, 90)),
     "dead-controller": lambda _: [syn(n * 30, PEER, 6667, n) for n in range(60)],
-    "held-channel": lambda _: (
-        routine(4 * HOUR)
-        + talk(">S <SA >A " + ">A:2 <A:2 " * 200, 900, DEVICE, PEER, 38241, gap=30)
-    ),
+    "held-channel": lambda _: routine(4 * HOUR) + home.held(">A:2 <A:2 " * 200, 900, PEER, 38241),
     "irc": lambda _: dialogue(
         0, b">NICK a\r\nUSER a 0 * :a\r\n", b"<:s 001 a :hello\r\n", port=8067
     ),

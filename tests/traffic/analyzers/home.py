@@ -87,6 +87,12 @@ def calls(times, peer=PEER, port=443, script=SHORT_CALL, device=DEVICE):
     )
 
 
+def held(script, time, peer, port, number=0, gap=30):
+    """A prompt handshake, and then the script at this pace."""
+    packets = talk(f">S <SA >A {script}", time, DEVICE, peer, port, own_port(number), gap)
+    return [(time + n / 100 if n < 3 else at, packet) for n, (at, packet) in enumerate(packets)]
+
+
 def routine(seconds, device=DEVICE):
     """A device whose DNS answers are in view: it looks its cloud up, and calls it."""
     times = range(0, int(seconds) + 1, 10 * MINUTE)

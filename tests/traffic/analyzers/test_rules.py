@@ -1,5 +1,6 @@
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,8 @@ from tests.traffic.scenes import DEVICE
 from thingwatch.gateway.alerts.eve import eve_event
 from thingwatch.gateway.alerts.words import headline
 from thingwatch.traffic.analyzers.registry import ANALYZERS, RULES
+from thingwatch.traffic.casebook import unsuppressed
+from thingwatch.traffic.findings import Endpoint, Finding
 from thingwatch.traffic.labels import LABELS
 
 
@@ -30,20 +33,14 @@ def test_no_two_labels_share_an_eve_signature():
     assert len(signatures) == len(set(signatures))
 
 
-def test_rules_suppress_one_another_in_no_circle():
-    """In a circle, every account of a behaviour would go. Of a mutual pair, one always stays."""
+def test_of_findings_that_suppress_one_another_in_a_circle_one_stays():
+    def finding(name, lesser, score):
+        rule = replace(RULES["worm-scan"], id=name, suppresses=(lesser,))
+        ends = {"source": Endpoint(0, 1), "target": Endpoint(0, 2), "protocol": 6}
+        return Finding(rule=rule, confidence=1, score=score, count=1, start=0, end=9, **ends)
 
-    def beneath(rule, path):
-        for other in RULES[rule].suppresses:
-            if other == path[0]:
-                assert len(path) == 2 or all(
-                    path[0] in RULES[each].suppresses for each in path[1:]
-                ), path
-            elif other not in path:
-                beneath(other, [*path, other])
-
-    for rule in RULES:
-        beneath(rule, [rule])
+    circle = [finding("a", "b", 0.6), finding("b", "c", 0.8), finding("c", "a", 0.7)]
+    assert [each.rule.id for each in unsuppressed(circle)] == ["b"]
 
 
 def test_the_manual_lists_every_rule():

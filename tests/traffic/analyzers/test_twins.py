@@ -44,10 +44,7 @@ def hard_coded(port):
 
 
 def lasting(port):
-    return lambda _: (
-        routine(8 * HOUR)
-        + talk(">S <SA >A " + ">A:30 <A:30 " * 400, 900, DEVICE, PEER, port, gap=30)
-    )
+    return lambda _: routine(8 * HOUR) + home.held(">A:30 <A:30 " * 400, 900, PEER, port)
 
 
 def cached_name(chance):
@@ -72,26 +69,19 @@ def encrypted_dns(chance):
 
 
 def file_sharing_with_long_sessions(chance):
-    script = ">S <SA >A " + ">A:68 <A:60000 " * 4 + ">A:4 <A:4 " * 100
-    peers = [
-        talk(
-            script,
-            600 + n,
-            DEVICE,
-            outside(chance),
-            chance.randrange(10000, 60000),
-            own_port(n),
-            50,
-        )
+    script = ">A:68 <A:60000 " * 4 + ">A:4 <A:4 " * 100
+    return routine(4 * HOUR) + joined(
+        home.held(script, 600 + n, outside(chance), chance.randrange(10000, 60000), n, 50)
         for n in range(60)
-    ]
-    return routine(4 * HOUR) + joined(peers)
+    )
 
 
-def cloud_outage_between_long_sessions(_):
-    session = ">S <SA >A " + ">A:30 <A:30 " * 300 + ">R"
-    days = [talk(session, n * 6 * HOUR, DEVICE, PEER, 9999, own_port(n), 30) for n in range(4)]
-    return joined(days) + [syn(5.2 * HOUR + n * 4, PEER, 9999, n + 9) for n in range(15)]
+def cloud_outages_between_long_sessions(_):
+    def spell(n):
+        retries = [syn(n * 6 * HOUR + 5.2 * HOUR + at * 4, PEER, 9999, 99 + at) for at in range(15)]
+        return home.held(">A:30 <A:30 " * 300 + ">R", n * 6 * HOUR, PEER, 9999, n) + retries
+
+    return joined(map(spell, range(30)))
 
 
 def ad_blocker(chance):
@@ -101,10 +91,8 @@ def ad_blocker(chance):
 
 def resolver_for_a_home(chance):
     """Its clients' typing errors and blocked names add up."""
-    names = [
-        f"{chance.choice(['www.', 'cdn.', 'm.', 'api.'])}{letters(chance, chance.randint(4, 11), 'aeilnorst')}.com"
-        for _ in range(90)
-    ]
+    hosts = chance.choices(["www", "cdn", "m", "api"], k=90)
+    names = [f"{host}.{letters(chance, chance.randint(4, 11), 'aeilnorst')}.com" for host in hosts]
     return lookups(names, 20, resolver=PEER, rcode=3)
 
 
@@ -140,7 +128,7 @@ def talking(time, last):
 
 
 def takeover(repeats):
-    """Another MAC announces the neighbour's address to everyone, as a failover or a sleep proxy does."""
+    """Another MAC announces the neighbour's address to everyone."""
 
     def scene(_):
         before = (
@@ -202,7 +190,7 @@ TWINS = {
     "a hub that polls a plug": lambda chance: (
         routine(6 * HOUR) + calls(paced(chance, 900, 20), NEIGHBOUR, 9999)
     ),
-    "a cloud's outage": cloud_outage_between_long_sessions,
+    "a cloud's outage": cloud_outages_between_long_sessions,
     "file sharing": file_sharing_with_long_sessions,
     "a browser's random probes": lambda chance: lookups(
         [letters(chance, chance.randint(7, 15)) for _ in range(90)], rcode=3

@@ -206,7 +206,7 @@ def test_a_score_of_guesses_and_no_password_is_kept(scan, chance, options):
         80, "hunter2", server=NEIGHBOUR
     )
     verdicts = scan(packets, **options)
-    assert (verdicts[DEVICE].label, verdicts[NEIGHBOUR].verdict) == ("brute-force", "attacked")
+    assert (verdicts[DEVICE].label, peers(verdicts[DEVICE])) == ("brute-force", {NEIGHBOUR})
     assert "hunter2" not in repr(verdicts)
 
 

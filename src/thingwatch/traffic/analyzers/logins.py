@@ -213,6 +213,7 @@ def _add_sessions(rows: Tallies, flows: Records, contacts: Records) -> None:
                 slot = find(rows.slots, _key(rows, source, target, PAIR))
                 if slot != ABSENT:
                     rows.slots.rows[slot].sizes |= 1 << int(contact.counts[Count.SENT]) % 64
+                    reach_level(rows, rows.slots.rows[slot], 0, contact.end)
             continue
         is_thrown_out = contact.counts[Count.HUNG_UP] > 0
         burst = BURST if is_thrown_out else SESSION_BURST
@@ -286,6 +287,7 @@ def _assess(
     """A login and its flow are one attempt, so the larger of the two counts stands."""
     attempts = max(row.refused + row.unsettled, row.sessions - row.succeeded)
     if attempts <= row.count:
+        reach_level(rows, row, 0, end)  # its sizes may tell more now
         return
     if abs(start - row.burst_start) > burst:
         row.burst, row.burst_start = 0, start

@@ -242,9 +242,10 @@ def _count(host: Record, contact: Record, is_source: bool) -> None:
     host.conversed |= not contact.is_unwanted
     host.opened |= is_source
     host.first_seen = min(host.first_seen, contact.start)
-    host.last_seen = max(host.last_seen, contact.end)
     if contact.is_interim:
+        host.last_seen = host.last_seen if host.flows else max(host.last_seen, contact.end)
         return
+    host.last_seen = max(host.last_seen, contact.end) if host.flows else contact.end
     host.flows += 1
     host.one_way_flows += contact.is_one_way
     host.outside_flows += not (contact.source_is_home or contact.target_is_home)

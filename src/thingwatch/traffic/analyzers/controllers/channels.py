@@ -201,6 +201,7 @@ def _introduce(table: Channels, channel: Record, is_first_answer: bool, is_new: 
     is_by_address = port_class == PortClass.INFRASTRUCTURE or has(channel, Sign.NAMELESS.value)
     if not is_by_address or has(channel, Sign.NAMED.value):
         client.peers += 1
+        channel.signs |= Sign.COUNTED * (not has(channel, Sign.NAMED.value))
         client.named += has(channel, Sign.NAMED.value)
         client.claimed_only += has(channel, Sign.CLAIMED.value) and not has(
             channel, Sign.NAMED.value
@@ -243,6 +244,7 @@ def _weigh(table: Channels, channel: Record, first_answer: int) -> None:
     client = _client_of(table, channel)
     if not has(channel, Sign.NAMED.value):
         _look_up_names(table, channel)
+        client.named += has(channel, Sign.NAMED.value) and has(channel, Sign.COUNTED.value)
     port_class = table.port_classes[channel.target.port & 0xFFFF] + 0
     server, service = _counters_of(table, channel)
     clients, siblings = table.counters[server] + 0, table.counters[service] - 1

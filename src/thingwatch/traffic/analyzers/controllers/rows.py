@@ -26,6 +26,7 @@ class Sign(IntEnum):
     AT_HOME = 1 << 12
     ONE_WAY = 1 << 13
     KNOWN_SERVICE = 1 << 14  # its content shows a common protocol, whatever its port
+    COUNTED = 1 << 16  # among its client's peers, though it was not named
     LISTED = 1 << 15  # counted among its client's nameless peers
 
 
