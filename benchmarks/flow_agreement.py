@@ -17,7 +17,8 @@ REQUIRED = (
     "resp_pkts", "orig_ip_bytes", "resp_ip_bytes",
 )  # fmt: skip
 FURTHER = ("duration", "orig_bytes", "resp_bytes", "history", "missed_bytes")
-NOT_DECODED = ("tunnels_gtp", "radiotap")
+# Zeek also logs VXLAN's outer flows, which we leave out on purpose.
+LEFT_OUT = ("tunnels_gtp", "tunnels_vxlan", "radiotap")
 
 
 def zeek_rows(log):
@@ -35,7 +36,7 @@ def against_zeek(data, columns):
     """The number of Zeek's rows, and those that we do not give, in the columns that a log has."""
     total, missed = 0, []
     for log in sorted((data / "capture-formats" / "with-zeek-log").glob("*.conn.log")):
-        if not log.name.startswith(NOT_DECODED):
+        if not log.name.startswith(LEFT_OUT):
             rows = zeek_rows(log)
             shared = [name for name in columns if name in rows[0]]
             if not shared:

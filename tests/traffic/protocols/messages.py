@@ -2,6 +2,7 @@
 
 import ipaddress
 import struct
+from functools import lru_cache
 from types import SimpleNamespace
 
 from tests.traffic.packets import CLIENT, SERVER, capture, ethernet, ip, source_of, tcp
@@ -11,6 +12,7 @@ from thingwatch.traffic.readers.sources import read_batches
 from thingwatch.traffic.records import SERVICES
 
 MAC, OTHER_MAC = bytes.fromhex("02aaaaaaaaaa"), bytes.fromhex("02bbbbbbbbbb")
+_tcp_header = lru_cache(1 << 14)(tcp)  # fuzzing asks for the same ones again and again
 
 
 def packed(address):
@@ -31,11 +33,14 @@ def dialogue(*turns, port=80, own=40000, time=0.0, opened=True, snap=1 << 16):
     ends = {b">": (CLIENT, SERVER, (own, port)), b"<": (SERVER, CLIENT, (port, own))}
     sent, packets = {b">": 2**32 - 20, b"<": 7000}, []
     if opened:
-        packets += [tcp(*ends[b">"], "S", sent[b">"] - 1), tcp(*ends[b"<"], "SA", 6999, sent[b">"])]
+        packets += [
+            _tcp_header(*ends[b">"], "S", sent[b">"] - 1),
+            _tcp_header(*ends[b"<"], "SA", 6999, sent[b">"]),
+        ]
     for turn in turns:
         side, data = turn[:1], turn[1:]
         other = sent[b"<" if side == b">" else b">"]
-        packets.append(tcp(*ends[side], "PA", sent[side], other, len(data)) + data[:snap])
+        packets.append(_tcp_header(*ends[side], "PA", sent[side], other, len(data)) + data[:snap])
         sent[side] += len(data)
     return [(time + at / 1000, packet) for at, packet in enumerate(packets)]
 
