@@ -63,7 +63,7 @@ def test_json_lines_and_a_bad_file_among_good_ones(run, files):
     [
         (b"", "empty"),
         (b"\0\1\2", "not a capture"),
-        (b"\x89PNG" + bytes(99), "thingwatch train"),
+        (b"\x89PNG" + bytes(99), "a picture"),
         (b"a,b\n1,2\n", "--model"),
         (None, "no such file"),
     ],

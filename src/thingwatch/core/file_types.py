@@ -45,6 +45,11 @@ _MAGIC = {
 }
 _PARQUET = b"PAR1"
 _ZIP = b"PK\x03\x04"
+_OTHER_MAGIC: dict[str, bytes | tuple[bytes, ...]] = {
+    "a picture": (*_MAGIC[FileType.IMAGE], b"GIF8"),
+    "a zip archive": _ZIP,
+    "a PDF": b"%PDF",
+}
 _ORIGINATOR = rb"id[._ ]?orig[._ ]?h"
 # Shippers may nest a key, join it to others with dots, or hold the whole record as a string.
 _ZEEK_JSON = re.compile(
@@ -112,11 +117,29 @@ def export_header(head: bytes) -> tuple[FileType, bytes] | None:
     return None
 
 
-def why_not_traffic(file_type: FileType) -> str:
+def why_not_traffic(file_type: FileType, head: bytes = b"") -> str:
+    """Given its first bytes, it also says what the file is."""
     if file_type == FileType.EMPTY:
         return "the file is empty"
     if file_type in _CONVERSIONS:
         return f"it is a {file_type}; convert it with: {_CONVERSIONS[file_type]}"
     if file_type == FileType.WIDE_TEXT:
         return "the text is in UTF-16; save it as UTF-8"
-    return "not a capture (pcap, pcapng), a Zeek log, a Suricata EVE log or a flow export"
+    read = "not a capture (pcap, pcapng), a Zeek log, a Suricata EVE log or a flow export"
+    return f"it is {what_it_is(file_type, head)}, {read}" if head else read
+
+
+def what_it_is(file_type: FileType, head: bytes) -> str:
+    """Of a file that is no traffic, as its owner would say it."""
+    for name, magic in _OTHER_MAGIC.items():
+        if head.startswith(magic) and (file_type, magic) != (FileType.TABLE, _ZIP):
+            return name
+    if file_type == FileType.EXECUTABLE:
+        return "an executable"
+    if b"\0" in head or head.startswith(_PARQUET):
+        return "a table" if file_type == FileType.TABLE else "binary data"
+    if head.lstrip().startswith((b"{", b"[")):
+        return "JSON"
+    rows = head.strip().splitlines()[:_MOST_TITLE_LINES]
+    widths = [len(_SEPARATOR.findall(row)) for row in rows]
+    return "a table" if len(rows) > 1 and 0 < widths[0] <= widths[1] else "plain text"

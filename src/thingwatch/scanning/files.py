@@ -1,13 +1,14 @@
 """Sends firmware, programs and root file systems to the judge that needs no training."""
 
 import os
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from thingwatch.core.errors import InputError, UsageError
-from thingwatch.core.file_types import FileType, why_not_traffic
+from thingwatch.core.file_types import FileType, what_it_is, why_not_traffic
 from thingwatch.core.source import Source, open_source
 from thingwatch.core.summary import Summary
 from thingwatch.core.verdict import FileVerdict
@@ -21,12 +22,7 @@ if TYPE_CHECKING:
     from thingwatch.files.firmware_judge import FirmwareJudge
     from thingwatch.intel.indicators import Indicators
 
-_NEEDS_MODEL = {
-    FileType.TABLE: "not a capture or a flow log; to scan it as a table, give --model a table "
-    "model (thingwatch train DATA.csv -o model/)",
-    FileType.IMAGE: "a picture; if it shows a program's bytes, train a model on a folder a class "
-    "(thingwatch train corpus/ -o model/), then scan with --model model/",
-}
+_LABEL_COLUMN = re.compile(rb'(?i)\A[^\n]*(\A|[,;\t|])[ "]*(label|class|target)[ "]*[,;\t|\r\n]')
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,8 +68,7 @@ class DefaultFileJudge:
     def judge(self, source: Source, summary: Summary) -> Iterator[FileVerdict]:
         verdicts = self.loaded().judge(source, summary) if self._may_judge(source) else iter(())
         if (first := next(verdicts, None)) is None:
-            cause = source.damage or _NEEDS_MODEL.get(source.file_type)
-            raise InputError(cause or _not_known(source.file_type))
+            raise InputError(source.damage or _not_known(source))
         yield first
         yield from verdicts
 
@@ -139,6 +134,14 @@ def _roots_in(folder: str) -> Iterator[str]:
             yield path
 
 
-def _not_known(file_type: FileType) -> str:
+def _not_known(source: Source) -> str:
+    cause = why_not_traffic(source.file_type, source.head)
+    if source.file_type == FileType.IMAGE:
+        return f"{cause}; if it shows a program's bytes, give --model a model of such images"
+    if what_it_is(source.file_type, source.head) == "a table":
+        training = (
+            " (thingwatch train DATA.csv -o model/)" if _LABEL_COLUMN.match(source.head) else ""
+        )
+        return f"{cause}; to scan its rows, give --model a table model{training}"
     other = "; nor a program, a script, an archive or a firmware image"
-    return why_not_traffic(file_type) + other * (file_type == FileType.OTHER)
+    return cause + other * (source.file_type in (FileType.OTHER, FileType.TABLE))

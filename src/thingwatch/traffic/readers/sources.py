@@ -85,4 +85,4 @@ def read_flows(source: Source, summary: Summary) -> Iterator[Records]:
 
 def _require_traffic(source: Source) -> None:
     if not source.file_type.is_traffic:
-        raise InputError(source.damage or why_not_traffic(source.file_type))
+        raise InputError(source.damage or why_not_traffic(source.file_type, source.head))

@@ -1,0 +1,37 @@
+import pytest
+
+from tests.traffic.packets import flows_of, source_of
+from thingwatch.core.errors import InputError
+from thingwatch.core.summary import Summary
+from thingwatch.scanning.files import DefaultFileJudge, FileOptions
+
+
+def refusal(content):
+    with pytest.raises(InputError) as refused:
+        list(DefaultFileJudge([], FileOptions()).judge(source_of(content), Summary()))
+    return str(refused.value)
+
+
+@pytest.mark.parametrize(
+    ("content", "kind"),
+    [
+        (b"\x89PNG\r\n\x1a\n" + bytes(20), "a picture"),
+        (b"%PDF-1.7\n1 0 obj, 2\n", "a PDF"),
+        (b"Dear Ann,\n\nthe capture follows.\n", "plain text"),
+        (b'{"a": 1, "b": 2}\n', "JSON"),
+        (b"a,b\n1,2\n", "a table"),
+    ],
+)
+def test_a_refusal_says_what_the_file_is_and_advises_no_training(content, kind):
+    assert refusal(content).startswith(f"it is {kind}, not a capture")
+    assert "train" not in refusal(content)
+
+
+@pytest.mark.parametrize("header", [b"a,Label\r\n", b'"class";b\n'])
+def test_training_is_advised_for_a_labelled_table(header):
+    assert "thingwatch train" in refusal(header + b"1,2\n")
+
+
+def test_a_zip_is_named_where_only_traffic_will_do():
+    with pytest.raises(InputError, match="it is a zip archive, not a capture"):
+        flows_of(b"PK\3\4" + bytes(40))
