@@ -170,10 +170,11 @@ def test_bombs_stop_at_the_limits(tmp_path, monkeypatch):
     for _ in range(workspace.MAX_DEPTH + 1):
         deep = gzip.compress(deep)
     write(tmp_path, {"zeros": gzip.compress(bytes(20 << 20)), "deep": deep})
+    write(tmp_path, {"headers": b"\0" + b"\x1f\x8b\x08\x08" * 200_000})
     tar_of(tmp_path / "many", [(str(number), b"") for number in range(60)])
     with zipfile.ZipFile(tmp_path / "zipped", "w", zipfile.ZIP_BZIP2) as archive:
         archive.writestr("zeros", bytes(20 << 20))
-    limits = {"zeros": "MB", "deep": "levels", "many": "members", "zipped": "MB"}
+    limits = {"zeros": "MB", "deep": "levels", "many": "members", "zipped": "MB", "headers": "MB"}
     for name, limit in limits.items():
         verdict = scanned(tmp_path / name)[0]
         assert verdict.verdict == "unknown"

@@ -9,6 +9,7 @@ from thingwatch.core.verdict import Evidence, FileVerdict, Status
 
 INSIDE = "!"  # between an image's name and a path in it
 SIGNS_FOR_MALICIOUS = 2
+MOST_PROBLEMS = 20  # told of one file; a limit is among the last
 
 
 @dataclass(slots=True)
@@ -71,7 +72,7 @@ class Examination:
             status = Status.MALICIOUS if is_sure else Status.SUSPICIOUS
         if inner and _RANKS[inner[0].verdict] < _RANKS[status]:
             status, label = inner[0].verdict, inner[0].label
-        evidence = [*signs, *map(Evidence, self.problems)]
+        evidence = [*signs, *map(Evidence, self.problems[-MOST_PROBLEMS:])]
         if inner:
             evidence.append(Evidence(f"{self.kind}: {_tally(inner)}"))
         elif status == Status.CLEAN and self.link is None:

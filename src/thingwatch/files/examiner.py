@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from thingwatch.files.yara_rules import YaraRules
 
 DIGEST, RULES, LISTED = "digest", "rules", "listed"  # bases of signs
+MAX_DIGESTED_BYTES = 32 << 20  # the detector has seen next to no malware that is larger
 TRAFFIC = "a capture or a flow log; unpack it, and scan it by itself"
 
 
@@ -53,7 +54,9 @@ class Examiner:
     def _examine_piece(self, found: Examination, specimen: Specimen) -> str:
         kind, problem = kind_of(specimen)
         found.is_runnable |= bool(specimen.elf or specimen.is_script)
-        if specimen.elf and (digest := tlsh_of(specimen.content)):
+        if specimen.elf and len(specimen.content) > MAX_DIGESTED_BYTES:
+            kind = "an ELF file too large for the detector"
+        elif specimen.elf and (digest := tlsh_of(specimen.content)):
             self.weigh_digest(found, digest, self.detector.opinions([digest])[0])
         elif specimen.is_script and self.hashes and (digest := tlsh_of(specimen.content)):
             self.weigh_digest(found, digest, None)

@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 from thingwatch.core.verdict import Evidence, Status
 from thingwatch.files.elf import ElfHeader
@@ -15,56 +14,33 @@ WEAKNESS = "weakness"
 MAX_HITS = 100_000
 MAX_TEXT_BYTES = 8 << 20
 TEXT_PROBE_BYTES = 4096
+ERASED_FLASH = b"\xff\xff"
 
 _DOCUMENT = re.compile(r"(?i)/(doc|man|info)/|\.(md|rst|txt|html?|pod|pm|json|xml)(\.gz)?$")
 
 
-@dataclass(frozen=True)
 class Specimen:
-    """The bytes of one file, or of one piece of it, and the path that the file has."""
+    """The bytes of one file, or of one piece of it, and the path that the file has.
 
-    path: str
-    content: memoryview
-    search: WordSearch
+    `text` is empty unless it is text that a shell might run. `hits` are of the checks' words.
+    """
 
-    @cached_property
-    def elf(self) -> ElfHeader | None:
-        return ElfHeader.of(self.content)
-
-    @cached_property
-    def is_script(self) -> bool:
-        return bytes(self.content[:2]) == b"#!"
-
-    @cached_property
-    def is_text(self) -> bool:
-        head = bytes(self.content[:TEXT_PROBE_BYTES])
-        return self.is_script or not (b"\0" in head or b"\xff\xff" in head)  # as in erased flash
-
-    @property
-    def is_code_or_data(self) -> bool:
-        """A word list or a manual may hold any word, and means nothing by it."""
-        return self.is_script or not self.is_text
-
-    @cached_property
-    def runs_at_startup(self) -> bool:
-        return is_startup_file(self.path)
-
-    @cached_property
-    def text(self) -> str:
-        """Empty unless it is text that a shell might run."""
-        is_document = _DOCUMENT.search(self.path) and not (self.is_script or self.runs_at_startup)
-        if is_document or not self.is_text:
-            return ""
-        return str(self.content[:MAX_TEXT_BYTES], "utf-8-sig", "replace")
-
-    @cached_property
-    def hits(self) -> dict[bytes, list[WordHit]]:
-        """Where the checks' words are. So many of one word cannot crowd out another."""
-        hits: dict[bytes, list[WordHit]] = defaultdict(list)
-        for hit in self.search.find(self.content):
-            if len(hits[hit.word]) < MAX_HITS:
-                hits[hit.word].append(hit)
-        return dict(hits)
+    def __init__(self, path: str, content: memoryview, search: WordSearch) -> None:
+        self.path, self.content = path, content
+        head = bytes(content[:TEXT_PROBE_BYTES])
+        self.elf = ElfHeader.of(content)
+        self.is_script = head.startswith(b"#!")
+        self.is_text = self.is_script or not (b"\0" in head or ERASED_FLASH in head)
+        # A word list or a manual may hold any word, and means nothing by it.
+        self.is_code_or_data = self.is_script or not self.is_text
+        self.runs_at_startup = self.is_text and is_startup_file(path)
+        self.text = ""
+        if self.is_script or self.runs_at_startup or (self.is_text and not _DOCUMENT.search(path)):
+            self.text = str(content[:MAX_TEXT_BYTES], "utf-8-sig", "replace")
+        self.hits: dict[bytes, list[WordHit]] = defaultdict(list)
+        for hit in search.find(content):
+            if len(alike := self.hits[hit.word]) < MAX_HITS:  # so one word crowds out no other
+                alike.append(hit)
 
     def hits_of(self, words: tuple[bytes, ...]) -> list[WordHit]:
         return [hit for word, hits in self.hits.items() if word in words for hit in hits]

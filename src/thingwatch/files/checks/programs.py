@@ -60,7 +60,7 @@ def _tampered_packer(specimen: Specimen) -> str | None:
 
 
 def _password_table(specimen: Specimen) -> str | None:
-    if not specimen.is_code_or_data:
+    if not (specimen.is_code_or_data and specimen.hits_of(RARE_PASSWORDS)):
         return None
     by_key: dict[int, set[bytes]] = defaultdict(set)
     for hit in specimen.hits_of(RARE_PASSWORDS + COMMON_PASSWORDS):

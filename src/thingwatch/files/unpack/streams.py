@@ -11,7 +11,7 @@ from typing import Any
 
 from thingwatch.core.source import zstd
 from thingwatch.files.unpack.container import Container, Opened
-from thingwatch.files.unpack.workspace import CHUNK_BYTES, UnpackError, Workspace
+from thingwatch.files.unpack.workspace import CHUNK_BYTES, UnpackError, UnpackLimitError, Workspace
 
 FEED_BYTES = 1 << 14  # zlib makes at most 17 MB of this much
 MAX_LZMA_MEMORY = 300 << 20
@@ -46,7 +46,13 @@ def _open(new: Callable[[], Any], data: memoryview, workspace: Workspace, opened
 
     def until_damage() -> Iterator[bytes]:
         try:
-            yield from _decompressed(data, new, opened)
+            for chunk in _decompressed(data, new, opened):
+                if not opened.size:  # false headers that each lead far are a bomb too
+                    workspace.charge(FEED_BYTES)
+                if chunk:
+                    yield chunk
+        except UnpackLimitError:
+            raise
         except UnpackError as error:
             problems.append(str(error))
         except (zlib.error, lzma.LZMAError, zstd.ZstdError, OSError):
@@ -54,7 +60,7 @@ def _open(new: Callable[[], Any], data: memoryview, workspace: Workspace, opened
 
     chunks = until_damage()
     first = next(chunks, b"")
-    if opened.size or not problems:
+    if opened.size or first:
         opened.layers.append(workspace.store(chain([first], chunks)))
     if problems:
         raise UnpackError(problems[0])

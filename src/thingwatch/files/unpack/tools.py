@@ -22,6 +22,7 @@ from thingwatch.files.unpack.workspace import (
 )
 
 WATCH_SECONDS = 0.5
+ENTRIES_A_RUN = 50  # so that thousands of tiny file systems stop at a limit too
 MAX_TOOL_MEMORY = 4 << 30
 FIRMWARE_EXTRA = 'run pip install ".[firmware]" in the thingwatch folder'
 
@@ -48,6 +49,7 @@ class UnpackTool:
     ) -> Iterator["subprocess.Popen[bytes]"]:
         if not (program := self.find()):
             raise MissingToolError(f"{self.names[0]} is missing: {self.remedy}")
+        workspace.charge(entries=ENTRIES_A_RUN)
         with subprocess.Popen(
             [program, *arguments],
             stdin=subprocess.DEVNULL,
