@@ -27,9 +27,8 @@ from tests.files.signs import FIXTURES, write
 from thingwatch.files.checks.registry import CHECKS, specimen_of
 from thingwatch.files.digests import Digests
 
-ROOT_PACKAGES = """base-files base-passwd busybox dash bash coreutils libc6 libc-bin dropbear-bin
-    dnsmasq-base iptables iproute2 ppp lighttpd procps cron initscripts sysvinit-core netbase
-    util-linux wget gzip tar udhcpc ifupdown openssh-server ucf debianutils"""
+ROOT_PACKAGES = """base-files base-passwd busybox dash libc6 dropbear-bin dnsmasq-base cron
+    initscripts sysvinit-core netbase gzip udhcpc ifupdown debianutils"""
 SQUASHFS_BYTES = 50e6
 
 
@@ -99,15 +98,16 @@ def root_of(work, architecture):
         ):
             subprocess.run(["cp", "-aT", "--remove-destination", folder, root], check=True)
         for bulk in ("usr/share/doc", "usr/share/locale", "usr/share/man", "usr/share/info"):
-            shutil.rmtree(root / bulk)
+            shutil.rmtree(root / bulk, ignore_errors=True)
+        shutil.rmtree(next(root.rglob("gconv")))
         write(root, dict(FIXTURES.values()))
 
     return made_once(work / f"root-{architecture}", make)
 
 
-def containers(work, _):
+def containers(work, _, architectures=("armel", "mipsel")):
     print("| Root | Container | Files | Other verdict than in the folder | Planted signs found |")
-    for architecture in ("armel", "mipsel"):
+    for architecture in architectures:
         root = root_of(work, architecture)
         expected = {v.subject.removeprefix(str(root)): v for v in thingwatch.scan(root)}
         planted = {f"/{name}" for name, _ in FIXTURES.values()}

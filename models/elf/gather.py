@@ -39,10 +39,6 @@ CROSS = {
     "arc": "arc-linux-gnu",
     "riscv64": "riscv64-linux-gnu",
 }
-OTHER_RELEASES = [
-    *(("bullseye", name) for name in ("armhf", "i386", "arm64")),
-    *(("trixie", name) for name in ("armel", "armhf", "amd64")),
-]
 STATIC = """busybox-static bash-static sash e2fsck-static klibc-utils libklibc tini dumb-init
     catatonit libc-bin cdebootstrap-static gpgv-static zutils dietlibc-dev musl mksh supermin
     fatresize runit daemontools integrit makedumpfile pforth libc6 debootstrap-static"""
@@ -91,7 +87,7 @@ def copy_packaged(home: Path, release: Release, packages: list[str]) -> None:
                 target.hardlink_to(path)
 
 
-def sampled(release: Release, count: int = SAMPLED_PACKAGES) -> list[str]:
+def sampled(release: Release) -> list[str]:
     small = [
         name
         for name, fields in sorted(release.index.items())
@@ -99,7 +95,7 @@ def sampled(release: Release, count: int = SAMPLED_PACKAGES) -> list[str]:
         and fields.get("Section") in SAMPLED_SECTIONS
         and int(fields["Size"]) < MAX_SAMPLED_BYTES
     ]
-    return random.Random(release.name).sample(small, count)
+    return random.Random(release.name).sample(small, SAMPLED_PACKAGES)
 
 
 def symbols_of(archive: Path) -> list[str]:
@@ -195,14 +191,6 @@ def pack(home: Path) -> None:
                 subprocess.run(command, env=environment, capture_output=True)
 
 
-def gather_other_releases(home: Path) -> None:
-    """Other compilers, and many more packages."""
-    for suite, architecture in OTHER_RELEASES:
-        release = Release(home, suite, architecture)
-        copy_packaged(home, release, [*STATIC.split(), *sampled(release, 2 * SAMPLED_PACKAGES)])
-        print(release.name, flush=True)
-
-
 def main(home: Path) -> None:
     host = Release(home, "bookworm", "amd64")
     for architecture, triplet in NATIVE.items():
@@ -215,7 +203,6 @@ def main(home: Path) -> None:
         link_cross(home, host, architecture, triplet)
         print(architecture, flush=True)
     pack(home)
-    gather_other_releases(home)
 
 
 if __name__ == "__main__":
