@@ -100,7 +100,7 @@ def test_answers_come_before_their_flows_and_near_their_time(tmp_path, monkeypat
         if hour == 3:
             lookups[-1]["ts"], flows[9]["ts"] = 4e9, 4e9
         write(tmp_path, {f"conn.log.{hour}": as_text(flows), f"dns.log.{hour}": as_text(lookups)})
-    monkeypatch.setattr(interleave, "MOST_OPEN", 6)
+    monkeypatch.setattr(interleave, "MOST_OPEN", 1)
     batches, latest = merged(tmp_path), 0
     for batch in batches:
         assert batch.coverage == Coverage.DNS
@@ -160,7 +160,7 @@ def test_files_that_continue_one_another_get_a_hint(tmp_path):
 
 def test_a_lone_dns_log_is_scanned_but_has_no_flows_to_write(tmp_path):
     write(tmp_path, {"dns.log": as_text([lookup(at) for at in range(60)])})
-    assert "error" not in [verdict.verdict for verdict in thingwatch.scan(tmp_path)]
+    assert (DEVICE, "clean") in [(v.subject, v.verdict) for v in thingwatch.scan(tmp_path)]
     with pytest.raises(InputError, match="no flows"):
         list(thingwatch.flows(tmp_path / "dns.log"))
 

@@ -38,27 +38,39 @@ def _in_turn(streams: Iterable[Stream], delay: int) -> Iterator[tuple[Reading, i
     Each reading comes with its stream's number, and the time that all streams have then reached.
     """
     unopened = deque(enumerate(sorted(streams, key=lambda stream: stream.start)))
-    running: list[tuple[int, int, Iterator[Reading]]] = []
+    running: list[tuple[int, int, Iterator[tuple[Reading, bool]]]] = []
 
     def open_those_due() -> None:
         while unopened and len(running) < MOST_OPEN:
             number, (start, readings) = unopened[0]
             if running and running[0][0] < start - delay:
                 return
-            heapq.heappush(running, (start - delay, number, readings))
+            heapq.heappush(running, (start - delay, number, _with_last_marked(readings)))
             unopened.popleft()
 
     open_those_due()
     while running:
         reached, number, readings = heapq.heappop(running)
-        if (reading := next(readings, None)) is not None:
+        reading, is_last = next(readings, (Batch(now=0), True))
+        if not is_last:
             heapq.heappush(running, (reach_of(reading, reached), number, readings))
         open_those_due()
-        yield (
-            Batch(now=0) if reading is None else reading,
-            number,
-            running[0][0] if running else END,
-        )
+        yield reading, number, running[0][0] if running else END
+
+
+def _with_last_marked(readings: Iterator[Reading]) -> Iterator[tuple[Reading, bool]]:
+    """A log that fits in one batch is then closed at once, and makes room for another.
+
+    Packets that wait for their time are bounded only by their captures' staying open.
+    """
+    reading = next(readings, None)
+    while reading is not None:
+        if isinstance(reading, PacketBatch):
+            yield reading, False
+            reading = next(readings, None)
+        else:
+            current, reading = reading, next(readings, None)
+            yield current, reading is None
 
 
 def reach_of(reading: Reading, before: int) -> int:

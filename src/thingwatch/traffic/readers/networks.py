@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from thingwatch.core.ahead import ahead
 from thingwatch.core.errors import InputError, cause_of, input_fault
 from thingwatch.core.file_types import FileType
 from thingwatch.core.progress import Progress
@@ -88,7 +89,9 @@ class MergedInputs:
             if len(others) == 1:
                 yield from metered(others[0].readings, self.name, self._summary)
             else:
-                yield from interleaved_batches(others, coverage)
+                batches = interleaved_batches(others, coverage)
+                # `on_open` is called in the caller's thread, and no sooner than it must be.
+                yield from batches if on_open else ahead(batches, depth=1)
         self.errors += [] if self.read else self._empty
         self._note_other_logs()
 
