@@ -11,9 +11,9 @@ from thingwatch.core.jit import Bytes, Records, kernel, rare_step, record, step
 from thingwatch.core.machine import folded_product
 from thingwatch.traffic.keywords import read_only
 
-SUFFIX, WILDCARD, EXCEPTION, DYNAMIC, REPUTATION = (1 << bit for bit in range(5))
+SUFFIX, WILDCARD, EXCEPTION, DYNAMIC_DNS, REPUTATION = (1 << bit for bit in range(5))
 # Anyone can have a name under these at once, for nothing and unnamed.
-_DYNAMIC_DNS = """
+_DYNAMIC_SERVICES = """
     3322.org bounceme.net chickenkiller.com ddns.net ddnsfree.com ddnsking.com duckdns.org
     dyndns.org dynu.com dynu.net dynv6.net f3322.net freeddns.org hopto.org kozow.com linkpc.net
     mooo.com myftp.biz myftp.org myvnc.com no-ip.biz no-ip.com no-ip.info no-ip.org noip.me ply.gg
@@ -46,7 +46,7 @@ def suffixes() -> Records:
         (SUFFIX, [name for mark, name in rules if not mark]),
         (WILDCARD, [name for mark, name in rules if mark == b"*."]),
         (EXCEPTION, [name for mark, name in rules if mark == b"!"]),
-        (SUFFIX | DYNAMIC, _DYNAMIC_DNS.encode().split()),
+        (SUFFIX | DYNAMIC_DNS, _DYNAMIC_SERVICES.encode().split()),
         (REPUTATION, _REPUTATION_SERVICES.encode().split()),
     ):
         _fill(table, np.frombuffer(b"\n" + b"\n".join(names), np.uint8), flags)
@@ -58,13 +58,6 @@ def registered_domain(name: str) -> str:
     encoded = name.encode()
     start = _registered_start(suffixes(), read_only(np.frombuffer(encoded, np.uint8)))
     return encoded[start:].decode()
-
-
-def are_dynamic(text: Bytes, names: Records) -> Records:
-    """Which of these names are under a dynamic-DNS service."""
-    found = np.empty(len(names), np.int64)
-    _flags_of(suffixes(), read_only(text), names.copy(), found)
-    return np.asarray(found & DYNAMIC != 0)
 
 
 @step
@@ -115,15 +108,6 @@ def registered(table: Records, name: Bytes) -> tuple[int, int, int]:
         if labels >= _DEEPEST_RULE and not (wants_label or is_under_wildcard):
             break
     return (0, value, found) if wants_label else (start, domain, found)
-
-
-@kernel
-def _flags_of(table: Records, text: Bytes, names: Records, found: Records) -> None:
-    for at in range(len(names)):
-        span = names[at]
-        is_repeat = at and span.start == names[at - 1].start and span.length == names[at - 1].length
-        name = text[span.start : span.start + span.length]
-        found[at] = found[at - 1] if is_repeat else registered(table, name)[2]
 
 
 @kernel

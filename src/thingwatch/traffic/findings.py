@@ -11,6 +11,7 @@ from thingwatch.traffic.labels import Label
 from thingwatch.traffic.records import TCP, UDP
 
 ISOLATE = "Take the device off the network, reset it, update it and change its passwords."
+UNLESS_YOURS = f"If you did not run this yourself, the device may be infected. {ISOLATE}"
 SUSPICIOUS_SCORE, MALICIOUS_SCORE, TOP_SCORE = 0.5, 0.9, 0.99
 
 Spell = tuple[int, int]  # a start and an end

@@ -27,8 +27,10 @@ class Keywords:
 
     def rows_in(self, text: Bytes, *columns: Records) -> list[int]:
         """The rows in which any of these TEXT columns has one."""
+        if not len(columns[0]):
+            return []
         found = np.zeros(len(columns[0]), np.bool_)
-        for spans in columns if len(found) else ():
+        for spans in columns:
             _search(self._prefixes, read_only(text), spans.copy(), found)
         return list(np.flatnonzero(found).tolist())
 

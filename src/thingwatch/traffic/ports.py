@@ -37,7 +37,7 @@ _CLASSES = {
     ),
     PortClass.REMOTE_CONTROL: (
         23, 666, 1177, 1337, 1604, 2323, 2404, 3360, 4444, 4782, 5552, 6606, 6665, 6666, 6667, 6669,
-        6697, 7707, 8808, 31337, 42474, 48101, 54984,
+        7707, 8808, 31337, 42474, 48101, 54984,
     ),
 }  # fmt: skip
 # Logins and management interfaces that worms look for, and that no client tries on many hosts.

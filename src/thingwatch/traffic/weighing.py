@@ -14,7 +14,7 @@ from thingwatch.traffic.findings import (
     Endpoint,
     Finding,
 )
-from thingwatch.traffic.labels import BRUTE_FORCE, EXPLOIT, SCAN
+from thingwatch.traffic.labels import BRUTE_FORCE, EXPLOIT, INDICATOR, SCAN
 from thingwatch.traffic.records import DAY, HOUR
 
 STRONG_HINT = 0.35  # two independent ones make a device suspicious
@@ -111,16 +111,15 @@ def _agrees(sign: Finding, finding: Finding) -> bool:
         return False
     if sign.rule.is_anomaly or finding.rule.is_anomaly:
         return False  # any new behaviour is an anomaly too, so that is no second sign
+    labels = sign.rule.label, finding.rule.label
     is_same_peer = sign.rule.has_target and sign.target.address == finding.target.address
-    if (
-        is_same_peer
-        and sign.port == finding.port
-        and BRUTE_FORCE in (sign.rule.label, finding.rule.label)
-    ):
-        return False  # two readings of the same sessions
+    if is_same_peer and sign.port == finding.port and INDICATOR not in labels:
+        is_one_sided = not (sign.confidence and finding.confidence)
+        if is_one_sided or BRUTE_FORCE in labels:
+            return False  # two readings of the same sessions
     if sign.confidence and finding.confidence:
         return True
-    if sign.confidence or finding.confidence:
+    if sign.confidence or finding.confidence or INDICATOR in labels:
         return is_same_peer  # a busy computer always has some hint, about some peer
     return is_same_peer or abs(sign.start - finding.start) <= AFTERMATH
 

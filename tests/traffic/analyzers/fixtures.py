@@ -149,6 +149,10 @@ FIXTURES = {
     "generated-domains": lambda chance: lookups(
         [f"{letters(chance, 12)}.net" for _ in range(30)], rcode=3
     ),
+    "domain-series": lambda chance: lookups([f"{letters(chance, 12)}.net" for _ in range(60)]),
+    "path-scan": lambda _: joined(
+        request(n / 5, f"/{n}.php", NEIGHBOUR, status=404, server=NEIGHBOUR) for n in range(120)
+    ),
     "dns-tunnel": lambda chance: lookups(
         [f"{letters(chance, 40)}.t.example.org" for _ in range(60)], qtype=16
     ),

@@ -203,6 +203,9 @@ TWINS = {
         ],
         rcode=3,
     ),
+    "a poller of a missing page": lambda _: joined(
+        request(n * 5, f"/a?{n}", NEIGHBOUR, status=404, server=NEIGHBOUR) for n in range(150)
+    ),
     "an ad blocker": ad_blocker,
     "a resolver for a whole home": resolver_for_a_home,
     "reverse look-ups": lambda chance: lookups(

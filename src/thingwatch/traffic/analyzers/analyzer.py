@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
-from thingwatch.core.addresses import Address
+import numpy as np
+
+from thingwatch.core.addresses import Address, in_networks
 from thingwatch.core.jit import Records
 from thingwatch.traffic.batch import Batch
 from thingwatch.traffic.devices.census import Census
@@ -25,6 +27,10 @@ class Context:
 
     def capacity(self, limit: int) -> int:
         return min(limit, 4 * self.most_flows)
+
+    def is_home(self, endpoints: Records) -> Records:
+        highs, lows = endpoints["high"].copy(), endpoints["low"].copy()
+        return np.asarray(in_networks(self.census.hosts.networks, highs, lows))
 
     def doubt(self, host: Address, score: float) -> None:
         """Raise the score of a host for something that falls short of a finding."""

@@ -69,6 +69,8 @@ class ArpSpoofing(Analyzer):
 
     def add_events(self, batch: Batch) -> None:
         self._sees_arp |= Coverage.ARP in batch.coverage
+        if not len(batch.arp):
+            return
         for row in batch.arp[
             ["time", "sender", "target", "frame_target", "vlan", "is_reply"]
         ].tolist():
@@ -77,9 +79,10 @@ class ArpSpoofing(Analyzer):
     def add_flows(self, flows: Records, contacts: Records) -> None:
         if not self._sees_arp or len(self._gateways) >= MAX_GATEWAYS:
             return
-        macs = contacts["target"]["mac"] * (
-            contacts["source_is_home"] & ~contacts["target_is_home"]
-        )
+        is_outbound = contacts["source_is_home"] & ~contacts["target_is_home"]
+        if not is_outbound.any():
+            return
+        macs = contacts["target"]["mac"] * is_outbound
         unknown = (macs != 0) & (macs & _GROUP_BIT == 0)
         for known in self._gateways:
             unknown &= macs != known

@@ -26,14 +26,13 @@ from thingwatch.traffic.tallies import (
 MAX_ASKERS = 1 << 12
 ADDRESSES, WITHIN = 100, 5 * MINUTE
 ROUTINE_SWEEPS = 4  # a hub that looks for devices does so again and again
-ROUTER_ADDRESSES = (1, 254)  # last bytes; a router asks for whatever is sent through it
 
 ARP_SWEEP = Rule(
     id="arp-sweep",
     label=SCAN,
     title="Asks for every address on the link",
     wording="asked by ARP for {addresses:,} addresses {over}",
-    advice=f"Unless it is a hub, or you ran a network scanner: {ISOLATE[0].lower()}{ISOLATE[1:]}",
+    advice=f"Unless it is a hub, or you ran a network scanner, it is infected. {ISOLATE}",
     technique="T1018",
     has_target=False,
     has_port=False,
@@ -57,7 +56,8 @@ class ArpSweeps(Analyzer):
     def findings(self, final: bool) -> Iterator[Finding]:
         for row in self._askers.to_report(final):
             addresses, fields = int(row["most_asked"]), common_fields(row)
-            is_router = fields["source"].low & 0xFF in ROUTER_ADDRESSES
+            # A router asks for whatever is sent through it.
+            is_router = self.context.census.hosts.is_router(fields["source"].mac)
             is_routine = is_router or row["sweeps"] >= ROUTINE_SWEEPS
             yield Finding(
                 rule=ARP_SWEEP,

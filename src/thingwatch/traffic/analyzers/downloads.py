@@ -2,7 +2,8 @@
 
 import re
 
-from thingwatch.core.addresses import in_networks
+import numpy as np
+
 from thingwatch.core.jit import Record
 from thingwatch.traffic.analyzers.commands import attack_in
 from thingwatch.traffic.analyzers.event_analyzer import EventAnalyzer, ends_of
@@ -47,24 +48,23 @@ class Downloads(EventAnalyzer):
     rules = (PROGRAM_DOWNLOAD,)
 
     def add_events(self, batch: Batch) -> None:
-        if len(batch.http):
-            served = batch.http[batch.http["is_response"] & (batch.http["status_code"] == OK)]
-            for response in (
-                served[are_addresses(batch.text, served["host"])] if len(served) else ()
-            ):
-                if self._is_outside(response) and (what := _program_in(batch, response)):
-                    self._report(
-                        response, what, bool(_UPDATE_PATH.search(batch.bytes_of(response["uri"])))
-                    )
-        for at in _MAGIC.rows_in(batch.text, batch.payloads["data"]):
-            event = batch.payloads[at]
-            is_program = batch.bytes_of(event["data"]).startswith(_ELF_MAGIC)
-            if is_program and not event["is_orig"] and self._is_outside(event):
+        http, payloads = batch.http, batch.payloads
+        if len(http):
+            is_served = http["is_response"] & (http["status_code"] == OK)
+            is_served &= ~self.context.is_home(http["resp"]) & are_addresses(
+                batch.text, http["host"]
+            )
+            for response in http[is_served]:
+                if what := _program_in(batch, response):
+                    uri = batch.bytes_of(response["uri"])
+                    self._report(response, what, bool(_UPDATE_PATH.search(uri)))
+        starts = payloads["data"].copy()
+        starts["length"] = np.minimum(starts["length"], len(_ELF_MAGIC)) * ~payloads["is_orig"]
+        for at in _MAGIC.rows_in(batch.text, starts):
+            event, is_home = payloads[at], self.context.is_home(payloads["resp"][at : at + 1])[0]
+            if batch.bytes_of(event["data"]).startswith(_ELF_MAGIC) and not is_home:
                 name = self.context.census.passive_dns.name_of(ends_of(event)[1].address)
                 self._report(event, _ELF, name is not None)
-
-    def _is_outside(self, event: Record) -> bool:
-        return not in_networks(self.context.census.hosts.networks, *ends_of(event)[1].address)
 
     def _report(self, event: Record, what: str, may_be_update: bool) -> None:
         confidence = Confidence.HINT if may_be_update else Confidence.PROBABLE

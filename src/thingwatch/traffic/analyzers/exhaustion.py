@@ -6,7 +6,7 @@ from thingwatch.core.jit import Record, Records, kernel, rare_step
 from thingwatch.core.slots import digest
 from thingwatch.traffic.analyzers.analyzer import Analyzer, Context
 from thingwatch.traffic.distinct import count_distinct, mix
-from thingwatch.traffic.findings import ISOLATE, Confidence, Finding, Rule, graded
+from thingwatch.traffic.findings import UNLESS_YOURS, Confidence, Finding, Rule, graded
 from thingwatch.traffic.labels import FLOOD
 from thingwatch.traffic.records import MINUTE, SECOND, SERVICES, TCP
 from thingwatch.traffic.tallies import (
@@ -28,14 +28,13 @@ MANY_FRAGMENTS, CERTAIN_FRAGMENTS, FRAGMENT_RATE = 500, 2000, 50
 TINY_FRAGMENT = 256  # bytes; a datagram that is merely too large gives full ones
 PAUSE = 5 * MINUTE
 _HTTP = SERVICES.index("http")
-_UNLESS_YOURS = f"Unless this was your own load test: {ISOLATE[0].lower()}{ISOLATE[1:]}"
 
 SLOW_REQUESTS = Rule(
     id="slow-requests",
     label=FLOOD,
     title="Holds many connections open with unfinished requests",
     wording="{count:,} connections {place} held open with unfinished requests, {over}",
-    advice=_UNLESS_YOURS,
+    advice=UNLESS_YOURS,
     technique="T1499.002",
     has_victim=True,
     needs_times=True,
@@ -47,7 +46,7 @@ FRAGMENT_FLOOD = Rule(
     label=FLOOD,
     title="Floods one host with tiny IP fragments",
     wording="{count:,} tiny IP fragments {place} {over}",
-    advice=_UNLESS_YOURS,
+    advice=UNLESS_YOURS,
     technique="T1499",
     has_port=False,
     has_victim=True,

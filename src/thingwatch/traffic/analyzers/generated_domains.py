@@ -47,8 +47,20 @@ GENERATED_DOMAINS = Rule(
     technique="T1568.002",
     has_target=False,
     has_port=False,
+    suppresses=("domain-series",),
 )
-_ROW = tally_row(  # `count` is of the failing domains that were asked for bare, `distinct` of all
+DOMAIN_SERIES = Rule(
+    id="domain-series",
+    label=DGA,
+    title="Looks up many domains that look generated, whatever the answers",
+    wording="looked up {count:,} domains of one pattern {over}, such as {example}",
+    advice=ISOLATE,
+    technique="T1568.002",
+    has_target=False,
+    has_port=False,
+)
+_ROW = tally_row(  # `count` is of the domains that were asked for bare, `distinct` of all
+    has_failed="?",  # or else the row is about all the domains that were asked for
     random="i8",
     relayed="i8",  # failures that it passed on to its own clients
     lengths=("u2", LONGEST_LABEL + 1),
@@ -58,7 +70,7 @@ _ROW = tally_row(  # `count` is of the failing domains that were asked for bare,
 
 
 class GeneratedDomains(Analyzer):
-    rules = (GENERATED_DOMAINS,)
+    rules = (GENERATED_DOMAINS, DOMAIN_SERIES)
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -76,7 +88,7 @@ class GeneratedDomains(Analyzer):
                 row["count"], PATTERNED_DOMAINS, CERTAIN_DOMAINS, confidence == Confidence.CERTAIN
             )
             yield Finding(
-                rule=GENERATED_DOMAINS,
+                rule=GENERATED_DOMAINS if row["has_failed"] else DOMAIN_SERIES,
                 confidence=confidence,
                 score=0.1 if is_relay else score,
                 **common_fields(row),
@@ -91,26 +103,41 @@ class GeneratedDomains(Analyzer):
 @kernel
 def _add(askers: Tallies, messages: Records, text: Bytes, table: Records) -> None:
     for message in messages:
-        if message.is_reply and message.rcode == NXDOMAIN and message.is_matched:
-            _add_failure(
-                askers,
-                message,
-                text[message.query.start : message.query.start + message.query.length],
-                table,
-            )
+        name = text[message.query.start : message.query.start + message.query.length]
+        is_failure = message.is_reply and message.is_matched and message.rcode == NXDOMAIN
+        # Sinkholes, sandboxes and dead resolvers say no NXDOMAIN, so all bare names count too.
+        for has_failed in (True, False):
+            if is_failure if has_failed else message.is_query and _has_two_labels(name):
+                _add_domain(askers, message, name, table, has_failed)
+
+
+@step
+def _has_two_labels(name: Bytes) -> bool:
+    dots = 0
+    for byte in name:
+        dots += byte == _DOT
+    return dots == 1 + _starts_with_www(name)
+
+
+@step
+def _starts_with_www(name: Bytes) -> bool:
+    return bool(len(name) > _WWW and name[0] == name[1] == name[2] == _W and name[3] == _DOT)
 
 
 @rare_step
-def _add_failure(askers: Tallies, message: Record, name: Bytes, table: Records) -> None:
+def _add_domain(
+    askers: Tallies, message: Record, name: Bytes, table: Records, has_failed: bool
+) -> None:
     start, domain, flags = registered(table, name)
     if not flags & SUFFIX or flags & REPUTATION:
         return  # a browser's probe, a search-list suffix or a reverse look-up
-    is_bare = start == 0 or (start == _WWW and name[0] == name[1] == name[2] == _W)
+    is_bare = start == 0 or (start == _WWW and _starts_with_www(name))
     asker, resolver, time = message.orig, message.resp, message.time
-    row = tally_for(askers, digest(askers.slots, asker.high, asker.low, 0), asker, resolver, time)
+    key = digest(askers.slots, asker.high, asker.low, int(has_failed))
+    row = tally_for(askers, key, asker, resolver, time)
     if not row.level and time - row.start > WITHIN:
         restart(askers, row, asker, resolver, time)
-    row.protocol = message.protocol
+    row.protocol, row.has_failed = message.protocol, has_failed
     if not count_distinct(askers.seen, row, 0, domain) or not is_bare:
         return
     count_event(row, time, time)
@@ -127,10 +154,11 @@ def _add_failure(askers: Tallies, message: Record, name: Bytes, table: Records) 
     )
     holds = row.count >= (PATTERNED_DOMAINS if is_patterned else ANY_DOMAINS)
     holds = holds and (row.count >= BARE_SHARE * row.distinct or row.random >= ANY_DOMAINS / 2)
-    reach_level(askers, row, holds * (1 + (is_patterned and row.count >= CERTAIN_DOMAINS)), time)
-    relay = tally_for(
-        askers, digest(askers.slots, resolver.high, resolver.low, 0), resolver, asker, time
-    )
+    holds = holds and (has_failed or (is_patterned and row.count >= ANY_DOMAINS))
+    is_certain = has_failed and is_patterned and row.count >= CERTAIN_DOMAINS
+    reach_level(askers, row, holds * (1 + is_certain), time)
+    key = digest(askers.slots, resolver.high, resolver.low, int(has_failed))
+    relay = tally_for(askers, key, resolver, asker, time)
     relay.relayed += is_new(askers.seen, relay.number, -1, domain)
     reach_level(askers, relay, 0, time)
 

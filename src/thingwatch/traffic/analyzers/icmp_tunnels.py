@@ -56,7 +56,9 @@ class IcmpTunnels(Analyzer):
             _add_echoes(self._pairs, np.ascontiguousarray(odd))
 
     def add_flows(self, flows: Records, contacts: Records) -> None:
-        _add_flows(self._pairs, flows)
+        is_lasting = (contacts["protocol"] == ICMP) & (contacts["received_packets"] >= FLOW_PACKETS)
+        if is_lasting.any():
+            _add_flows(self._pairs, flows[is_lasting])
 
     def findings(self, final: bool) -> Iterator[Finding]:
         for row in self._pairs.to_report(final):

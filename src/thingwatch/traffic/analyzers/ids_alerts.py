@@ -21,6 +21,8 @@ class IdsAlerts(EventAnalyzer):
     rules = (IDS_ALERT,)
 
     def add_events(self, batch: Batch) -> None:
+        if not len(batch.ids_alerts):
+            return
         for alert in batch.ids_alerts[batch.ids_alerts["severity"] <= NOTABLE]:
             number, signature = int(alert["signature_id"]), batch.text_of(alert["signature"])
             if signature.startswith("THINGWATCH"):

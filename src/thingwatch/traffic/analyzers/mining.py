@@ -13,7 +13,7 @@ POOL_MINING = Rule(
     label=MINING,
     title="Speaks to a mining pool",
     wording="speaks {dialect} {place} {over}",
-    advice=f"Unless you run this miner: {ISOLATE[0].lower()}{ISOLATE[1:]}",
+    advice=f"Unless you run this miner, it is infected. {ISOLATE}",
     technique="T1496",
     suppresses=("beacon", "held-channel", "retries", "dead-controller", "repeated-sessions"),
 )

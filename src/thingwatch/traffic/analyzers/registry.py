@@ -14,6 +14,7 @@ from thingwatch.traffic.analyzers.icmp_tunnels import IcmpTunnels
 from thingwatch.traffic.analyzers.ids_alerts import IdsAlerts
 from thingwatch.traffic.analyzers.logins import Logins
 from thingwatch.traffic.analyzers.mining import Mining
+from thingwatch.traffic.analyzers.path_scans import PathScans
 from thingwatch.traffic.analyzers.peers import Peers
 from thingwatch.traffic.analyzers.remote_access import RemoteAccess
 from thingwatch.traffic.analyzers.rogue_dhcp import RogueDhcp
@@ -32,6 +33,7 @@ ANALYZERS: tuple[type[Analyzer], ...] = (
     IcmpTunnels,
     Mining,
     Exploits,
+    PathScans,
     Downloads,
     RemoteAccess,
     ArpSpoofing,

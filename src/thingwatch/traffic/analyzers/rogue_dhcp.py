@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from thingwatch.core.recent import Recent
 from thingwatch.traffic.analyzers.analyzer import Context
 from thingwatch.traffic.analyzers.event_analyzer import EventAnalyzer
@@ -45,8 +47,16 @@ class RogueDhcp(EventAnalyzer):
         self._offers = Recent[tuple[int, int], _Offer](MAX_CLIENTS)  # the latest to each client
 
     def add_events(self, batch: Batch) -> None:
+        if not len(batch.dhcp):
+            return
         kinds = batch.dhcp["msg_type"]
         replies = batch.dhcp[(kinds == DhcpType.OFFER) | (kinds == DhcpType.ACK)]
+        # Of one server's replies to one client in a row, the first and the last say all.
+        servers, clients = replies["server"], replies["client"]["mac"]
+        is_last = np.ones(len(replies), np.bool_)
+        is_last[1:-1] = (servers[2:] != servers[1:-1]) | (servers[:-2] != servers[1:-1])
+        is_last[:-1] |= clients[1:] != clients[:-1]
+        replies = replies[is_last]
         fields = ["time", "client", "server", "router", "resolver", "vlan"]
         for time, client, server, router, resolver, vlan in replies[fields].tolist():
             offer = _Offer(

@@ -35,7 +35,8 @@ MAX_MACS = 1 << 15
 CONTACTS_AT_ONCE = 1 << 12  # so that they stay in the processor's cache for every analyzer
 MOST_CREDIT = 16
 FEW_FLOWS, FEW_PACKETS = 3, 16
-CROWDED_SHARE, ADMITTED_ONE_IN = 4, 16  # of a flood's sources or a sweep's targets
+# Past so many rows, of a flood's sources or a sweep's targets only one in so many gets a row.
+CROWDED_AT_HOME, CROWDED, ADMITTED_ONE_IN = MAX_HOSTS // 2, MAX_HOSTS // 16, 128
 HANDOVER = MINUTE  # for which an old and a new lease may both be in use
 LEASE_LEAD = 5 * SECOND  # a log may date a lease by its last message
 
@@ -115,6 +116,12 @@ class HostTable:
         own = own[own["has_sent"] & (own["at"]["high"] == address[0])]
         return int(own["at"]["mac"][own["first_seen"].argmin()]) if len(own) else 0
 
+    def is_router(self, mac: int) -> bool:
+        """Whether outside IPv4 hosts are reached through this MAC."""
+        rows = self._hosts.slots.rows[: self._hosts.slots.state["used"][0]]
+        behind = rows[np.flatnonzero((rows["at"]["mac"] == mac) & ~rows["is_home"])]["at"]
+        return bool(is_ipv4(behind["high"], behind["low"]).any())
+
     @property
     def dropped(self) -> int:
         """Senders at home that lost their row in a full table."""
@@ -166,7 +173,7 @@ def _note(hosts: _Hosts, contact: Record, is_source: bool) -> int:
             slot = find(slots, key)
     if slot == ABSENT:
         is_slight = contact.is_unwanted and contact.sent_packets <= FEW_PACKETS
-        if is_slight and slots.state[0].used * CROWDED_SHARE > MAX_HOSTS:
+        if is_slight and slots.state[0].used > (CROWDED_AT_HOME if is_home else CROWDED):
             state.turned_away += 1
             if state.turned_away % ADMITTED_ONE_IN:
                 return mix(at.high, at.low)

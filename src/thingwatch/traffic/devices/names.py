@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thingwatch.core.jit import Bytes, Records, kernel, record, step
+from thingwatch.core.jit import Bytes, Records, kernel, rare_step, record, step
 from thingwatch.core.slots import (
     ABSENT,
     Slots,
@@ -20,7 +20,7 @@ from thingwatch.traffic.keywords import read_only
 NAME_BYTES = 118  # of a longer name, the end is kept
 USED_CREDIT = 8  # a name that was looked up outlasts a flood of names that were not
 _ROW = record(key="i8", credit="u1", length="u1", name=("u1", NAME_BYTES))
-_BLANK = np.zeros(1, _ROW)
+BLANK_NAME = np.zeros(1, _ROW)
 
 
 class NameTable:
@@ -31,7 +31,15 @@ class NameTable:
 
     def add(self, kind: int, highs: Records, lows: Records, text: Bytes, spans: Records) -> None:
         if len(spans):
-            _add(self.slots, kind, highs.copy(), lows.copy(), read_only(text), spans.copy(), _BLANK)
+            _add(
+                self.slots,
+                kind,
+                highs.copy(),
+                lows.copy(),
+                read_only(text),
+                spans.copy(),
+                BLANK_NAME,
+            )
 
     def get(self, kind: int, high: int, low: int) -> str | None:
         if (
@@ -68,14 +76,22 @@ def _add(
     blank: Records,
 ) -> None:
     for at in range(len(spans)):
-        key = digest(slots, highs[at], lows[at], kind)
-        slot = find(slots, key)
-        if slot == ABSENT:
-            if is_full(slots):
-                release(slots, least_used(slots))
-            slot = claim(slots, key, blank[0])
-        row, span = slots.rows[slot], spans[at]
-        row.length = min(NAME_BYTES, span.length)
-        start = span.start + span.length - row.length
-        for place in range(row.length):
-            row.name[place] = text[start + place]
+        name = text[spans[at].start : spans[at].start + spans[at].length]
+        set_name(slots, kind, highs[at], lows[at], name, blank)
+
+
+@rare_step
+def set_name(slots: Slots, kind: int, high: int, low: int, name: Bytes, blank: Records) -> bool:
+    """Returns whether the address had no such name, or another."""
+    key = digest(slots, high, low, kind)
+    slot = find(slots, key)
+    if slot == ABSENT:
+        if is_full(slots):
+            release(slots, least_used(slots))
+        slot = claim(slots, key, blank[0])
+    row, name = slots.rows[slot], name[max(0, len(name) - NAME_BYTES) :]
+    changes, row.length = row.length ^ len(name), len(name)
+    for at in range(len(name)):
+        changes |= row.name[at] ^ name[at]
+        row.name[at] = name[at]
+    return bool(changes)

@@ -4,9 +4,10 @@ import numpy as np
 
 from thingwatch.core.addresses import Address
 from thingwatch.core.jit import Bytes, Records, kernel
+from thingwatch.core.slots import Slots
 from thingwatch.traffic.batch import Batch
-from thingwatch.traffic.devices.names import NameTable
-from thingwatch.traffic.domains import are_dynamic
+from thingwatch.traffic.devices.names import BLANK_NAME, NameTable, set_name
+from thingwatch.traffic.domains import DYNAMIC_DNS, registered, suffixes
 from thingwatch.traffic.keywords import read_only
 
 MAX_NAMES = 1 << 16
@@ -24,16 +25,9 @@ class PassiveDns:
         self.first_answer = 0  # its time
 
     def add(self, batch: Batch) -> None:
-        if len(answers := batch.dns_answers):
+        if len(answers := np.ascontiguousarray(batch.dns_answers)):
             self.first_answer = self.first_answer or int(answers["time"].min()) or 1
-            matched = answers["is_matched"]
-            for kind, rows in (
-                (ANSWERED, _where(answers, matched)),
-                (OVERHEARD, answers[~matched]),
-            ):
-                self.table.add(kind, rows["high"], rows["low"], batch.text, rows["query"])
-            dynamic = answers[matched & are_dynamic(batch.text, answers["query"])]
-            self.table.add(DYNAMIC, dynamic["high"], dynamic["low"], batch.text, dynamic["query"])
+            _add_answers(self.table.slots, answers, read_only(batch.text), suffixes(), BLANK_NAME)
         if len(batch.tls):
             self._add_claims(batch.text, batch.tls["resp"], batch.tls["server_name"])
         if len(batch.http):
@@ -50,15 +44,23 @@ class PassiveDns:
             self.table.add(kind, highs, lows, text, names[chosen])
 
 
-def _where(rows: Records, chosen: Records) -> Records:
-    return rows if chosen.all() else np.asarray(rows[chosen])
-
-
 def are_addresses(text: Bytes, hosts: Records) -> Records:
     """Which of these host names are empty, or an address."""
     found = np.empty(len(hosts), np.bool_)
     _are_addresses(read_only(text), hosts.copy(), found)
     return found
+
+
+@kernel
+def _add_answers(
+    slots: Slots, answers: Records, text: Bytes, table: Records, blank: Records
+) -> None:
+    for answer in answers:
+        name = text[answer.query.start : answer.query.start + answer.query.length]
+        kind = ANSWERED if answer.is_matched else OVERHEARD
+        is_new = set_name(slots, kind, answer.high, answer.low, name, blank)
+        if is_new and answer.is_matched and registered(table, name)[2] & DYNAMIC_DNS:
+            set_name(slots, kind + DYNAMIC, answer.high, answer.low, name, blank)
 
 
 @kernel

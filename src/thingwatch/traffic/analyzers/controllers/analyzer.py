@@ -57,7 +57,7 @@ IRC = Rule(
     label=C2,
     title="Speaks IRC",
     wording="{calls} by IRC {place} {over}{pace}",
-    advice=f"Unless somebody chats from it: {ISOLATE[0].lower()}{ISOLATE[1:]}",
+    advice=f"Unless somebody chats from it, it is infected. {ISOLATE}",
     technique="T1071",
     suppresses=(*_RESTATEMENTS, "repeated-sessions"),
 )

@@ -129,7 +129,8 @@ def _add(table: Channels, flow: Record, contact: Record, first_answer: int) -> i
     if is_first_answer or (is_new and channel.count == ESTABLISHED):
         _introduce(table, channel, is_first_answer, is_new)
     is_odd = port_class in (PortClass.UNUSUAL.value, PortClass.REMOTE_CONTROL.value) or is_irc
-    if has(channel, Sign.NAMED.value) and not has(channel, Sign.DYNAMIC_NAME | Sign.IRC):
+    is_vouched_for = has(channel, Sign.NAMED.value) and port_class != PortClass.REMOTE_CONTROL
+    if is_vouched_for and not has(channel, Sign.DYNAMIC_NAME | Sign.IRC):
         channel.credit = min(channel.credit, 2)
         return ABSENT
     is_due = channel.count <= WEIGHED_EACH_TIME and (is_odd or first_answer > 0)
@@ -144,9 +145,11 @@ def _add_session(channel: Record, flow: Record, is_answered: bool) -> bool:
     is_retry = is_retry and flow.protocol == TCP and channel.count < 2 * ESTABLISHED
     if channel.count and (gap < SESSION_GAP or is_retry):
         return False
-    if channel.count:
-        _add_to_bin(channel.gaps, gap // SECOND)
-    channel.session_start, channel.session_port = flow.start, port
+    # A session that ended late comes out of turn, and shows no gap. A clock may also be set back.
+    if flow.start > channel.session_start or gap > DAY:
+        if channel.count:
+            _add_to_bin(channel.gaps, gap // SECOND)
+        channel.session_start, channel.session_port = flow.start, port
     count_event(channel, flow.start, flow.start + flow.duration)
     return True
 

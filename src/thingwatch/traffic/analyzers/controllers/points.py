@@ -16,7 +16,7 @@ HINT_POINTS, PROBABLE_POINTS, CERTAIN_POINTS = 3.0, 4.5, 7.0
 LEAST_ODDNESS = 1.0
 
 # Oddness
-UNNAMED, NAMES_NEARLY_ALL, FALSE_NAME = 2.5, 0.5, 1.5
+UNNAMED, NAMES_NEARLY_ALL, FALSE_NAME = 2.5, 0.5, 2.5
 NAMED, DYNAMIC_NAME, ONLY_CLAIMED, NAMELESS = -2.0, 2.0, -1.0, 1.0
 CONTROL_PORT, UNUSUAL_PORT, UNUSUAL_PORT_UNSEEN_DNS, ALTERNATE_WEB = 3.0, 1.5, 2.0, 0.5
 INFRASTRUCTURE, DATAGRAMS, SHARED_PEER, REDUNDANT_SERVERS = -3.0, -1.0, -1.0, -1.0
@@ -29,6 +29,7 @@ SHORTEST_SPAN, DNS_GRACE = 2 * MINUTE, 5 * MINUTE
 HELD_SECONDS, HELD_SECONDS_IF_NAMES_NEARLY_ALL, CONTROL_SECONDS = 7200, 1800, 60
 REGULAR_SHARE, DEAD_SHARE = 0.7, 0.9
 GAP_BINS, SIZE_BINS = 4, 2  # a factor of four holds a jitter of 50%, but under half of random gaps
+SOME_NAMES = 10
 SHARING_PORTS, SHARING_CLIENTS, REDUNDANT_PEERS = 20, 4, 2
 _SCORED = (
     Sign.UNNAMED | Sign.UNUSUAL_PORT | Sign.CONTROL_PORT | Sign.STEADY | Sign.ALIKE | Sign.HELD
@@ -44,14 +45,14 @@ def has(channel: Record, sign: int) -> bool:
 @step
 def sees_dns(client: Record) -> bool:
     """Whether enough of the client's peers were named for a missing name to mean something."""
-    is_enough = client.named >= 10 and client.named * 20 >= client.peers
+    is_enough = client.named >= SOME_NAMES and client.named * 20 >= client.peers
     is_enough = is_enough or (client.named > 0 and client.named * 4 >= client.peers)
     return bool(is_enough and client.claimed_only <= client.named)  # or its DNS is encrypted
 
 
 @step
 def _names_nearly_all(client: Record) -> bool:
-    return bool(client.named >= 20 and client.named * 5 >= client.peers * 3)
+    return bool(client.named >= 2 * SOME_NAMES and client.named * 5 >= client.peers * 3)
 
 
 @step
@@ -99,7 +100,9 @@ def weigh(
         )
     if oddness < LEAST_ODDNESS or channel.points < HINT_POINTS:
         return NO_LEVEL
-    if channel.points < PROBABLE_POINTS or persistence <= 0:
+    if persistence <= 0:  # any computer makes a few calls by address, on the web's ports
+        return HINT if has(channel, Sign.UNUSUAL_PORT | Sign.CONTROL_PORT) else NO_LEVEL
+    if channel.points < PROBABLE_POINTS:
         return HINT
     return CERTAIN if channel.points >= CERTAIN_POINTS and _signs_agree(channel) else PROBABLE
 
@@ -133,12 +136,16 @@ def _oddness_of_port(channel: Record, client: Record, port_class: int) -> float:
 @step
 def _oddness_of_name(channel: Record, client: Record, is_past_grace: bool) -> float:
     if has(channel, Sign.NAMED.value):
-        return DYNAMIC_NAME if has(channel, Sign.DYNAMIC_NAME.value) else NAMED
-    is_visible = is_past_grace and sees_dns(client)
+        if has(channel, Sign.DYNAMIC_NAME.value):
+            return DYNAMIC_NAME
+        return 0.0 if has(channel, Sign.CONTROL_PORT.value) else NAMED  # no maker uses such a port
+    # A client that gives no name in TLS or HTTP had none to look up, by encrypted DNS or before.
+    is_by_address = has(channel, Sign.NAMELESS.value) and client.named >= SOME_NAMES
+    is_visible = is_past_grace and (is_by_address or sees_dns(client))
     if has(channel, Sign.CLAIMED.value):
         # Malware copies a well-known site's name into its requests, and never looks it up.
         is_false = (
-            is_visible and _names_nearly_all(client) and client.claimed_only * 10 <= client.named
+            is_visible and _names_nearly_all(client) and client.claimed_only * 8 <= client.named
         )
         channel.signs |= Sign.UNNAMED * is_false
         return FALSE_NAME if is_false else 0.0 if is_visible else ONLY_CLAIMED

@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 
 from thingwatch.traffic.analyzers.windows.features import Mask, Values, WindowFeatures
-from thingwatch.traffic.findings import ISOLATE, Rule
+from thingwatch.traffic.findings import UNLESS_YOURS, Rule
 from thingwatch.traffic.labels import BRUTE_FORCE, C2, FLOOD, SCAN
-
-_UNLESS_YOURS = f"Unless you ran this yourself: {ISOLATE[0].lower()}{ISOLATE[1:]}"
 
 RETRIES = Rule(
     id="retries",
@@ -26,7 +24,7 @@ DOS = Rule(
     label=FLOOD,
     title="Floods one host",
     wording="{count:,} {what} {place} {over}{volume}",
-    advice=_UNLESS_YOURS,
+    advice=UNLESS_YOURS,
     technique="T1498.001",
     has_port=False,
     has_victim=True,
@@ -57,12 +55,12 @@ VERTICAL_SCAN = Rule(
     label=SCAN,
     title="Probes many ports of one host",
     wording="{count:,} probes {place}, on {ports}, {over}",
-    advice=_UNLESS_YOURS,
+    advice=UNLESS_YOURS,
     technique="T1046",
     has_port=False,
     has_victim=True,
     can_be_usual=True,
-    suppresses=("scattered-scan", "dos"),
+    suppresses=("scattered-scan", "dos", "dead-controller", "beacon", "held-channel"),
 )
 HORIZONTAL_SCAN = Rule(
     id="horizontal-scan",
@@ -70,7 +68,7 @@ HORIZONTAL_SCAN = Rule(
     label=SCAN,
     title="Probes one port of many hosts",
     wording="{count:,} probes to {reach} {over}, such as {example}",
-    advice=_UNLESS_YOURS,
+    advice=UNLESS_YOURS,
     technique="T1046",
     has_target=False,
     can_be_usual=True,
@@ -83,7 +81,7 @@ SCATTERED_SCAN = Rule(
     label=SCAN,
     title="Probes assorted ports of assorted hosts",
     wording=HORIZONTAL_SCAN.wording,
-    advice=_UNLESS_YOURS,
+    advice=UNLESS_YOURS,
     technique="T1046",
     has_target=False,
     has_port=False,
@@ -96,7 +94,7 @@ REPEATED_SESSIONS = Rule(
     label=BRUTE_FORCE,
     title="Opens hundreds of short, alike sessions to one service",
     wording="{count:,} short, alike sessions {place} {over}, of about {size} each",
-    advice=_UNLESS_YOURS,
+    advice=UNLESS_YOURS,
     technique="T1110",
     has_victim=True,
     can_be_usual=True,
@@ -110,7 +108,7 @@ SPRAYED_SESSIONS = Rule(
     title="Opens short, alike sessions to one service of many hosts",
     wording="{count:,} short, alike sessions {place} of hosts such as {example} {over}, "
     "of about {size} each",
-    advice=_UNLESS_YOURS,
+    advice=UNLESS_YOURS,
     technique="T1110.003",
     has_target=False,
     can_be_usual=True,

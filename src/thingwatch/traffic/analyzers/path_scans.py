@@ -1,0 +1,65 @@
+"""Clients that ask a web server for path after path that it does not have."""
+
+from dataclasses import dataclass, field
+
+from thingwatch.core.recent import Recent
+from thingwatch.traffic.analyzers.analyzer import Context
+from thingwatch.traffic.analyzers.event_analyzer import EventAnalyzer, ends_of
+from thingwatch.traffic.batch import Batch
+from thingwatch.traffic.devices.passive_dns import are_addresses
+from thingwatch.traffic.findings import UNLESS_YOURS, Confidence, Rule
+from thingwatch.traffic.labels import SCAN
+from thingwatch.traffic.records import MINUTE
+
+MAX_PAIRS = 1024
+PATHS, WITHIN = 100, 5 * MINUTE
+NOT_FOUND = 404
+
+PATH_SCAN = Rule(
+    id="path-scan",
+    label=SCAN,
+    title="Tries hundreds of paths on a web server",
+    wording="{count:,} requests {place} for paths that do not exist, {over}",
+    advice=UNLESS_YOURS,
+    technique="T1595.003",
+    has_victim=True,
+    can_be_usual=True,
+    needs_times=True,
+)
+
+
+@dataclass(slots=True)
+class _Misses:
+    start: int
+    paths: set[int] = field(default_factory=set)  # hashed, and no more than make a scan
+
+
+class PathScans(EventAnalyzer):
+    rules = (PATH_SCAN,)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._misses = Recent[tuple[int, ...], _Misses](MAX_PAIRS)
+
+    def add_events(self, batch: Batch) -> None:
+        if not len(batch.http) or not len(
+            missed := batch.http[batch.http["status_code"] == NOT_FOUND]
+        ):
+            return
+        # Maps, players and package managers miss many paths too, on sites that they name.
+        is_by_address = are_addresses(batch.text, missed["host"])
+        for response in missed[is_by_address | self.context.is_home(missed["resp"])]:
+            client, server = ends_of(response)
+            key, time = (*client.address, *server), int(response["time"])
+            misses = self._misses.get(key)
+            if misses is None or (len(misses.paths) < PATHS and time - misses.start > WITHIN):
+                misses = _Misses(time)
+            self._misses[key] = misses
+            if len(misses.paths) == PATHS:
+                self.report_event(PATH_SCAN, Confidence.PROBABLE, response)
+                continue
+            misses.paths.add(hash(batch.bytes_of(response["uri"]).partition(b"?")[0]))
+            if len(misses.paths) == PATHS:
+                self.report_event(
+                    PATH_SCAN, Confidence.PROBABLE, response, count=PATHS, start=misses.start
+                )
