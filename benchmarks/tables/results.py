@@ -1,4 +1,4 @@
-"""Finishes any missing run, then writes the tables of docs/table-results.md.
+"""Finishes any missing run, then writes the tables of docs/table-models.md.
 
 python -m benchmarks.tables.results [DATA_FOLDER]
 
@@ -6,16 +6,25 @@ Without a data folder it trains nothing, and shows the runs that are kept.
 """
 
 import argparse
-import json
 import re
 from pathlib import Path
 from statistics import mean
 
-from benchmarks.tables.runs import COMPARED, EPOCHS, FOLDS, TASKS, TREES, Run, finish_runs
+from benchmarks.tables.runs import (
+    BASELINES,
+    CROSS_VALIDATED,
+    EPOCHS,
+    FOLDS,
+    TASKS,
+    TREES,
+    Run,
+    finish_runs,
+    kept_runs,
+)
 from thingwatch.learning.comparison import Estimate, PairedTest
 
-PAGE = Path(__file__).parents[2] / "docs" / "table-results.md"
-RECIPES = (*TREES, *EPOCHS)
+PAGE = Path(__file__).parents[2] / "docs" / "table-models.md"
+RECIPES = (*TREES, *BASELINES, *EPOCHS)
 PUBLISHED = {
     ("unsw-2", "dlrcm1"): "70.3%",
     ("unsw-2", "dlrcm2"): "80.9%",
@@ -28,7 +37,7 @@ PUBLISHED = {
 
 
 def kept(run: Run) -> dict | None:
-    return json.loads(run.file.read_text()) if run.file.exists() else None
+    return kept_runs().get(run)
 
 
 def folds_of(task: str, recipe: str) -> dict[int, dict]:
@@ -41,31 +50,39 @@ def table(header: str, rows: list[list[object]]) -> str:
 
 
 def scores_table() -> str:
-    rows = []
-    for task, about in TASKS.items():
-        for recipe in RECIPES:
-            if clean := kept(Run(task, recipe)):
-                leak = kept(Run(task, recipe, leak=True))
-                epochs = [str(run["epochs"]) for run in (clean, leak) if run and run["epochs"]]
-                rows.append(
-                    [
-                        about.title,
-                        f"`{recipe}`",
-                        PUBLISHED.get((task, recipe), ""),
-                        f"{leak['accuracy']:.2%}" if leak else "",
-                        f"{clean['accuracy']:.2%}",
-                        f"{clean['macro_f1']:.3f}",
-                        " / ".join(epochs),
-                        f"{clean['cpu_seconds']:.0f}",
-                    ]
-                )
-    header = "Data | Recipe | Published | With the leak | Without | Macro-F1 | Epochs | CPU s"
-    return table(header, rows)
+    """The tasks that ran on the first fold only."""
+    tasks = [task for task in TASKS if task not in CROSS_VALIDATED]
+    rows = [
+        [
+            f"`{recipe}`",
+            *(
+                f"{run['accuracy']:.2%}, {run['macro_f1']:.3f}"
+                if (run := kept(Run(task, recipe)))
+                else ""
+                for task in tasks
+            ),
+        ]
+        for recipe in RECIPES
+    ]
+    return table(" | ".join(["Recipe", *(TASKS[task].title for task in tasks)]), rows)
+
+
+def leak_table() -> str:
+    tasks = [task for task, about in TASKS.items() if about.leak]
+
+    def cell(task: str, recipe: str) -> str:
+        run, published = kept(Run(task, recipe, leak=True)), PUBLISHED.get((task, recipe))
+        return f"{run['accuracy']:.2%}" + (f" (published: {published})" if published else "")
+
+    recipes = [recipe for recipe in RECIPES if kept(Run(tasks[0], recipe, leak=True))]
+    rows = [[f"`{recipe}`", *(cell(task, recipe) for task in tasks)] for recipe in recipes]
+    titles = (f"{TASKS[task].title}, with `{TASKS[task].leak}`" for task in tasks)
+    return table(" | ".join(["Recipe", *titles]), rows)
 
 
 def comparison_table() -> str:
     rows = []
-    for task in COMPARED:
+    for task in CROSS_VALIDATED:
         auto = folds_of(task, "auto")
         for recipe in RECIPES:
             runs = {fold: run for fold, run in folds_of(task, recipe).items() if fold in auto}
@@ -73,22 +90,21 @@ def comparison_table() -> str:
                 continue
             scores = [run["macro_f1"] for run in runs.values()]
             own = Estimate.of(scores)
-            test = PairedTest.of([auto[fold]["macro_f1"] for fold in runs], scores)
+            test = PairedTest.of([auto[fold]["macro_f1"] for fold in runs], scores, folds=FOLDS)
             gap = test.difference
-            lead = [f"{gap.mean:+.3f} ({gap.low:+.3f} to {gap.high:+.3f})", f"{test.p_value:.2g}"]
+            lead = f"{gap.mean:+.3f} ({gap.low:+.3f} to {gap.high:+.3f})"
             rows.append(
                 [
-                    TASKS[task].title,
-                    f"`{recipe}`",
-                    len(runs),
+                    TASKS[task].title if recipe == "auto" else "",
+                    f"`{recipe}`" + ("" if len(runs) == FOLDS else f", {len(runs)} folds"),
                     f"{mean(run['accuracy'] for run in runs.values()):.1%}",
                     f"{own.mean:.3f} ± {own.sd:.3f}",
-                    *(["", ""] if recipe == "auto" else lead),
+                    *(["", ""] if recipe == "auto" else [lead, f"{test.corrected_p_value:.2g}"]),
                     f"{max(run['cpu_seconds'] for run in runs.values()):.0f}",
                 ]
             )
     header = (
-        "Data | Recipe | Folds | Accuracy | Macro-F1 ± SD | Lead of `auto` (95%) | p | Most CPU s"
+        "Data | Recipe | Accuracy | Macro-F1 ± SD | Lead of `auto` (95%) | Corrected p | Most CPU s"
     )
     return table(header, rows)
 
@@ -118,7 +134,7 @@ def main() -> None:
     if data := parser.parse_args().data:
         finish_runs(data)
     page = PAGE.read_text("utf-8")
-    for make in (scores_table, comparison_table, attack_table, importance_table):
+    for make in (scores_table, leak_table, comparison_table, attack_table, importance_table):
         mark = f"<!-- {make.__name__} -->"
         page = re.sub(rf"{mark}\n(\|.*\n)*", f"{mark}\n{make()}\n", page)
     PAGE.write_text(page, "utf-8")

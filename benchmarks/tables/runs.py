@@ -1,29 +1,33 @@
-"""Trains the table recipes on the public data sets, keeping one small JSON file a run.
+"""Trains the table recipes on the public data sets, and keeps a row for each run in one CSV file.
 
     python -m benchmarks.tables.runs DATA_FOLDER
 
-A run that has its file is not repeated. `benchmarks.tables.results` turns the files into tables.
+A run that has its row is not repeated. `benchmarks.tables.results` shows the rows in the docs.
 """
 
 import argparse
+import csv
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from thingwatch.core.atomic import atomic_file
+from thingwatch.learning.recipes.tables import BASELINES
 from thingwatch.learning.request import TrainRequest
+from thingwatch.learning.tables.choices import DataChoices
 from thingwatch.learning.tables.fit import fit_model
 from thingwatch.learning.tables.importance import permutation_importance
 from thingwatch.learning.tables.labelled import TableSet
 from thingwatch.learning.tables.parts import SplitPlan, split_of
-from thingwatch.learning.tables.profile import DataChoices, DataProfile, profile_of
+from thingwatch.learning.tables.profile import DataProfile, profile_of
 from thingwatch.learning.tables.robustness import accuracy_under_attack
 from thingwatch.learning.tables.scoring import scored
 from thingwatch.learning.tables.setup import recipe_for
 
-RESULTS = Path(__file__).parents[1] / "results" / "tables"
+RESULTS = Path(__file__).parents[1] / "results" / "tables.csv"
+FIGURES = ("accuracy", "macro_f1", "roc_auc", "test_rows", "epochs", "cpu_seconds")
+DETAILS = ("under_attack", "importance")  # of wrn, as JSON
 FOLDS = 5
 UNSW = "unsw-nb15/UNSW_NB15_testing-set.csv.gz"
 MALMEM = "cic-malmem-2022/malmem-37655.csv.gz"
@@ -45,9 +49,12 @@ TASKS = {
     "malmem-4": Task("MalMem, 4 classes", MALMEM, "category", "family"),
     "malmem-16": Task("MalMem, 16 classes", MALMEM, "family", "type"),
     "ciciot-3": Task("CICIoT2023, 3 web attacks", "ciciot2023", "family"),
+    "ciciot-10": Task("CICIoT2023, 10 classes", "ciciot2023-ten-classes", "label_multiclass"),
 }
 COMPARED = ("unsw-10", "malmem-4", "malmem-16")
+CROSS_VALIDATED = (*COMPARED, "ciciot-10")
 TREES = ("auto", "boosted-trees")
+CICIOT_NETWORKS = ("dnn", "lstm", "multiscale-cnn")
 # The most epochs: on binary UNSW-NB15 and CICIoT2023; in the other runs; with a leak put back.
 EPOCHS = {
     "dlrcm1": (50, 50, 4),
@@ -70,13 +77,11 @@ class Run:
     leak: bool = False
 
     @property
-    def file(self) -> Path:
-        return RESULTS / self.task / f"{self.recipe}-{'leak' if self.leak else self.fold}.json"
-
-    @property
     def epochs(self) -> int | None:
-        if self.recipe in TREES:
+        if self.recipe not in EPOCHS:
             return None
+        if self.task == "ciciot-10":
+            return 50
         if (self.task, self.recipe, self.leak) == ("malmem-4", "wrn", True):
             return 6  # the one published figure that a single epoch cannot speak to
         longest, usual, leaking = EPOCHS[self.recipe]
@@ -88,7 +93,9 @@ def runs() -> Iterator[Run]:
     every = (*TREES, *EPOCHS)
     yield from (Run(task, recipe) for task in ("unsw-2", *COMPARED) for recipe in every)
     yield from (Run("malmem-2", recipe) for recipe in every)
-    yield from (Run("ciciot-3", recipe) for recipe in (*TREES, "dnn", "lstm", "multiscale-cnn"))
+    yield from (Run("ciciot-3", recipe) for recipe in (*TREES, *CICIOT_NETWORKS))
+    for fold in range(FOLDS):
+        yield from (Run("ciciot-10", recipe, fold) for recipe in (*TREES, *CICIOT_NETWORKS))
     for task in ("unsw-2", "malmem-4", "malmem-2"):
         yield from (Run(task, recipe, leak=True) for recipe in every[1:])
     yield from (
@@ -100,6 +107,19 @@ def runs() -> Iterator[Run]:
             yield from (Run(task, recipe, fold) for task in COMPARED for recipe in recipes)
     for task in ("unsw-10", "malmem-16"):
         yield from (Run(task, recipe, leak=True) for recipe in every[1:])
+    for task in TASKS:
+        folds = range(FOLDS if task in CROSS_VALIDATED else 1)
+        yield from (Run(task, recipe, fold) for fold in folds for recipe in BASELINES)
+
+
+def kept_runs() -> dict[Run, dict]:
+    with RESULTS.open(newline="") as file:
+        return {
+            Run(row["task"], row["recipe"], int(row["fold"]), row["leak"] == "1"): {
+                name: json.loads(row[name] or "null") for name in (*FIGURES, *DETAILS)
+            }
+            for row in csv.DictReader(file)
+        }
 
 
 @cache
@@ -114,7 +134,7 @@ def measure(run: Run, data: Path) -> dict[str, object]:
     share = recipe.settings.validation_share
     plan = SplitPlan(test_share=0, validation_share=share, seed=0, folds=FOLDS, fold=run.fold)
     with split_of(found, plan) as parts:
-        trained = fit_model(recipe, found, parts, seed=0)
+        trained = fit_model(recipe, found, parts, seed=0, for_scanning=False)
         (test,) = parts.test()
     metrics = scored(trained.model, [test]).scores.metrics()
     result = {name: round(metrics[name], 5) for name in ("accuracy", "macro_f1", "roc_auc")}
@@ -135,10 +155,13 @@ def measure(run: Run, data: Path) -> dict[str, object]:
 
 def finish_runs(data: Path) -> None:
     for run in runs():
-        if not run.file.exists():
+        if run not in kept_runs():
             result = measure(run, data)
-            with atomic_file(run.file) as draft:
-                draft.write_text(json.dumps(result) + "\n")
+            cells = [result[name] for name in FIGURES]
+            cells += [json.dumps(result[name]) if name in result else "" for name in DETAILS]
+            with RESULTS.open("a", newline="") as file:
+                row = [run.task, run.recipe, run.fold, int(run.leak), *cells]
+                csv.writer(file, lineterminator="\n").writerow(row)
             print(run, result, flush=True)
 
 

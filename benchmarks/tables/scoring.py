@@ -19,12 +19,14 @@ import torch
 
 from benchmarks.tables.runs import UNSW
 from thingwatch.learning.recipes import recipes_for
+from thingwatch.learning.recipes.tables import BASELINES
 from thingwatch.learning.request import TrainRequest
 from thingwatch.learning.tables import learners
+from thingwatch.learning.tables.choices import DataChoices
 from thingwatch.learning.tables.fit import fit_model
 from thingwatch.learning.tables.labelled import TableSet
 from thingwatch.learning.tables.parts import split_of
-from thingwatch.learning.tables.profile import DataChoices, DataProfile, profile_of
+from thingwatch.learning.tables.profile import DataProfile, profile_of
 from thingwatch.learning.tables.setup import plan_for, recipe_for
 from thingwatch.models.card import InputKind, ModelCard
 from thingwatch.models.folder import ModelFolder
@@ -101,7 +103,7 @@ def main() -> None:
         TableSet.at([parser.parse_args().data / UNSW]), DataChoices(target="category")
     )
     print("| Recipe | Exported | LightGBM or PyTorch | Times as fast |\n|---|--:|--:|--:|")
-    for name in recipes_for("tables"):
+    for name in (name for name in recipes_for("tables") if name not in BASELINES):
         with tempfile.TemporaryDirectory() as folder:
             ours, peer = rates(name, found, Path(folder))
         print(f"| `{name}` | {round(ours, -2):,.0f} | {round(peer, -2):,.0f} | {ours / peer:.1f} |")

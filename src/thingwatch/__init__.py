@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from thingwatch.learning.recipes import recipes as recipes
     from thingwatch.learning.tables.estimator import TableClassifier as TableClassifier
     from thingwatch.learning.verbs import audit as audit
+    from thingwatch.learning.verbs import calibrate as calibrate
     from thingwatch.learning.verbs import compare as compare
     from thingwatch.learning.verbs import evaluate as evaluate
     from thingwatch.learning.verbs import explain as explain
@@ -54,7 +55,7 @@ _HOMES = {
     "gateway.watch": ("watch",),
     "learning.recipes": ("recipes",),
     "learning.tables.estimator": ("TableClassifier",),
-    "learning.verbs": ("audit", "compare", "evaluate", "explain", "train"),
+    "learning.verbs": ("audit", "calibrate", "compare", "evaluate", "explain", "train"),
 }
 
 

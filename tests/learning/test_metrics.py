@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 from sklearn import metrics as reference
 
@@ -57,10 +59,40 @@ def test_intervals_and_the_paired_test_match_scipy():
     first, other = [0.8, 0.82, 0.79, 0.85, 0.81], [0.78, 0.81, 0.79, 0.8, 0.8]
     test, expected = PairedTest.of(first, other), stats.ttest_rel(first, other)
     assert test.p_value == pytest.approx(expected.pvalue)
+    assert test.corrected_p_value == pytest.approx(test.p_value)
     assert (test.difference.low, test.difference.high) == pytest.approx(
         expected.confidence_interval()
     )
     assert (Estimate.of([1, 1]).sd, PairedTest.of(first, first).p_value) == (0, 1)
+
+
+@given(st.lists(st.floats(0, 1), min_size=2, max_size=6))
+def test_an_interval_stays_within_what_a_score_can_be(values):
+    found, lead = Estimate.of(values), PairedTest.of(values, values[::-1]).difference
+    assert 0 <= found.low <= found.mean <= found.high <= 1
+    assert -1 <= lead.low <= lead.high <= 1
+
+
+def test_more_seeds_on_the_same_rows_do_not_make_a_lead_sure():
+    first, other = [0.8, 0.82, 0.79, 0.85, 0.81], [0.78, 0.83, 0.79, 0.8, 0.8]
+    once, often = (PairedTest.of(first * n, other * n, folds=5) for n in (1, 20))
+    assert often.p_value > 0.15
+    t = stats.ttest_rel(first, other).statistic * np.sqrt((1 / 5) / (1 / 5 + 1 / 4))
+    assert once.corrected_p_value == pytest.approx(2 * stats.t.sf(t, 4))
+
+
+def test_merged_scores_are_those_of_all_their_rows():
+    merged = score(TRUTH[:999], PROBABILITIES[:999], "abc", "a")
+    merged.merge(score(TRUTH[999:], PROBABILITIES[999:], "abc", "a"))
+    whole = score(TRUTH, PROBABILITIES, "abc", "a").metrics()
+    for name, value in merged.metrics().items():
+        assert value == (pytest.approx(whole[name]) if isinstance(value, float) else whole[name])
+
+
+def test_a_long_name_is_drawn_whole():
+    name = "Spyware-Transponder, as the second laboratory's list of families spells it"
+    figure = plots.confusion_figures(score(TRUTH, PROBABILITIES, [name, "b", "c"]))["confusion"]
+    assert figure.axes[0].get_yticklabels()[0].get_text().replace("\n", " ") == name
 
 
 def test_names_stay_text_in_the_report():
@@ -71,4 +103,4 @@ def test_names_stay_text_in_the_report():
     page = render(names[0], [own, *score_sections(score(TRUTH, PROBABILITIES, names))], [names[0]])
     assert "<script>" not in page
     assert "\x1b" not in page
-    assert page.count("data:image/png") == 4
+    assert page.count("<figure>") == 4

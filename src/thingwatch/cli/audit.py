@@ -1,3 +1,7 @@
+from typing import Annotated
+
+import typer
+
 from thingwatch.cli import learning
 
 
@@ -8,6 +12,9 @@ def audit(
     labels: learning.Labels = None,
     keep: learning.Keep = None,
     benign: learning.Benign = None,
+    export: learning.Export = None,
+    folds: Annotated[int | None, typer.Option(help="Folds for --export; 5 by default.")] = None,
+    seed: learning.Seed = 0,
     changes: learning.Changes = None,
     config: learning.Config = None,
     printed: learning.PrintAs = learning.Printed.TEXT,
@@ -19,6 +26,9 @@ def audit(
 
     found = verbs.audit(
         data,
+        export=export,
+        folds=folds,
+        seed=seed,
         labels=labels,
         target=target,
         group=group,
@@ -54,4 +64,4 @@ def audit(
         lines.append(
             f"Columns were judged on a class-balanced sample of {found.sampled_rows:,} rows"
         )
-    learning.print_lines(lines)
+    learning.print_lines([*lines, f"Wrote {export}"] if export else lines)

@@ -1,3 +1,5 @@
+import math
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,28 +11,56 @@ from thingwatch.cli.scan import Cluster
 def compare(
     data: learning.Data,
     recipe: Annotated[
-        list[str], typer.Option(metavar="NAME", help="Repeatable. The first is the reference.")
+        list[str],
+        typer.Option(
+            metavar="NAME",
+            help="A name, or your own MODULE:OBJECT, with any settings of its own as ,KEY=VALUE. "
+            "Repeatable. The first is the reference.",
+        ),
     ],
-    folds: Annotated[int, typer.Option(help="Folds of the cross-validation.")] = 5,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="A folder for CSV files, LaTeX tables and figures."),
+    ] = None,
+    folds: Annotated[
+        int | None, typer.Option(help="Folds of the cross-validation; 5 by default.")
+    ] = None,
+    test: learning.Test = None,
+    seed: learning.Seed = 0,
+    seeds: Annotated[int, typer.Option(help="Repeat with this many seeds, from --seed on.")] = 1,
+    customary: Annotated[
+        bool,
+        typer.Option("--customary", help="Also run with duplicates and leaks, as papers often do."),
+    ] = False,
+    export: learning.Export = None,
+    level: learning.LevelOption = None,
     target: learning.Target = None,
     group: learning.Group = None,
     labels: learning.Labels = None,
     keep: learning.Keep = None,
     benign: learning.Benign = None,
     epochs: learning.Epochs = None,
-    seed: learning.Seed = 0,
     changes: learning.Changes = None,
     config: learning.Config = None,
     cluster: Cluster = None,
     printed: learning.PrintAs = learning.Printed.TEXT,
 ) -> None:
-    """Run recipes on the same folds, with mean, SD, 95% interval and a paired t-test."""
+    """Run recipes on the same folds, with paired tests.
+
+    Example: thingwatch compare rows.csv --recipe auto --recipe mine:model -o results/
+    """
     from thingwatch.learning import verbs
 
     comparison = verbs.compare(
         data,
         recipe,
+        output=output,
         folds=folds,
+        test=test or (),
+        seeds=seeds,
+        customary=customary,
+        export=export,
+        level=level,
         labels=labels,
         target=target,
         group=group,
@@ -42,16 +72,25 @@ def compare(
         settings=learning.settings_from(config, changes),
     )
     learning.warn(comparison.notes)
-    if printed == learning.Printed.JSON:
+    if printed != learning.Printed.TEXT:
         learning.print_json(comparison.plain())
         return
-    first = next(iter(comparison.scores))
     for measure in ("macro_f1", "accuracy"):
-        rows = [(measure.upper(), "MEAN", "SD", "95% INTERVAL", f"LEAD OF {first}", "PAIRED p")]
+        header = ("MEAN", "SD", "95% INTERVAL", "LEAD OF THE FIRST", "PAIRED p", "CORRECTED p")
+        rows = [(measure.upper(), *header)]
         for name in comparison.scores:
-            own, test = comparison.estimate(name, measure), comparison.against_first(name, measure)
-            gap = test.difference
-            lead = f"{gap.mean:+.4f} ({gap.low:+.4f} to {gap.high:+.4f})", f"{test.p_value:.3g}"
-            spread = f"{own.mean:.4f}", f"{own.sd:.4f}", f"{own.low:.4f} to {own.high:.4f}"
-            rows.append((name, *spread, *(("", "") if name == first else lead)))
+            own, paired = (
+                comparison.estimate(name, measure),
+                comparison.against_first(name, measure),
+            )
+            gap = paired.difference
+            spread = f"{own.sd:.4f}", f"{own.low:.4f} to {own.high:.4f}"
+            lead = f"{gap.mean:+.4f} ({gap.low:+.4f} to {gap.high:+.4f})"
+            tests = lead, f"{paired.p_value:.3g}", f"{paired.corrected_p_value:.3g}"
+            if math.isnan(own.sd):  # one run
+                spread, tests = ("", ""), (f"{gap.mean:+.4f}", "", "")
+            if name == comparison.reference_of(name):
+                tests = ("", "", "")
+            rows.append((name, f"{own.mean:.4f}", *spread, *tests))
         learning.print_lines([*learning.aligned(rows), ""])
+    learning.print_lines(f"Wrote {path}" for path in (output, export) if path)

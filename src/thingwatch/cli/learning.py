@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -20,14 +20,30 @@ class Printed(StrEnum):
 Data = Annotated[list[Path], typer.Argument(help="Labelled tables or traffic, or folders of them.")]
 Target = Annotated[
     str | None,
-    typer.Option(metavar="COL", help="The label column; or binary, category or family."),
+    typer.Option(
+        metavar="COL",
+        help="The label column; binary, category or family; or folder, file or path:REGEX.",
+    ),
 ]
 Group = Annotated[
     str | None,
     typer.Option(
         metavar="COL",
-        help="The column whose values a split keeps whole, or none. For files: a path pattern.",
+        help="What a split keeps whole: a column, folder, file, path:REGEX or none. For images: a "
+        "pattern in the file's path.",
     ),
+]
+Test = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="DATA", help="Test on this, not on a split of the data. Repeatable."),
+]
+LevelOption = Annotated[
+    Literal["device", "flow", "file"] | None,
+    typer.Option("--level", help="What a model of traffic judges; devices, if its recipe can."),
+]
+Export = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Write the cleaned rows and their folds: .csv or .parquet."),
 ]
 Labels = Annotated[Path | None, typer.Option(help="A TOML file of rules that label traffic.")]
 Keep = Annotated[

@@ -10,12 +10,13 @@ from thingwatch.cli.scan import Cluster
 def train(
     data: learning.Data,
     output: Annotated[Path, typer.Option("--output", "-o", help="The model folder to write.")],
-    recipe: Annotated[str, typer.Option(metavar="NAME", help="See thingwatch recipes.")] = "auto",
+    recipe: Annotated[
+        str, typer.Option(metavar="NAME", help="See thingwatch recipes; or your own MODULE:OBJECT.")
+    ] = "auto",
+    level: learning.LevelOption = None,
     target: learning.Target = None,
     group: learning.Group = None,
-    test: Annotated[
-        list[Path] | None, typer.Option(help="Test on this, not on a split of DATA. Repeatable.")
-    ] = None,
+    test: learning.Test = None,
     labels: learning.Labels = None,
     keep: learning.Keep = None,
     benign: learning.Benign = None,
@@ -37,6 +38,7 @@ def train(
         output,
         recipe=recipe,
         test=test or (),
+        level=level,
         labels=labels,
         target=target,
         group=group,
@@ -69,5 +71,7 @@ def train(
             f"({flagged / max(total, 1):.1%}); {tally.get('unknown', 0):,} unknown"
         )
     if best := metrics.get("baselines", {}).get("best_column"):
-        lines.append(f"The best single column, {best['name']}, gives {best['accuracy']:.2%}")
+        lines.append(
+            f"The best single column, {best['name']}, gives {best['accuracy']:.2%} in test"
+        )
     learning.print_lines([*lines, f"Wrote {output}; its report is {output / REPORT}"])

@@ -29,6 +29,9 @@ class Curve:
         cells = place.astype(np.int64) * 2 + positive
         self._counts += times * np.bincount(cells, minlength=2 * SCORE_BINS).reshape(-1, 2)
 
+    def merge(self, other: "Curve") -> None:
+        self._counts += other._counts
+
     @property
     def defined(self) -> bool:
         return bool(self._counts.sum(0).all())
@@ -108,8 +111,20 @@ class Scores:
         self._brier += float(((probabilities**2).sum(1) - 2 * on_truth + 1).sum())
         return self
 
+    def merge(self, other: "Scores") -> None:
+        """Add the examples of other scores that have the same classes."""
+        for own, theirs in zip(
+            [self.detection, *self.curves], [other.detection, *other.curves], strict=True
+        ):
+            own.merge(theirs)
+        self.confusion += other.confusion
+        self._alarms += other._alarms
+        self._calibration += other._calibration
+        self._log_loss += other._log_loss
+        self._brier += other._brier
+
     def add_class(self, name: str, benign: bool) -> None:
-        """A class that first occurs midway, and that no earlier row was given any chance of."""
+        """A class that first occurs midway, and had probability 0 for all earlier rows."""
         curve = Curve()
         curve.add(np.zeros(1, bool), np.zeros(1), int(self.confusion.sum()))
         self.classes.append(name)

@@ -1,29 +1,32 @@
-"""The report's plots, each as a PNG."""
+"""The plots of reports and comparisons. Each panel is a figure of its own, to fit a narrow page."""
 
 import io
+import textwrap
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any, ParamSpec, TypeVar
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure as Figure
 from numpy.typing import NDArray
 
 from thingwatch.core.text import printable
 from thingwatch.learning.history import Epoch
-from thingwatch.learning.metrics import Scores
+from thingwatch.learning.metrics import Curve, Scores
 
 MAX_LEGEND = 20
 MAX_WRITTEN_CELLS = 16
 MAX_TICKS = 60
-MAX_LABEL = 32
+LABEL_WIDTH, LABEL_LINES = 44, 3  # characters on a line of a label, and lines
+CHARACTER, LINE = 0.062, 0.15  # inches that a label takes
 _STYLE: Any = {
     "text.parse_math": False,  # a class named "$x$" is text
     "font.size": 8,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.prop_cycle": matplotlib.cycler(  # type: ignore[attr-defined]
@@ -31,135 +34,191 @@ _STYLE: Any = {
     ),
 }
 Arguments = ParamSpec("Arguments")
+Drawn = TypeVar("Drawn")
 
 
 @dataclass(frozen=True, slots=True)
 class Picture:
+    """`beside` holds further panels under the same caption."""
+
     caption: str
     png: bytes
+    beside: Sequence[bytes] = ()
 
 
-def _plot(draw: Callable[Arguments, tuple[str, Figure]]) -> Callable[Arguments, Picture]:
+def _styled(draw: Callable[Arguments, Drawn]) -> Callable[Arguments, Drawn]:
     @wraps(draw)
-    def picture(*arguments: Arguments.args, **named: Arguments.kwargs) -> Picture:
+    def styled(*arguments: Arguments.args, **named: Arguments.kwargs) -> Drawn:
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
-            caption, figure = draw(*arguments, **named)
-            png = io.BytesIO()
-            figure.savefig(png, format="png", dpi=110)
-        return Picture(caption, png.getvalue())
+            return draw(*arguments, **named)
 
-    return picture
+    return styled
 
 
-def _panels(count: int, height: float = 3.8, width: float = 4.6) -> tuple[Figure, list[Axes]]:
-    figure = Figure((width * count, height), layout="constrained")
-    return figure, [figure.add_subplot(1, count, place + 1) for place in range(count)]
+@_styled
+def saved(figure: Figure, kind: str = "png", dpi: int = 200) -> bytes:
+    """The file grows to hold every label."""
+    file = io.BytesIO()
+    figure.savefig(file, format=kind, dpi=dpi, bbox_inches="tight", pad_inches=0.08)
+    return file.getvalue()
 
 
-def _labels(names: Sequence[str]) -> list[str]:
-    return [printable(name)[:MAX_LABEL] for name in names]
+def _picture(caption: str, figures: Iterable[Figure]) -> Picture:
+    first, *rest = (saved(figure, dpi=110) for figure in figures)
+    return Picture(caption, first, rest)
+
+
+def _panel(width: float = 3.2, height: float = 2.6) -> tuple[Figure, Axes]:
+    """The size is that of the plotted area; labels add to it."""
+    figure = Figure((width, height))
+    return figure, figure.add_axes((0, 0, 1, 1))
+
+
+def _labels(names: Iterable[str]) -> list[str]:
+    wrapper = textwrap.TextWrapper(LABEL_WIDTH, max_lines=LABEL_LINES, placeholder="…")
+    return [wrapper.fill(printable(name)) for name in names]
+
+
+def _room(labels: Sequence[str], least: float = 0.17) -> float:
+    """The inches that so many labels need along their axis."""
+    lines = max((label.count("\n") + 1 for label in labels), default=1)
+    return min(len(labels), MAX_TICKS) * max(least, LINE * lines)
 
 
 def _grid(
-    axes: Axes, values: NDArray[Any], rows: Sequence[str], columns: Sequence[str], **style: Any
-) -> None:
+    values: NDArray[Any], rows: Sequence[str], columns: Sequence[str], cell: float, **style: Any
+) -> tuple[Figure, Axes]:
+    rows, columns = _labels(rows), _labels(columns)
+    width, height = (max(_room(labels, cell), 1.8) for labels in (columns, rows))
+    figure, axes = _panel(width, height)
     image = axes.imshow(values, aspect="auto", **style)
-    axes.figure.colorbar(image, ax=axes, shrink=0.7)
-    if max(len(rows), len(columns)) <= MAX_TICKS:
-        axes.set_xticks(range(len(columns)), _labels(columns), rotation=90, fontsize=7)
-        axes.set_yticks(range(len(rows)), _labels(rows), fontsize=7)
+    figure.colorbar(image, figure.add_axes((1 + 0.1 / width, 0, 0.1 / width, 1)))
+    if len(columns) <= MAX_TICKS:
+        axes.set_xticks(range(len(columns)), columns, rotation=90, fontsize=7)
+    if len(rows) <= MAX_TICKS:
+        axes.set_yticks(range(len(rows)), rows, fontsize=7)
+    return figure, axes
 
 
-@_plot
-def confusion(scores: Scores) -> tuple[str, Figure]:
-    counts = scores.confusion
+@_styled
+def confusion_figures(scores: Scores) -> dict[str, Figure]:
+    counts, figures = scores.confusion, {}
     shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
-    side = min(3.2 + 0.22 * len(counts), 8)
-    figure, panels = _panels(2, side, side + 0.8)
-    for axes, values, form in zip(panels, (counts, shares), ("d", ".2f"), strict=True):
-        _grid(axes, values, scores.classes, scores.classes, cmap="Blues", vmin=0)
+    is_written = len(counts) <= MAX_WRITTEN_CELLS
+    for name, values, form in (("confusion", counts, "d"), ("confusion-shares", shares, ".2f")):
+        cell = 0.05 + 0.055 * len(f"{values.max():{form}}") if is_written else 0.14
+        figures[name], axes = _grid(
+            values, scores.classes, scores.classes, cell, cmap="Blues", vmin=0
+        )
         axes.set(xlabel="predicted", ylabel="true")
-        if len(counts) <= MAX_WRITTEN_CELLS:
-            for row, column in zip(*counts.nonzero(), strict=True):
-                value = values[row, column]
-                colour = "white" if value > values.max() / 2 else "black"
-                axes.text(column, row, f"{value:{form}}", ha="center", color=colour, size=6)
-    return "Confusion matrix: counts, and shares of each true class", figure
+        for row, column in np.argwhere(counts * is_written):
+            value = values[row, column]
+            colour = "white" if value > values.max() / 2 else "black"
+            axes.text(column, row, f"{value:{form}}", ha="center", va="center", c=colour, size=6)
+    return figures
 
 
-@_plot
-def curves(scores: Scores) -> tuple[str, Figure]:
-    figure, (whole, zoomed, precision) = _panels(3, width=4)
-    named = zip(_labels(scores.classes), scores.curves, strict=True)
-    drawn = {name: curve for name, curve in named if curve.defined}
+@_styled
+def curve_figures(named: Mapping[str, Curve]) -> dict[str, Figure]:
+    drawn = {name: curve for name, curve in named.items() if curve.defined}
+    panels = {name: _panel() for name in ("roc", "roc-zoomed", "precision-recall")}
+    whole, zoomed, precision = (axes for _, axes in panels.values())
     for curve in drawn.values():
         whole.plot(*curve.roc(), linewidth=1)
         zoomed.plot(*curve.roc(), linewidth=1)
         precision.plot(*curve.precision_recall(), linewidth=1, drawstyle="steps-pre")
+    labels = _labels(drawn)
     if 0 < len(drawn) <= MAX_LEGEND:
-        whole.legend(whole.lines, list(drawn), fontsize=6, loc="lower right")
+        columns = max(int(3.2 / (0.4 + CHARACTER * max(map(len, labels)))), 1)
+        below: Any = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.17), "frameon": False}
+        for axes in (whole, zoomed, precision):
+            axes.legend(axes.lines, labels, fontsize=7, ncols=columns, **below)
     rates = {"xlabel": "false positive rate", "ylabel": "true positive rate"}
     whole.set(title="ROC", **rates)
     zoomed.set(title="ROC, zoomed", xlim=(0, 0.05), ylim=(0, 1.02), **rates)
     precision.set(title="Precision-recall", xlabel="recall", ylabel="precision", ylim=(0, 1.02))
-    return "Each class against the rest", figure
+    return {name: figure for name, (figure, _) in panels.items()}
 
 
-@_plot
-def calibration(scores: Scores) -> tuple[str, Figure]:
-    figure, (reliability, spread) = _panels(2, 3)
-    rows, confidence, right = scores.calibration()
+@_styled
+def spread_figure(values: Mapping[str, Sequence[float]], unit: str) -> Figure:
+    """A dot for each value, and a bar at their mean."""
+    labels = _labels(values)
+    figure, axes = _panel(3.6, 0.3 + _room(labels, 0.3))
+    for place, each in enumerate(values.values()):
+        axes.plot(each, [place] * len(each), "o", color="C0", alpha=0.5, markersize=4)
+        axes.plot(np.mean(each), place, "|", color="black", markersize=14)
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set(xlabel=unit.replace("_", " "), ylim=(len(labels) - 0.5, -0.5))
+    return figure
+
+
+def confusion(scores: Scores) -> Picture:
+    caption = "Confusion matrix: counts, and shares of each true class"
+    return _picture(caption, confusion_figures(scores).values())
+
+
+def curves(scores: Scores) -> Picture:
+    by_class = dict(zip(scores.classes, scores.curves, strict=True))
+    return _picture("Each class against the rest", curve_figures(by_class).values())
+
+
+@_styled
+def calibration(scores: Scores) -> Picture:
+    (left, reliability), (right, spread) = _panel(height=2.2), _panel(height=2.2)
+    rows, confidence, accuracy = scores.calibration()
     reliability.plot((0, 1), (0, 1), color="grey", linestyle=":")
-    reliability.plot(confidence, right, marker="o")
+    reliability.plot(confidence, accuracy, marker="o")
     reliability.set(xlabel="confidence", ylabel="accuracy")
     spread.bar(confidence, rows, width=0.04)
     spread.set(xlabel="confidence", ylabel="examples", xlim=(0, 1.03))
-    return "Calibration: on the dotted line, confidence equals accuracy", figure
+    return _picture("Calibration: on the dotted line, confidence equals accuracy", [left, right])
 
 
-@_plot
-def learning(history: Sequence[Epoch], name: str = "", unit: str = "epoch") -> tuple[str, Figure]:
-    figure, panels = _panels(2, 3)
-    steps = [epoch.number for epoch in history]
-    for axes, measure in zip(panels, ("loss", "accuracy"), strict=True):
+@_styled
+def learning(history: Sequence[Epoch], name: str = "", unit: str = "epoch") -> Picture:
+    steps, figures = [epoch.number for epoch in history], []
+    for measure in ("loss", "accuracy"):
+        figure, axes = _panel(height=2.2)
         for part, field in (("training", measure), ("validation", f"validation_{measure}")):
             axes.plot(steps, [getattr(epoch, field) for epoch in history], ".-", label=part)
         axes.set(xlabel=unit, ylabel=measure)
         axes.legend()
-    return f"Learning curves{name and f': {name}'}", figure
+        figures.append(figure)
+    return _picture(f"Learning curves{name and f': {name}'}", figures)
 
 
-@_plot
-def bars(caption: str, values: Mapping[str, float], unit: str) -> tuple[str, Figure]:
+@_styled
+def bars(caption: str, values: Mapping[str, float], unit: str) -> Picture:
     shown = dict(list(values.items())[:MAX_TICKS])
-    figure, (axes,) = _panels(1, 1 + 0.17 * len(shown), 6)
-    axes.barh(range(len(shown)), list(shown.values()), tick_label=_labels(list(shown)))
-    axes.invert_yaxis()
-    axes.set(xlabel=unit)
-    return caption, figure
+    labels = _labels(shown)
+    figure, axes = _panel(2.6, 0.2 + _room(labels))
+    axes.barh(range(len(shown)), list(shown.values()), tick_label=labels)
+    axes.set(xlabel=_labels([unit])[0], ylim=(len(shown) - 0.4, -0.6))
+    return _picture(caption, [figure])
 
 
-@_plot
+@_styled
 def heat_map(
     caption: str, values: NDArray[Any], rows: Sequence[str], columns: Sequence[str]
-) -> tuple[str, Figure]:
-    height, width = (min(2.6 + 0.13 * len(names), 10) for names in (rows, columns))
-    figure, (axes,) = _panels(1, height, width + 1.5)
+) -> Picture:
     limit = float(np.abs(values).max()) or 1.0
-    _grid(axes, values, rows, columns, cmap="RdBu_r", vmin=-limit, vmax=limit)
-    return caption, figure
+    figure, _ = _grid(values, rows, columns, 0.13, cmap="RdBu_r", vmin=-limit, vmax=limit)
+    return _picture(caption, [figure])
 
 
-@_plot
+@_styled
 def distributions(
     features: Mapping[str, NDArray[Any]], truth: NDArray[Any], classes: Sequence[str]
-) -> tuple[str, Figure]:
-    figure, panels = _panels(len(features), 1.6 + 0.18 * min(len(classes), MAX_TICKS), 3)
-    for axes, name, values in zip(panels, _labels(list(features)), features.values(), strict=True):
-        groups = [values[(truth == n) & np.isfinite(values)] for n in range(len(classes))]
+) -> Picture:
+    labels, figures = _labels(classes[:MAX_TICKS]), []
+    for name, values in zip(_labels(features), features.values(), strict=True):
+        figure, axes = _panel(2.6, 0.4 + _room(labels))
+        groups = [values[(truth == n) & np.isfinite(values)] for n in range(len(labels))]
         axes.boxplot(groups, orientation="horizontal", showfliers=False)
-        axes.set_yticks(range(1, len(classes) + 1), _labels(classes))
+        axes.set_yticks(range(1, len(labels) + 1), labels)
+        axes.locator_params("x", nbins=4)
         axes.set(title=name)
-        axes.label_outer()
-    return "The most important features, by class", figure
+        figures.append(figure)
+    return _picture("The most important features, by class", figures)

@@ -10,6 +10,9 @@ from thingwatch.learning.metrics import Scores
 from thingwatch.learning.plots import Picture
 from thingwatch.outputs.pages import pages_in
 
+LONGEST_WORD = 28  # a longer one, such as a hash, may break anywhere
+WIDEST_SHRUNK = 640  # pixels: on a phone a wider picture scrolls, as it would shrink past reading
+_PNG_WIDTH = slice(16, 20)
 _OVERALL = {
     "accuracy": "Accuracy",
     "majority_accuracy": "Accuracy of always naming the largest class",
@@ -79,6 +82,8 @@ def render(title: str, sections: Sequence[Section], warnings: Sequence[str] = ()
     pages = pages_in("thingwatch.learning")
     pages.filters |= {"shown": _shown, "base64": lambda png: base64.b64encode(png).decode()}
     pages.tests["picture"] = lambda part: isinstance(part, Picture)
+    pages.tests["wide"] = lambda png: int.from_bytes(png[_PNG_WIDTH]) > WIDEST_SHRUNK
+    pages.tests["long"] = lambda cell: any(len(word) > LONGEST_WORD for word in str(cell).split())
     return pages.get_template("report.html.jinja").render(
         title=title, sections=sections, warnings=warnings
     )

@@ -1,14 +1,25 @@
 """What `train` or `compare` was asked to do."""
 
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict
 
 from thingwatch.core.errors import InputError, UsageError
+from thingwatch.core.frames import Frame, is_frame
 from thingwatch.core.source import STDIN, PathLike, Paths, names_in
+from thingwatch.learning.recipes.choice import RecipeChoice
+from thingwatch.learning.recipes.own import parameters_of
+from thingwatch.learning.settings import RecipeSettings
+
+if TYPE_CHECKING:
+    import polars as pl
 
 Names = str | Iterable[str]
+LabelledData = PathLike | Frame | Iterable[PathLike | Frame]
+Level = Literal["device", "flow", "file"]  # what a model that learns from traffic is to judge
+Frames = tuple["pl.DataFrame", ...]
 
 
 class DataOptions(TypedDict, total=False):
@@ -26,6 +37,7 @@ class TrainOptions(DataOptions, total=False):
     epochs: int | None
     seed: int
     cluster: str | None
+    level: Level | None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -33,7 +45,11 @@ class TrainRequest:
     data: tuple[Path, ...]
     output: Path = Path()
     recipe: str = "auto"
+    own: Any = None  # the user's estimator or network builder, of which `recipe` is the name
+    frames: Frames = ()
     test: tuple[Path, ...] = ()
+    test_frames: Frames = ()
+    level: Level | None = None
     labels: Path | None = None
     target: str | None = None
     group: str | None = None
@@ -45,7 +61,14 @@ class TrainRequest:
     settings: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, data: Paths, options: DataOptions, kind: type[DataOptions], **fields: Any) -> Self:
+    def of(
+        cls,
+        data: LabelledData,
+        options: DataOptions,
+        kind: type[DataOptions],
+        test: LabelledData = (),
+        **fields: Any,
+    ) -> Self:
         if strangers := options.keys() - kind.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(strangers)!r}")
         labels = options.get("labels")
@@ -56,19 +79,50 @@ class TrainRequest:
             "benign": names_of(options.get("benign", ())),
             "settings": options.get("settings") or {},
         }
-        return cls(data=data_paths(data), **fields)
+        (paths, frames), (test_paths, test_frames) = inputs_of(data), inputs_of(test, False)
+        return cls(data=paths, frames=frames, test=test_paths, test_frames=test_frames, **fields)
 
-    def for_each(self, recipes: Mapping[str, Iterable[tuple[str, Any]]]) -> list[Self]:
-        """One request for each recipe, given with its default settings, with those that it has."""
-        known = {name: dict(defaults).keys() for name, defaults in recipes.items()}
-        if strangers := set(self.settings).difference(*known.values()):
-            raise UsageError(f"none of these recipes has the setting {min(strangers)!r}")
-        return [
-            replace(
-                self, recipe=name, settings={k: v for k, v in self.settings.items() if k in own}
-            )
-            for name, own in known.items()
-        ]
+    @property
+    def has_test(self) -> bool:
+        return bool(self.test or self.test_frames)
+
+    def choosing(self, choice: RecipeChoice) -> Self:
+        """With this recipe, whose own settings overrule the shared ones."""
+        settings, epochs = {**self.settings, **choice.settings}, self.epochs
+        if "epochs" in choice.settings:
+            epochs = None
+        return replace(self, recipe=choice.name, own=choice.own, settings=settings, epochs=epochs)
+
+    def divided_settings(self, ours: RecipeSettings) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The settings that are not parameters of the user's own method, and those that are."""
+        own = set() if self.own is None else set(parameters_of(self.own)) - dict(ours).keys()
+        return (
+            {name: value for name, value in self.settings.items() if name not in own},
+            {name: value for name, value in self.settings.items() if name in own},
+        )
+
+    def located(self) -> Self:
+        """With paths that a cluster's worker can open from any folder."""
+        data, test = (tuple(map(Path.absolute, paths)) for paths in (self.data, self.test))
+        return replace(self, data=data, test=test, labels=self.labels and self.labels.absolute())
+
+
+def inputs_of(given: LabelledData, required: bool = True) -> tuple[tuple[Path, ...], Frames]:
+    """The files and folders among what was given, and the frames."""
+    items: Any = [given] if is_frame(given) or isinstance(given, str | os.PathLike) else given
+    items = list(items)
+    if strangers := [x for x in items if not (is_frame(x) or isinstance(x, str | os.PathLike))]:
+        raise UsageError(
+            f"data is paths or pandas or Polars frames, not {type(strangers[0]).__name__}"
+        )
+    frames: Frames = ()
+    if any(map(is_frame, items)):
+        from thingwatch.tables.reader.frames import as_polars
+
+        frames = tuple(as_polars(item) for item in items if is_frame(item))
+    return data_paths(
+        [item for item in items if not is_frame(item)], required and not frames
+    ), frames
 
 
 def data_paths(given: Paths, required: bool = True) -> tuple[Path, ...]:

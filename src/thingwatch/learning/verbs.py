@@ -5,59 +5,70 @@ base install.
 """
 
 import json
-from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from thingwatch.core.atomic import PAGE, atomic_file, refuse_overwrite
-from thingwatch.core.errors import InputError, UsageError
+from thingwatch.core.errors import UsageError
 from thingwatch.core.extras import needs_extra
-from thingwatch.core.file_types import FileType
-from thingwatch.core.source import PathLike, Paths, open_source, walk
+from thingwatch.core.frames import Frame
+from thingwatch.core.source import PathLike, Paths, walk
 from thingwatch.core.verdict import Verdict
-from thingwatch.files.corpus import forms_under, is_corpus
-from thingwatch.files.routing import is_digest_list
-from thingwatch.learning.recipes import Family, recipes_for
+from thingwatch.learning.levels import family_of
+from thingwatch.learning.recipes import recipe_named
+from thingwatch.learning.recipes.choice import choice_of, choices_of
+from thingwatch.learning.recipes.tables import BASELINES
 from thingwatch.learning.request import (
     DataOptions,
+    LabelledData,
     TrainOptions,
     TrainRequest,
     data_paths,
-    names_of,
+    inputs_of,
 )
 from thingwatch.models.card import InputKind
 from thingwatch.models.folder import METRICS, open_model
+from thingwatch.scanning.frames import as_paths
 
 if TYPE_CHECKING:
     from thingwatch.learning.comparison import Comparison
     from thingwatch.learning.metrics import Scores
     from thingwatch.learning.tables.audit import Audit
+    from thingwatch.learning.tables.calibrate import Calibration
 
-MOST_FOLDS = 100
+DEFAULT_FOLDS = 5
+MOST_FOLDS = MOST_SEEDS = 100
 
 
 def train(
-    data: Paths,
+    data: LabelledData,
     output: PathLike,
     *,
-    recipe: str = "auto",
-    test: Paths = (),
+    recipe: Any = "auto",
+    test: LabelledData = (),
     **options: Unpack[TrainOptions],
 ) -> dict[str, Any]:
-    """Write a model folder at `output`, and return the content of its metrics.json."""
-    tested_on = data_paths(test, required=False)
-    request = TrainRequest.of(
-        data, options, TrainOptions, output=Path(output), recipe=recipe, test=tested_on
-    )
+    """Write a model folder at `output`, and return the content of its metrics.json.
+
+    `recipe` is a name, or for tables also a scikit-learn classifier or a function
+    `(inputs, classes)` that builds a PyTorch module.
+    """
+    choice = choice_of(recipe)
+    request = TrainRequest.of(data, options, TrainOptions, test, output=Path(output))
+    request = request.choosing(choice)
     if request.cluster and not request.settings.get("search"):
         raise UsageError("train spreads only a search over --cluster; add --set search=N")
     with needs_extra("train"):
-        match "digests" if _lists_digests(request) else _family(request, [recipe]):
+        match family_of(request, [choice]):
             case "tables":
                 from thingwatch.learning.tables.train import train_table
 
                 train_table(request)
+            case "files" | "traffic" if choice.own is not None or choice.name in BASELINES:
+                raise UsageError(
+                    f"train takes {choice.label} for tables and single flows only; on images, "
+                    "compare takes it"
+                )
             case "files":
                 from thingwatch.learning.files.train import train_files
 
@@ -69,20 +80,24 @@ def train(
             case "traffic":
                 from thingwatch.learning.traffic.train import train_detector
 
+                recipe_named(choice.name, "traffic")
                 train_detector(request)
     return dict(json.loads(open_model(output).read(METRICS)))
 
 
 def evaluate(
     model: PathLike,
-    data: Paths,
+    data: LabelledData,
     *,
     labels: PathLike | None = None,
     target: str | None = None,
     report: PathLike | None = None,
 ) -> "Scores":
     """Score a model on other labelled data. `.metrics()` of the result has every measure."""
-    folder, paths, rules = open_model(model), data_paths(data), Path(labels) if labels else None
+    folder, rules = open_model(model), Path(labels) if labels else None
+    paths, frames = inputs_of(data)
+    if frames and folder.card.input_kind not in (InputKind.TABLE, InputKind.FLOW):
+        raise UsageError(f"{model} does not judge rows, so it cannot be scored on a frame")
     with needs_extra("train"):
         if report:
             from thingwatch.learning.report import render, score_sections
@@ -104,50 +119,108 @@ def evaluate(
             case _:
                 from thingwatch.learning.tables.scoring import evaluate_table
 
-                scores = evaluate_table(folder, paths, rules, target)
+                scores = evaluate_table(folder, paths, rules, target, frames)
     if report:
-        title = f"{folder.card.recipe} on {', '.join(path.name for path in paths)}"
+        title = f"{folder.card.recipe} on {', '.join(path.name for path in paths) or 'a frame'}"
         with atomic_file(Path(report)) as draft:
             draft.write_text(render(title, score_sections(scores, "Scores"), scores.notes), "utf-8")
     return scores
 
 
 def compare(
-    data: Paths,
-    recipes: Sequence[str],
+    data: LabelledData,
+    recipes: Any,
     *,
-    folds: int = 5,
+    output: PathLike | None = None,
+    folds: int | None = None,
+    test: LabelledData = (),
+    seeds: int = 1,
+    customary: bool = False,
+    export: PathLike | None = None,
     **options: Unpack[TrainOptions],
 ) -> "Comparison":
-    """Cross-validate recipes on the same folds. Each is tested, in pairs, against the first."""
-    names = list(dict.fromkeys(names_of(recipes)))
-    if not names:
+    """Run recipes on the same folds, or on `test`. Each is tested, in pairs, against the first.
+
+    `recipes` is a list, or a mapping from labels to recipes. A recipe is a name, a scikit-learn
+    classifier, a function `(inputs, classes)` that builds a PyTorch module, or a pair of one of
+    these and its settings. `output` gets tables and figures, and `export` the rows and folds.
+    """
+    choices = choices_of(recipes)
+    if not choices:
         raise UsageError("name at least one --recipe")
-    if not 2 <= folds <= MOST_FOLDS:
-        raise UsageError(f"--folds is {folds}; it must be from 2 to {MOST_FOLDS}")
-    request = TrainRequest.of(data, options, TrainOptions, recipe=names[0])
+    request = TrainRequest.of(data, options, TrainOptions, test)
+    if request.has_test and (folds or export):
+        raise UsageError("with --test there are no folds to set or export; see --seeds")
+    if not 1 <= seeds <= MOST_SEEDS:
+        raise UsageError(f"--seeds is {seeds}; it must be from 1 to {MOST_SEEDS}")
+    if output and export and Path(output).resolve() in Path(export).resolve().parents:
+        raise UsageError(f"{output} is written anew each time; put --export outside it")
+    count, rows = 0 if request.has_test else _folds(folds), _export(export, request)
     with needs_extra("train"):
-        if _family(request, names) == "files":
-            from thingwatch.learning.files.compare import compare_files
+        from thingwatch.learning.paper import check_results_folder, write_results
+        from thingwatch.learning.trials import Experiment
 
-            return compare_files(request, names, folds)
-        from thingwatch.learning.tables.compare import compare_tables
+        if output:
+            check_results_folder(Path(output))
+        experiment = Experiment(request, choices, count, seeds, customary, rows)
+        match family_of(request, choices):
+            case "files":
+                from thingwatch.learning.files.compare import compare_files
 
-        return compare_tables(request, names, folds)
+                comparison = compare_files(experiment)
+            case "traffic":
+                from thingwatch.learning.traffic.compare import compare_detectors
+
+                comparison = compare_detectors(experiment)
+            case "digests":
+                raise UsageError(
+                    "on lists of digests, auto is the ELF detector, which train tests by date; "
+                    "name a --target to compare table models"
+                )
+            case _:
+                from thingwatch.learning.tables.compare import compare_tables
+
+                comparison = compare_tables(experiment)
+        if output:
+            write_results(comparison, Path(output))
+    return comparison
 
 
-def audit(data: Paths, **options: Unpack[DataOptions]) -> "Audit":
-    """The leaks, duplicates, constant columns and class balance that `train` would find."""
+def audit(
+    data: LabelledData,
+    *,
+    export: PathLike | None = None,
+    folds: int | None = None,
+    seed: int = 0,
+    **options: Unpack[DataOptions],
+) -> "Audit":
+    """The leaks, duplicates, constant columns and class balance that `train` would find.
+
+    `export` gets the cleaned rows, with the folds of `compare` for the same `folds` and `seed`.
+    """
     from thingwatch.learning.tables.audit import audit_of
+    from thingwatch.learning.tables.export import export_rows
     from thingwatch.learning.tables.settings import DataSettings
     from thingwatch.learning.tables.setup import profile_for
 
-    request = TrainRequest.of(data, options, DataOptions)
-    return audit_of(profile_for(request, DataSettings().overridden(request.settings)))
+    request = TrainRequest.of(data, options, DataOptions, seed=seed)
+    count, rows = _folds(folds) if export or folds else 0, _export(export, request)
+    profile = profile_for(request, DataSettings().overridden(request.settings), count)
+    if rows:
+        export_rows(profile, rows, count, [seed])
+    return audit_of(profile)
+
+
+def calibrate(model: PathLike, clean: Paths | Frame, output: PathLike) -> "Calibration":
+    """Write at `output` a table model for the machine that the `clean` rows came from."""
+    from thingwatch.learning.tables.calibrate import calibrate_table
+
+    paths = as_paths(clean)
+    return calibrate_table(open_model(model), data_paths(paths), Path(output))
 
 
 def explain(
-    path: PathLike,
+    path: PathLike | Frame,
     model: PathLike | None = None,
     *,
     row: str | int | None = None,
@@ -157,13 +230,13 @@ def explain(
 
     With no model, `path` is a program or an image, and the result also says what it is.
     """
-    folder = open_model(model) if model else None
+    source, folder = as_paths(path), open_model(model) if model else None
     if folder is None or folder.card.input_kind == InputKind.DIGEST:
         from thingwatch.scanning.files import DefaultFileJudge, FileOptions
 
         if row is not None or output:
             raise UsageError("--row needs a table model, and --output an image model")
-        return DefaultFileJudge([folder] if folder else [], FileOptions()).explain(str(path))
+        return DefaultFileJudge([folder] if folder else [], FileOptions()).explain(str(source))
     if folder.card.input_kind == InputKind.TRAFFIC:
         raise UsageError(f"{model} judges devices: scan prints the evidence for each of them")
     if folder.card.input_kind == InputKind.FILE:
@@ -172,40 +245,24 @@ def explain(
         with needs_extra("train"):
             from thingwatch.learning.files.explain import explain_file
 
-            return explain_file(folder, Path(path), Path(output) if output else None)
+            return explain_file(folder, Path(source), Path(output) if output else None)
     if output:
         raise UsageError(f"{model} judges rows, for which there is no page to write")
     from thingwatch.learning.tables.explain import explain_row
 
-    return explain_row(folder, path, None if row is None else str(row))
+    return explain_row(folder, source, None if row is None else str(row))
 
 
-def _lists_digests(request: TrainRequest) -> bool:
-    """Whether every file has a `tlsh` column, and no option asks for a table model."""
-
-    def is_list(name: str) -> bool:
-        with suppress(InputError, OSError), open_source(name) as source:
-            return is_digest_list(source.head)
-        return False
-
-    is_plain = request.recipe == "auto" and not (request.target or request.keep)
-    return is_plain and any(walk(request.data)) and all(map(is_list, walk(request.data)))
+def _folds(asked: int | None) -> int:
+    if asked is not None and not 2 <= asked <= MOST_FOLDS:
+        raise UsageError(f"--folds is {asked}; it must be from 2 to {MOST_FOLDS}")
+    return asked or DEFAULT_FOLDS
 
 
-def _family(request: TrainRequest, names: Sequence[str]) -> Family:
-    """The recipes say which kind of evidence is meant; where they do not, the data does."""
-    file_types = forms_under(request.data)
-    has_files = is_corpus(request.data, file_types)
-    traffic = sum(count for file_type, count in file_types.items() if file_type.is_traffic)
-    tables = file_types[FileType.TABLE] + file_types[FileType.WIDE_TEXT]
-    if not request.labels:  # printed flows carry their labels in a column, as any table does
-        printed = sum(count for file_type, count in file_types.items() if file_type.is_export)
-        traffic, tables = traffic - printed, tables + printed
-    programs = file_types[FileType.EXECUTABLE] + file_types[FileType.IMAGE]
-    if not set(names) <= set(recipes_for("tables")):
-        for_files = set(names) <= set(recipes_for("files")) and request.data[0].is_dir()
-        return "files" if has_files or for_files or not (tables or traffic) else "tables"
-    if traffic > max(programs, tables - 1, 0):
-        by_device = set(names) <= {"auto", "boosted-trees"} and not (request.target or request.keep)
-        return "traffic" if by_device else "tables"
-    return "files" if has_files else "tables"
+def _export(asked: PathLike | None, request: TrainRequest) -> Path | None:
+    if not asked:
+        return None
+    from thingwatch.learning.fold_files import check_export
+
+    check_export(Path(asked), request.data)
+    return Path(asked)

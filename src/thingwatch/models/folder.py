@@ -35,6 +35,10 @@ class ModelFolder:
         """One of the model's files."""
         return _read_inside(self.path, name)
 
+    def holds(self, file: Path) -> bool:
+        """Whether a file in the folder is one of the model's."""
+        return file.is_file() and _is_part_of(self.card.model_dump_json(), file)
+
     def require_features(self, version: int) -> None:
         """Raise unless the model learned from the features that are computed today."""
         if self.card.feature_version > version:

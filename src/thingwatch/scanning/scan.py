@@ -8,12 +8,14 @@ from typing import Self
 
 from thingwatch.core.atomic import PAGE, refuse_overwrite
 from thingwatch.core.errors import UsageError
+from thingwatch.core.frames import Frame
 from thingwatch.core.progress import Progress
 from thingwatch.core.source import STDIN, PathLike, Paths, names_in, walk
 from thingwatch.core.summary import Summary
 from thingwatch.core.verdict import Result, RowVerdicts, Verdict, unreadable
 from thingwatch.models.card import InputKind
 from thingwatch.scanning.files import FileOptions
+from thingwatch.scanning.frames import as_paths
 from thingwatch.scanning.judges import Judges
 from thingwatch.scanning.sequels import Sequels
 from thingwatch.scanning.spread import spread
@@ -111,7 +113,7 @@ class Scan:
 
 
 def scan(
-    *paths: Paths,
+    *paths: Paths | Frame,
     model: Paths | None = None,
     home_net: Networks | None = None,
     merge: bool = False,
@@ -129,7 +131,7 @@ def scan(
     indicator lists. `config` is a settings file, which gives more of them, allow rules, and
     `model` and `home_net` where those are not given here.
     """
-    names, models = names_in(*paths), names_in(model or ())
+    names, models = names_in(*map(as_paths, paths)), names_in(model or ())
     if not names:
         raise UsageError("name at least one file or folder to scan")
     if cluster and STDIN in names:

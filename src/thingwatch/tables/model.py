@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from thingwatch.core.errors import ModelError
 from thingwatch.models.folder import ModelFolder
+from thingwatch.tables.reader.volmemlyzer import counts_injections
 from thingwatch.tables.spec import BlendMember, TableSpec
 from thingwatch.tables.transforms.columns import FEATURE_VERSION, Matrix
 from thingwatch.tables.transforms.steps import transform
@@ -28,10 +30,39 @@ class TableModel:
     classes: Sequence[str]
     benign: Sequence[str]
     thresholds: Mapping[str, float]
+    without_setup: Scorer | None = None
 
     @property
     def is_malicious(self) -> NDArray[np.bool_]:
         return np.array([name not in self.benign for name in self.classes])
+
+    @property
+    def typical_benign(self) -> Matrix:
+        return np.array(self.spec.typical[int(self.is_malicious.argmin())], np.float32)
+
+    @property
+    def offsets(self) -> Matrix:
+        return np.array([self.spec.offsets.get(n, 0) for n in self.spec.columns.names], np.float32)
+
+    def encode(self, batch: pl.DataFrame) -> Matrix:
+        """The rows as the model is to see them."""
+        columns, lowest = self.spec.columns, self.spec.ranges.low
+        rows = columns.encode(batch)
+        injections = [at for at, name in enumerate(columns.numbers) if counts_injections(name)]
+        has_none = ~rows[:, injections].any(1)
+        if self.spec.offsets:
+            rows -= self.offsets
+        # Where every training dump had injections, a dump with none is new but speaks of no harm.
+        if self.benign and any(lowest[at] > 0 for at in injections):
+            rows[np.flatnonzero(has_none)[:, None], injections] = self.typical_benign[injections]
+        return rows
+
+    def score_without_setup(self, rows: Matrix) -> Matrix | None:
+        """A memory model's second opinion: the probability of malware. Other models give None."""
+        member = self.spec.without_setup
+        if member is None or self.without_setup is None:
+            return None
+        return self.without_setup(transform(member.steps, rows))[:, 1]
 
     def probabilities(self, rows: Matrix) -> Matrix:
         """It uses one core; several threads may call it at once."""
@@ -40,6 +71,11 @@ class TableModel:
             part = slice(start, start + ROWS_AT_ONCE)
             for member, scorer in zip(self.spec.members, self.scorers, strict=True):
                 blend[part] += member.weight * scorer(transform(member.steps, rows[part]))
+        if self.spec.calibrated and (score := self.score_without_setup(rows)) is not None:
+            # The members still say which malicious class, or which benign one.
+            for side, share in ((self.is_malicious, score), (~self.is_malicious, 1 - score)):
+                within = blend[:, side] + np.float32(1e-30)
+                blend[:, side] = within / within.sum(1, keepdims=True) * share[:, None]
         if not np.isfinite(blend).all():
             raise ModelError("the model is damaged: it gives probabilities that are not numbers")
         return blend
@@ -64,7 +100,8 @@ def load_table_model(folder: ModelFolder) -> TableModel:
         field = ".".join(map(str, first["loc"]))
         raise ModelError(f"{folder.path} is damaged: {field}: {first['msg']}") from error
     scorers = [_scorer(folder, member) for member in spec.members]
-    model = TableModel(spec, scorers, card.classes, card.benign_classes, card.thresholds)
+    second = _scorer(folder, spec.without_setup) if spec.without_setup else None
+    model = TableModel(spec, scorers, card.classes, card.benign_classes, card.thresholds, second)
     try:
         _rehearse(model)
     except (ValueError, IndexError, KeyError, TypeError) as error:
@@ -82,13 +119,14 @@ def _rehearse(model: TableModel) -> None:
         raise ValueError("the ranges are for other columns")
     if {len(spec.typical), len(spec.class_weights)} != {len(model.classes)}:
         raise ValueError("it is for other classes")
-    if not set(spec.clean_within) <= set(spec.columns.numbers):
-        raise ValueError("the limits of a clean row are for other columns")
+    if not {*spec.clean_within, *spec.offsets} <= set(spec.columns.numbers):
+        raise ValueError("the offsets, or the limits of a clean row, are for other columns")
     if not set(spec.constants).isdisjoint(spec.columns.names):
         raise ValueError("a feature is also a constant")
     if not {MALICIOUS, UNKNOWN} <= set(model.thresholds):
         raise ValueError("a threshold is missing")
     model.outliers(rows)
+    model.score_without_setup(rows)
     if not np.allclose(model.probabilities(rows).sum(1), 1, atol=1e-3):
         raise ValueError("its probabilities do not add up")
 

@@ -13,7 +13,7 @@ class BlendMember(FittedState):
     """One learner of a model, in `name`.onnx and `name`.safetensors. Most models have one."""
 
     name: str
-    kind: Literal["network", "trees"]
+    kind: Literal["network", "trees", "estimator"]
     weight: PositiveFloat = 1.0
     steps: list[Step]
 
@@ -32,3 +32,9 @@ class TableSpec(FittedState):
     constants: dict[str, float] = Field(default_factory=dict)
     # For each column that alone tells benign from malicious, the limits of a `clean` row.
     clean_within: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    # For a memory model: benign or malicious, judged without the machine's services and drivers.
+    without_setup: BlendMember | None = None
+    # What `calibrate` found to subtract from a number column, on the machine that is scanned.
+    offsets: dict[str, float] = Field(default_factory=dict)
+    calibrated: bool = False  # if so, `without_setup` alone tells benign from malicious
+    at_chance: bool = False  # it did no better than chance on its validation rows

@@ -13,6 +13,11 @@ from thingwatch.tables.transforms.columns import Matrix
 from thingwatch.tables.transforms.ranges import far_from_constant
 
 SUBJECT = " subject"
+AT_CHANCE = "the model did no better than chance on its validation rows"
+RESTS_ON_SETUP = (
+    "a verdict would rest on the machine's services and drivers alone, and the other columns "
+    "disagree; thingwatch calibrate fits the model to clean dumps of this machine"
+)
 _STATUSES = (Status.CLEAN, Status.SUSPICIOUS, Status.MALICIOUS, Status.UNKNOWN, Status.ERROR)
 _CLEAN, _SUSPICIOUS, _MALICIOUS, _UNKNOWN, _ERROR = range(len(_STATUSES))
 _STATUS_TEXT = pl.Series([status.value for status in _STATUSES])
@@ -26,6 +31,7 @@ class RowScores(NamedTuple):
     score: NDArray[np.float32]
     outliers: NDArray[np.bool_]
     worst: NDArray[np.int64]
+    rests_on_setup: NDArray[np.bool_]
 
     @property
     def flagged(self) -> NDArray[np.bool_]:
@@ -55,7 +61,10 @@ def row_scores(model: TableModel, rows: Matrix, probabilities: Matrix) -> RowSco
     outliers, worst = model.outliers(rows)
     _doubt_gaps(model, rows, status != _CLEAN, outliers, worst)
     _doubt_clean(model, rows, status == _CLEAN, outliers, worst)
-    return RowScores(status, label, score, outliers, worst)
+    rests_on_setup = np.zeros(len(rows), bool)
+    if not model.spec.calibrated and (second := model.score_without_setup(rows)) is not None:
+        rests_on_setup = (second > 0.5) != (status != _CLEAN)
+    return RowScores(status, label, score, outliers, worst, rests_on_setup)
 
 
 def unlike_constants(model: TableModel, batch: pl.DataFrame) -> dict[str, NDArray[np.bool_]]:
@@ -69,11 +78,15 @@ def unlike_constants(model: TableModel, batch: pl.DataFrame) -> dict[str, NDArra
 
 def row_verdicts(model: TableModel, batch: pl.DataFrame) -> pl.DataFrame:
     """The columns of RowVerdicts. `score` is the probability of any malicious class."""
-    rows = model.spec.columns.encode(batch)
-    status, label, score, outliers, worst = row_scores(model, rows, model.probabilities(rows))
+    rows = model.encode(batch)
+    status, label, score, outliers, worst, rests_on_setup = row_scores(
+        model, rows, model.probabilities(rows)
+    )
     broken = batch[PROBLEM].is_not_null().to_numpy()
-    status[outliers], status[broken] = _UNKNOWN, _ERROR
+    status[outliers | rests_on_setup | model.spec.at_chance] = _UNKNOWN
+    status[broken] = _ERROR
     evidence = batch[PROBLEM].clone()
+    evidence.scatter(np.flatnonzero(rests_on_setup & ~broken), RESTS_ON_SETUP)
     if len(unknown := np.flatnonzero(outliers & ~broken)):
         evidence.scatter(unknown, _why_unknown(model, rows[unknown], worst[unknown]))
     for name, unlike in unlike_constants(model, batch).items():
@@ -81,6 +94,8 @@ def row_verdicts(model: TableModel, batch: pl.DataFrame) -> pl.DataFrame:
             status[far] = _UNKNOWN
             always = f", where it was always {model.spec.constants[name]:g}"
             evidence.scatter(far, _unlike(name) + _shown(batch[name].gather(far)) + always)
+    if model.spec.at_chance:
+        evidence.scatter(np.flatnonzero(~broken), AT_CHANCE)
     judged = pl.Series(status < _UNKNOWN)
     return pl.select(
         subject=batch[SUBJECT],
@@ -136,11 +151,12 @@ def _shown(values: pl.Series) -> pl.Series:
 
 
 def _why_unknown(model: TableModel, rows: Matrix, worst: NDArray[np.int64]) -> pl.Series:
-    columns, ranges = model.spec.columns, model.spec.ranges
+    columns, ranges, offsets = model.spec.columns, model.spec.ranges, model.offsets
+    lows, highs, rows = ranges.low + offsets, ranges.high + offsets, rows + offsets
     openings = [_unlike(name) for name in columns.names]
     endings = [
         f", where it was {columns.shown(at, low)} to {columns.shown(at, high)}"
-        for at, (low, high) in enumerate(zip(ranges.low, ranges.high, strict=True))
+        for at, (low, high) in enumerate(zip(lows, highs, strict=True))
         if at < len(columns.numbers)
     ] + [""] * len(columns.texts)
     gaps = [columns.shown(at, np.nan) for at in range(len(openings))]

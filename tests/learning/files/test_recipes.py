@@ -14,10 +14,10 @@ from tests.learning.files.test_corpus import task_for
 from thingwatch.core.errors import UsageError
 from thingwatch.files.model import Prediction
 from thingwatch.files.verdicts import file_verdict
+from thingwatch.learning import verbs
 from thingwatch.learning.files import member as member_module
 from thingwatch.learning.files.augment import hardened, mixed
 from thingwatch.learning.files.classifier import file_recipe, fit_recipe
-from thingwatch.learning.files.compare import compare_files
 from thingwatch.learning.files.deploy import Trial, answers_of, assembled, deploy, is_acceptable
 from thingwatch.learning.files.examples import ImageExamples
 from thingwatch.learning.files.fusion import fused
@@ -220,10 +220,8 @@ def test_search_tunes_a_recipe(corpus, trainings):
 
 
 def test_compare_scores_every_recipe_on_the_same_folds(corpus, trainings):
-    request = TrainRequest(
-        data=(corpus,), output=corpus, settings=QUICK | {"members": "test_resnet"}
-    )
-    comparison = compare_files(request, ["test_resnet", "soft-vote"], 2)
+    settings = QUICK | {"members": "test_resnet"}
+    comparison = verbs.compare(corpus, ["test_resnet", "soft-vote"], folds=2, settings=settings)
     assert comparison.scores["test_resnet"] == comparison.scores["soft-vote"]
     assert len(comparison.scores["soft-vote"]["macro_f1"]) == len(trainings) == 2
 
@@ -255,9 +253,9 @@ def test_verdicts(probabilities, novelty, expected):
 def test_a_cluster_gives_the_scores_of_a_local_run(
     corpus, cluster, trainings, monkeypatch, tmp_path
 ):
-    request = TrainRequest(data=(corpus,), output=corpus, seed=13, settings=QUICK)
-    remote = compare_files(replace(request, cluster=cluster[0]), ["test_resnet"], 2)
+    options = {"folds": 2, "seed": 13, "settings": QUICK}
+    remote = verbs.compare(corpus, ["test_resnet"], cluster=cluster[0], **options)
     assert not trainings
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    assert compare_files(request, ["test_resnet"], 2).scores == remote.scores
+    assert verbs.compare(corpus, ["test_resnet"], **options).scores == remote.scores
     assert len(trainings) == 2

@@ -199,3 +199,46 @@ def test_beyond_memory_the_counts_are_still_exact(tmp_path):
 def test_faults_are_named(tmp_path, frame, options, error, message):
     with pytest.raises(error, match=message):
         audited(tmp_path, frame, **options)
+
+
+def with_rare_classes(**columns):
+    """FRAME, with twelve rows each of two more attacks. Columns are given as {class: value}."""
+    rare = planted(24, seed=7).with_columns(label=pl.Series(["teardrop", "guess"] * 12))
+    return FRAME.vstack(rare).with_columns(
+        pl.col("label").replace_strict(values, default=values.get("benign", 0)).alias(name)
+        for name, values in columns.items()
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "stays"),
+    [
+        ("x", {"guess": 1}, True),
+        ("x", {"teardrop": 3, "guess": 1}, True),
+        ("x", {"flood": 3}, True),
+        ("x", {"benign": None, "guess": 2}, True),
+        ("ttl", {"benign": 64, "scan": 255, "flood": 128, "teardrop": 32, "guess": 63}, True),
+        ("Time_To_Live", {"benign": 64, "scan": 255, "flood": 255}, True),
+        ("is_teardrop", {"teardrop": 1}, False),
+        ("x", {"scan": 1, "flood": 1, "teardrop": 1, "guess": 1}, False),
+        ("x", {"scan": 1, "flood": 2, "teardrop": 2}, False),
+    ],
+)
+def test_a_rare_counter_is_no_label(tmp_path, name, values, stays):
+    assert (name in audited(tmp_path, with_rare_classes(**{name: values})).features) == stays
+
+
+@pytest.mark.parametrize("name", ["mem_bytes", "sttl", "num_handles"])
+def test_a_named_measurement_stays_though_its_classes_lie_side_by_side(tmp_path, name):
+    values = 10**6 * (CLASS + 1) + np.random.default_rng(5).integers(10**6, size=ROWS)
+    frame = FRAME.with_columns(pl.Series(name, values), x=values + 1)
+    assert list(audited(tmp_path, frame).dropped_columns) == ["x"]
+
+
+@pytest.mark.parametrize(("benign", "attack"), [("0", "0.0"), ("get", "GET")])
+def test_two_spellings_of_one_value_give_no_class_away(tmp_path, benign, attack):
+    usual = pl.when(label="benign").then(pl.lit(benign)).otherwise(pl.lit(attack))
+    x = pl.when(pl.int_range(ROWS) % 7 > 0).then(usual).otherwise(pl.lit("MQTT"))
+    found = audited(tmp_path, FRAME.select("noise", "label", x=x))
+    assert (found.features, found.skipped) == (["noise", "x"], {})
+    assert max(found.strong_columns.values()) < 0.45

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import polars as pl
 import pytest
@@ -5,6 +7,7 @@ import torch
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from tests.tables.planted import planted
+from thingwatch.core.errors import UsageError
 from thingwatch.learning import verbs
 from thingwatch.learning.history import Epoch
 from thingwatch.learning.loop import parameter_count
@@ -37,11 +40,19 @@ def quick(name):
 
 def test_the_registry_has_the_published_recipes():
     published = "dlrcm1 dlrcm2 dlrcm3 btwmm3 mtwpm4 dnn lstm multiscale-cnn wrn"
-    assert set(RECIPES) == {"auto", "boosted-trees", *published.split()}
+    assert set(RECIPES) == {
+        "auto",
+        "boosted-trees",
+        "random-forest",
+        "logistic",
+        *published.split(),
+    }
 
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_each_learns_three_classes_and_exports_what_it_learnt(name, table, tmp_path, monkeypatch):
+    if name in ("btwmm3", "mtwpm4"):
+        pytest.importorskip("gensim")
     trained = []
     monkeypatch.setattr(train, "report_of", lambda card, fitted, _: trained.append(fitted) or "")
     metrics = verbs.train(table, tmp_path / "model", recipe=name, settings=quick(name))
@@ -116,6 +127,7 @@ def given_rows(frame, numbers, texts, settings):
 
 
 def test_words_are_scikit_learns_tf_idf_and_nothing_for_an_unseen_word():
+    pytest.importorskip("gensim")
     frame = planted(200)
     given = given_rows(frame, ["size"], ["proto", "state"], WordSettings())
     step = fitting.bag_tf_idf_word2vec(given)
@@ -138,3 +150,11 @@ def test_selection_keeps_the_signal_and_drops_its_twin():
     given = given_rows(frame, numbers, [], SelectingSettings(features=3))
     eliminated, decorrelated = fitting.fit_steps(["eliminate", "decorrelate"], given)
     assert [numbers[eliminated.columns[at]] for at in decorrelated.columns] == ["size", "rate"]
+
+
+def test_without_gensim_only_the_recipes_with_word2vec_are_missing(table, monkeypatch):
+    monkeypatch.setitem(sys.modules, "gensim", None)
+    monkeypatch.setitem(sys.modules, "gensim.models", None)
+    with pytest.raises(UsageError, match="need gensim for text columns"):
+        verbs.compare(table, ["mtwpm4"])
+    assert verbs.compare(table, ["dlrcm1"], folds=2, epochs=1).scores

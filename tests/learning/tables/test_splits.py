@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from tests.tables.planted import planted
 from thingwatch.learning.splits import TooRareError, split
 from thingwatch.learning.tables import buckets
+from thingwatch.learning.tables.choices import DataChoices
 from thingwatch.learning.tables.labelled import TableSet
 from thingwatch.learning.tables.parts import Rows, SplitPlan, split_of
-from thingwatch.learning.tables.profile import DataChoices, profile_of
+from thingwatch.learning.tables.profile import profile_of
 
 PLAN = SplitPlan(test_share=0.2, validation_share=0.25, seed=0)
 

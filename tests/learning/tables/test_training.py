@@ -14,10 +14,11 @@ from tests.tables.planted import planted, write
 from thingwatch.core.errors import InputError, UsageError
 from thingwatch.learning import loop, verbs
 from thingwatch.learning.tables import decisions, train
+from thingwatch.learning.tables.choices import DataChoices
 from thingwatch.learning.tables.estimator import TableClassifier
 from thingwatch.learning.tables.labelled import TableSet
 from thingwatch.learning.tables.parts import SplitPlan, split_of
-from thingwatch.learning.tables.profile import DataChoices, profile_of
+from thingwatch.learning.tables.profile import profile_of
 from thingwatch.learning.tables.settings import NetworkSettings
 from thingwatch.learning.tables.training_set import RowExamples, TrainingSet
 
@@ -75,7 +76,7 @@ def test_a_kept_leak_stands_at_the_top_of_the_report(tmp_path):
         (planted().drop("label"), None, {}, "--target"),
         (planted().filter(label="scan"), None, {}, "one class only"),
         (
-            planted().vstack(planted(2, seed=9).with_columns(label=pl.lit("worm"))),
+            planted().filter(label="scan").vstack(planted(2).with_columns(label=pl.lit("worm"))),
             None,
             {},
             "worm is too rare",
@@ -98,7 +99,7 @@ def test_faults_are_found_before_any_training(tmp_path, monkeypatch, frame, test
 
 @pytest.mark.usefixtures("_no_plots")
 def test_an_interrupted_run_spares_the_old_model_and_resumes(table, tmp_path, monkeypatch):
-    output, options = tmp_path / "model", {"recipe": "mtwpm4", "epochs": 4}
+    output, options = tmp_path / "model", {"recipe": "dnn", "epochs": 4}
     verbs.train(table, output, **options)
     before, saves, save = contents(output), [], loop.save_checkpoint
 
@@ -212,8 +213,8 @@ def test_a_useless_member_gets_no_weight_in_the_blend():
 
 
 def test_a_keyword_of_another_verb_is_refused(table):
-    with pytest.raises(TypeError, match="'test'"):
-        verbs.compare(table, ["dnn"], test=table)
+    with pytest.raises(TypeError, match="'report'"):
+        verbs.compare(table, ["dnn"], report=table)
     with pytest.raises(TypeError, match="'epochs'"):
         verbs.audit(table, epochs=1)
 

@@ -1,33 +1,102 @@
 """`compare` for files: several recipes on the same folds."""
 
-from collections.abc import Sequence
-from functools import partial
+import time
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import polars as pl
 
 from thingwatch.learning.comparison import Comparison
 from thingwatch.learning.files.classifier import file_recipe
-from thingwatch.learning.files.plan import Fold, ImageTrainingPlan
-from thingwatch.learning.metrics import macro_f1
-from thingwatch.learning.request import TrainRequest
-from thingwatch.scanning.spread import spread
+from thingwatch.learning.files.member import applied
+from thingwatch.learning.files.own import own_settings, own_trial, with_own_method
+from thingwatch.learning.files.plan import ImageTrainingPlan
+from thingwatch.learning.files.task import Labelled
+from thingwatch.learning.fold_files import fold_columns, write_folds
+from thingwatch.learning.loop import parameter_count
+from thingwatch.learning.metrics import score
+from thingwatch.learning.trials import Experiment, Trial, TrialResult, run_trials
+
+TIMED_FILES = 32
+_NOTES = {
+    False: "Duplicates stay in one fold; a given test part is in none.",
+    True: "The customary protocol splits files at random, with their repeats and near copies. Its "
+    "scores do not hold for new data.",
+}
 
 
-def compare_files(request: TrainRequest, recipes: Sequence[str], folds: int) -> Comparison:
-    requests = request.for_each({name: file_recipe(name).settings for name in recipes})
-    plans = list(map(ImageTrainingPlan, requests))
-    scores = {}
-    while plans:  # each lets go of its images before the next reads its own
-        plan, jobs = plans.pop(0), [(number, folds) for number in range(folds)]
-        accuracy, f1 = zip(
-            *spread(partial(_scores, plan), jobs, request.cluster, True), strict=True
+def compare_files(experiment: Experiment) -> Comparison:
+    requests = experiment.requests(
+        lambda choice: own_settings(choice) or dict(file_recipe(choice.name).settings)
+    )
+    requests = {label: with_own_method(request) for label, request in requests.items()}
+    plans = list(
+        map(ImageTrainingPlan, requests.values())
+    )  # a bad setting is refused before any training
+    if experiment.export:
+        write_folds(experiment.export, [_folds(plans[0].labelled, experiment)])
+    del plans
+    return run_trials(experiment, requests, _ImageTrials())
+
+
+def _folds(labelled: Labelled, experiment: Experiment) -> pl.DataFrame:
+    """A file without a fold is in the training part of all."""
+    rows, seeds = labelled.rows_in("train"), experiment.seed_numbers
+    columns: dict[str, Any] = {
+        "label": [labelled.classes[number] for number in labelled.labels[rows]],
+        "source_file": [str(labelled.data.entries[row].path) for row in rows],
+        "source_group": labelled.groups[rows],
+    }
+    for name, seed in zip(fold_columns(seeds), seeds, strict=True):
+        folds = labelled.folds(rows, experiment.folds, seed)
+        fold_of = {row: number for number, members in enumerate(folds) for row in members}
+        columns[name] = list(map(fold_of.get, rows))
+    return pl.DataFrame(columns)
+
+
+class _ImageTrials:
+    """Holds one recipe's images at a time."""
+
+    def __init__(self) -> None:
+        self._read: dict[str, Labelled] = {}
+
+    def __call__(self, trial: Trial) -> TrialResult:
+        plan, fold = (
+            ImageTrainingPlan(trial.request),
+            (trial.fold, trial.folds) if trial.folds else None,
         )
-        scores[plan.recipe.name] = {"accuracy": accuracy, "macro_f1": f1}
-    return Comparison(scores, ["Duplicates stay in one fold; a given test part is in none."])
+        if trial.label not in self._read:
+            self._read.clear()
+            self._read[trial.label] = plan.labelled
+        labelled = self._read[trial.label]
+        if trial.customary:
+            each = np.arange(len(labelled.labels))
+            labelled = replace(labelled, groups=each, kin=each, usable=each >= 0)
+        plan.labelled = labelled
+        if trial.request.own is None:
+            result = _recipe_trial(plan, fold)
+        else:
+            result = own_trial(trial.request, plan.settings, plan.task(fold))
+        is_cut = trial.folds or trial.customary
+        return replace(result, notes=[_NOTES[trial.customary]] if is_cut else [])
 
 
-def _scores(plan: ImageTrainingPlan, fold: Fold) -> tuple[float, float]:
+def _recipe_trial(plan: ImageTrainingPlan, fold: tuple[int, int] | None) -> TrialResult:
+    """Networks may come from the cache, so their time is that of their recorded epochs."""
     classifier = plan.fit(fold)
-    task = classifier.task
-    truth, predicted = task.labels[task.test], classifier.answers(task.test)[:, :-1].argmax(1)
-    return float(np.mean(predicted == truth)), macro_f1(truth, predicted)
+    task, members = classifier.task, classifier.members
+    probabilities = classifier.answers(task.test)[:, :-1]
+    timed, started = task.test[:TIMED_FILES], time.process_time()
+    for member in members:
+        applied(member.network, task, timed, member.tuning)
+    seconds = time.process_time() - started
+    parameters = sum(parameter_count(member.network) for member in members)
+    epochs = (epoch for member in (*members, *classifier.teachers) for epoch in member.history)
+    return TrialResult(
+        scores=score(task.labels[task.test], probabilities, task.classes, task.labelled.benign),
+        parameters=parameters,
+        model_bytes=parameters * np.float32().nbytes + classifier.head.ByteSize(),
+        training_cpu_seconds=sum(epoch.cpu_seconds or 0 for epoch in epochs),
+        scoring_cpu_seconds_per_example=seconds / len(timed),
+    )

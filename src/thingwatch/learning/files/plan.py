@@ -8,6 +8,7 @@ import numpy as np
 
 from thingwatch.learning.files.classifier import Classifier, file_recipe, fit_recipe, log_loss
 from thingwatch.learning.files.task import Labelled, Task, read_labelled, task_of
+from thingwatch.learning.recipes.files import single
 from thingwatch.learning.request import TrainRequest
 from thingwatch.learning.search import Range, tune
 from thingwatch.scanning.spread import spread
@@ -29,7 +30,8 @@ class ImageTrainingPlan:
 
     def __init__(self, request: TrainRequest) -> None:
         self.request = request
-        self.recipe = file_recipe(request.recipe)
+        is_ours = request.own is None
+        self.recipe = file_recipe(request.recipe) if is_ours else single(request.recipe, "")
         epochs = {} if request.epochs is None else {"epochs": request.epochs}
         self.settings = self.recipe.settings.overridden({**request.settings, **epochs})
 

@@ -1,12 +1,14 @@
 """Recipes for tables and single flows. A new one is a new entry in RECIPES."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from thingwatch.learning.recipes import Recipe
 from thingwatch.learning.tables.settings import (
     BlendSettings,
+    ForestSettings,
+    LogisticSettings,
     NetworkSettings,
     ProjectingSettings,
     ResidualSettings,
@@ -16,18 +18,22 @@ from thingwatch.learning.tables.settings import (
     WordSettings,
 )
 
-# Each is a function of training/tables/fitting.py.
+# Each is a function of learning/tables/fitting.py.
 StepName = Literal[
     "fill_zero", "fill_median", "eliminate", "decorrelate", "select", "min_max", "min_max_numbers",
     "standardise", "bag_tf_idf_word2vec", "tf_idf_word2vec", "pca", "ranks", "contrasts",
+    "standardise_numbers", "one_hot",
 ]  # fmt: skip
 
 
 @dataclass(frozen=True)
 class NetworkLearner:
-    """`build` and `before_epoch` name functions under training/networks/, as module:function."""
+    """`build` and `before_epoch` name functions under learning/networks/, as module:function.
 
-    build: str
+    `build` may also be the user's function itself.
+    """
+
+    build: str | Callable[..., Any]
     steps: tuple[StepName, ...]
     arguments: tuple[str, ...] = ()  # settings that `build` takes
     before_epoch: str | None = None
@@ -40,11 +46,43 @@ class TreeLearner:
     balance: float = 0.0  # a row weighs its class's size to the minus this
 
 
+@dataclass(frozen=True)
+class EstimatorLearner:
+    """`make` gives an unfitted scikit-learn classifier for the recipe's settings."""
+
+    make: Callable[[Any], Any]
+    steps: tuple[StepName, ...]
+    takes_frame: bool = False
+
+
+Learner = NetworkLearner | TreeLearner | EstimatorLearner
+
+
 @dataclass(frozen=True, kw_only=True)
 class TableRecipe(Recipe):
     settings: TableSettings
-    learners: tuple[NetworkLearner | TreeLearner, ...]
+    learners: tuple[Learner, ...]
 
+
+def _random_forest(settings: ForestSettings) -> Any:
+    from sklearn.ensemble import RandomForestClassifier
+
+    return RandomForestClassifier(settings.trees, min_samples_leaf=settings.leaf_rows)
+
+
+def _logistic(settings: LogisticSettings) -> Any:
+    from sklearn.linear_model import LogisticRegression
+
+    return LogisticRegression(C=1 / settings.l2, max_iter=1000, tol=1e-3)
+
+
+BASELINES = ("random-forest", "logistic")  # compare runs them on images too
+# For each value of the setting `prepare`.
+PREPARATIONS: dict[str, tuple[StepName, ...]] = {
+    "standard": ("fill_median", "standardise_numbers", "one_hot"),
+    "min-max": ("fill_median", "min_max_numbers", "one_hot"),
+    "none": (),
+}
 
 _FLOW_CNN: dict[str, Any] = {"clean": True, "plateau_factor": 0.5, "min_rate": 1e-6}
 _SMALL: dict[str, Any] = {"precision": "float32"}
@@ -86,6 +124,18 @@ RECIPES = (
         summary="plain LightGBM: 200 rounds of 63 leaves",
         settings=TreeSettings(refit=True),
         learners=(TreeLearner(),),
+    ),
+    TableRecipe(
+        name="random-forest",
+        summary="a baseline: scikit-learn's random forest of 100 trees",
+        settings=ForestSettings(refit=True),
+        learners=(EstimatorLearner(_random_forest, ("fill_median",)),),
+    ),
+    TableRecipe(
+        name="logistic",
+        summary="a baseline: logistic regression on standardised and one-hot columns",
+        settings=LogisticSettings(refit=True),
+        learners=(EstimatorLearner(_logistic, PREPARATIONS["standard"]),),
     ),
     TableRecipe(
         name="dlrcm1",

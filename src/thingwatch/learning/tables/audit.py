@@ -1,12 +1,13 @@
 """What training would find in labelled tables, without training."""
 
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
 
 from thingwatch.core.progress import Progress
-from thingwatch.learning.tables.buckets import Buckets
+from thingwatch.learning.tables.buckets import Buckets, Records
 from thingwatch.learning.tables.duplicates import Duplicates, distinct
 from thingwatch.learning.tables.labelled import LABEL
 from thingwatch.learning.tables.one_column import column_accuracies, strong_accuracy
@@ -72,13 +73,19 @@ def strongest_columns(rows: Rows, names: list[str]) -> dict[str, float]:
 
 
 def _all_duplicates(profile: DataProfile) -> Duplicates:
-    found, stream = Duplicates(), profile.again()
+    found = Duplicates()
+    for _ in distinct_records(profile, found):
+        pass
+    return found
+
+
+def distinct_records(profile: DataProfile, found: Duplicates) -> Iterator[Records]:
+    """The key and label of each distinct row, in memory that does not grow with the data."""
+    stream = profile.again()
     with closing(Buckets(int(profile.counts.sum()), width=0)) as buckets:
         with Progress("finding duplicates", profile.summary.read) as progress:
             for batch in stream:
                 labels, nothing = batch[LABEL].to_numpy(), np.empty((batch.height, 0), np.float32)
                 buckets.add(profile.keys(batch), labels, np.zeros_like(labels), nothing)
                 progress.update(stream.summary.read)
-        for _ in buckets.settle(found):
-            pass
-    return found
+        yield from buckets.settle(found)

@@ -1,61 +1,81 @@
 """Recipes on the same folds of a table."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
+from functools import cached_property
 
-from thingwatch.core.progress import Progress
+from thingwatch.core.errors import UsageError
 from thingwatch.learning.comparison import Comparison
-from thingwatch.learning.recipes import recipe_named
+from thingwatch.learning.recipes.choice import RecipeChoice
+from thingwatch.learning.recipes.own import parameters_of
 from thingwatch.learning.request import TrainRequest
+from thingwatch.learning.tables.export import export_rows
 from thingwatch.learning.tables.fit import fit_model
 from thingwatch.learning.tables.parts import split_of
-from thingwatch.learning.tables.scoring import scored
-from thingwatch.learning.tables.setup import plan_for, profile_for, recipe_for
-from thingwatch.scanning.spread import spread
-
-MEASURES = ("accuracy", "macro_f1", "mcc")
-
-
-@dataclass(frozen=True, slots=True)
-class Fold:
-    """One recipe on one fold. It names its data, so another process can run it."""
-
-    request: TrainRequest
-    folds: int
-    number: int
+from thingwatch.learning.tables.profile import DataProfile, customary_profile
+from thingwatch.learning.tables.scoring import scored, scored_on
+from thingwatch.learning.tables.settings import DataSettings
+from thingwatch.learning.tables.setup import (
+    choices_for,
+    default_settings,
+    held_out_tables,
+    plan_for,
+    profile_for,
+    recipe_for,
+)
+from thingwatch.learning.trials import Experiment, Trial, TrialResult, run_trials
 
 
-def compare_tables(request: TrainRequest, names: Sequence[str], folds: int) -> Comparison:
-    data, labels = tuple(map(Path.absolute, request.data)), request.labels
-    located = replace(request, data=data, labels=labels and labels.absolute())
-    requests = located.for_each({name: recipe_named(name, "tables").settings for name in names})
-    for asked in requests:
-        recipe_for(asked)  # a bad setting is refused before any training
-    jobs = [Fold(asked, folds, number) for number in range(folds) for asked in requests]
-
-    scores: dict[str, dict[str, list[float]]] = {
-        name: {key: [] for key in MEASURES} for name in names
-    }
-    notes: list[str] = []
-    outcomes = spread(score_fold, jobs, request.cluster, exclusive=True)
-    with Progress("comparing", len(jobs)) as progress:
-        for done, (job, (measured, noted)) in enumerate(zip(jobs, outcomes, strict=True), 1):
-            for measure, value in measured.items():
-                scores[job.request.recipe][measure].append(value)
-            notes += noted
-            progress.update(done)
-    return Comparison(scores, list(dict.fromkeys(notes)))
+def compare_tables(experiment: Experiment) -> Comparison:
+    for choice in experiment.choices:
+        if about_data := sorted(choice.settings.keys() & DataSettings.model_fields):
+            raise UsageError(
+                f"{about_data[0]} changes the folds, which all recipes share: give it with --set"
+            )
+    requests = experiment.requests(_settings_of)
+    for request in requests.values():
+        recipe_for(request)  # a bad setting is refused before any training
+    runner = _TableTrials(next(iter(requests.values())), experiment.folds)
+    if experiment.export:
+        export_rows(runner.profile, experiment.export, experiment.folds, experiment.seed_numbers)
+    return run_trials(experiment, requests, runner)
 
 
-def score_fold(fold: Fold) -> tuple[dict[str, float], list[str]]:
-    """Train on the other folds, and give the scores on this one with notes for their reader."""
-    request = fold.request
-    recipe = recipe_for(request)
-    found = profile_for(request, recipe.settings)
-    plan = replace(plan_for(request, recipe.settings), folds=fold.folds, fold=fold.number)
-    with split_of(found, plan) as parts:
-        model = fit_model(recipe, found, parts, request.seed).model
-        metrics = scored(model, parts.test()).scores.metrics()
-    dropped = (f"left out {name}: {reason}" for name, reason in found.dropped.items())
-    return {key: metrics[key] for key in MEASURES}, [*found.warnings, *parts.warnings, *dropped]
+def _settings_of(choice: RecipeChoice) -> list[str]:
+    own = [] if choice.own is None else parameters_of(choice.own)
+    return [*dict(default_settings(choice.name, choice.own)), *own]
+
+
+class _TableTrials:
+    """The data is read once here, and again by a worker that is sent a trial."""
+
+    def __init__(self, request: TrainRequest, folds: int) -> None:
+        self._request, self._folds = request, folds
+        self._settings = recipe_for(request).settings
+
+    def __reduce__(self) -> tuple[type["_TableTrials"], tuple[TrainRequest, int]]:
+        return _TableTrials, (self._request, self._folds)
+
+    @cached_property
+    def profile(self) -> DataProfile:
+        return profile_for(self._request, self._settings, self._folds)
+
+    @cached_property
+    def _customary(self) -> DataProfile:
+        return customary_profile(self.profile, choices_for(self._request, self._settings))
+
+    def __call__(self, trial: Trial) -> TrialResult:
+        request, profile = trial.request, self._customary if trial.customary else self.profile
+        recipe, test = recipe_for(request), held_out_tables(request)
+        plan = replace(plan_for(request, recipe.settings), folds=trial.folds, fold=trial.fold)
+        with split_of(profile, plan, test) as parts:
+            trained = fit_model(recipe, profile, parts, request.seed, for_scanning=False)
+            tested = scored_on(trained.model, test) if test else scored(trained.model, parts.test())
+        dropped = [f"left out {name}: {reason}" for name, reason in self.profile.dropped.items()]
+        return TrialResult(
+            scores=tested.scores,
+            parameters=sum(learner.parameters for learner in trained.learners),
+            model_bytes=sum(learner.size for learner in trained.learners),
+            training_cpu_seconds=trained.cpu_seconds,
+            scoring_cpu_seconds_per_example=tested.cpu_seconds / tested.scores.confusion.sum(),
+            notes=[*profile.warnings, *parts.warnings, *dropped, *tested.scores.notes],
+        )

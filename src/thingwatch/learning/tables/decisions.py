@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from thingwatch.learning.metrics import macro_f1
+from thingwatch.learning.metrics import Curve, macro_f1
 from thingwatch.learning.tables.one_column import column_accuracies, strong_accuracy
 from thingwatch.tables.transforms.columns import Matrix
 from thingwatch.tables.transforms.ranges import Ranges
@@ -16,6 +16,9 @@ UNKNOWN_SHARE = 0.002  # of validation rows, at most
 LEAST_OUTLIER_DISTANCE = 1.5  # four surprises, or three values each two thirds of a width outside
 LEAST_WEIGHT = 0.05
 DECIDING_REACH = 0.1  # widths of the usual range, for a column that settles the verdict alone
+# Areas under the ROC curve: a model must pass the first, and be so many standard errors above a
+# half. Few validation rows show little for sure, so the second area passes without that.
+LEAST_AREA, PLAIN_AREA, LEAST_STANDARD_ERRORS = 0.55, 0.9, 3.0
 # Each class's probability is divided by its share to one of these powers.
 PRIOR_POWERS = (0.0, 0.125, 0.25, 0.375, 0.5)
 
@@ -43,6 +46,20 @@ def class_weights(probabilities: Matrix, labels: NDArray[Any], counts: NDArray[A
     scores = [macro_f1(labels, (probabilities * weights).argmax(1)) for weights in choices]
     steadied = np.convolve(np.pad(scores, 1, "edge"), [0.25, 0.5, 0.25], "valid")
     return [float(weight) for weight in choices[int(steadied.argmax())]]
+
+
+def is_at_chance(probabilities: Matrix, labels: NDArray[Any], is_malicious: NDArray[Any]) -> bool:
+    """Whether it fails to tell benign from malicious or, lacking one, any class from the rest."""
+    sides = [is_malicious] if len(set(is_malicious)) == 2 else np.eye(len(is_malicious), dtype=bool)
+    for side in sides:
+        curve, positive = Curve(), side[labels]
+        curve.add(positive, probabilities[:, side].sum(1, np.float64))
+        if area := curve.areas()["roc_auc"]:
+            # Mann and Whitney's, where the scores say nothing.
+            error = np.sqrt((len(labels) + 1) / (12 * positive.sum() * (~positive).sum()))
+            if area >= np.clip(0.5 + LEAST_STANDARD_ERRORS * error, LEAST_AREA, PLAIN_AREA):
+                return False
+    return True
 
 
 def malicious_threshold(

@@ -56,13 +56,14 @@ def _chosen(judge: RowJudge, source: Source, row: str | None) -> pl.DataFrame:
 def _reasons(model: TableModel, chosen: pl.DataFrame, name: str) -> tuple[Evidence, ...]:
     """The row is set against a typical benign one or, failing that, the next likeliest class."""
     columns, label = model.spec.columns, model.classes.index(name)
-    (values,) = columns.encode(chosen)
+    (values,) = model.encode(chosen)
     (probabilities,) = model.probabilities(values[None])
     rivals = probabilities + (~model.is_malicious if name not in model.benign else 0)
     rivals[label] = -1
     rival = int(rivals.argmax())
     typical = np.array(model.spec.typical[rival], np.float32)
     parts = shapley_values(model, values, typical, label)
+    values, typical = values + model.offsets, typical + model.offsets
     opening = Evidence(
         f"{name} has probability {probabilities[label]:.2f}, "
         f"against {probabilities[label] - parts.sum():z.2f} "

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from thingwatch.core.errors import UsageError
 from thingwatch.learning.metrics import macro_f1
-from thingwatch.learning.recipes.tables import NetworkLearner, TableRecipe, TreeLearner
+from thingwatch.learning.recipes.tables import EstimatorLearner, Learner, TableRecipe, TreeLearner
 from thingwatch.learning.search import Choice, Range, tune
 from thingwatch.learning.tables import decisions
+from thingwatch.learning.tables.estimator_learner import train_estimator
 from thingwatch.learning.tables.fitting import StepInput, fit_steps
 from thingwatch.learning.tables.learners import (
-    LearnerJob,
     TrainedLearner,
     train_network,
     train_trees,
@@ -22,7 +23,7 @@ from thingwatch.learning.tables.learners import (
 from thingwatch.learning.tables.parts import DataSplit
 from thingwatch.learning.tables.profile import DataProfile
 from thingwatch.learning.tables.settings import TableSettings, TreeSettings
-from thingwatch.learning.tables.training_set import TrainingSet
+from thingwatch.learning.tables.training_set import LearnerJob, TrainingSet
 from thingwatch.scanning.spread import spread
 from thingwatch.tables.model import MALICIOUS, UNKNOWN, TableModel
 from thingwatch.tables.spec import BlendMember, TableSpec
@@ -48,6 +49,7 @@ class TrainedModel:
     training_set: TrainingSet
     validation: dict[str, float]
     cpu_seconds: float
+    setup_check: TrainedLearner | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +72,9 @@ def fit_model(
     seed: int,
     checkpoints: Path | None = None,
     cluster: str | None = None,
+    for_scanning: bool = True,
 ) -> TrainedModel:
+    """A model that is not `for_scanning` needs no thresholds, which spares an estimator one fit."""
     started = time.process_time()
     training_set = TrainingSet.of(parts, recipe.settings, seed)
     task = _Task(
@@ -84,6 +88,10 @@ def fit_model(
     )
     if recipe.settings.search:
         recipe = _searched(recipe, task, cluster)
+    is_estimator = isinstance(recipe.learners[0], EstimatorLearner)
+    if is_estimator and recipe.settings.refit and not (for_scanning or training_set.passes):
+        task = replace(task, training_set=training_set.with_validation_rows())
+        recipe = replace(recipe, settings=recipe.settings.overridden({"refit": False}))
     return replace(_fit(recipe, task, checkpoints), cpu_seconds=time.process_time() - started)
 
 
@@ -132,6 +140,7 @@ def _fit(recipe: TableRecipe, task: _Task, checkpoints: Path | None) -> TrainedM
         class_weights=leaning,
         ranges=ranges,
         constants=task.constants,
+        at_chance=decisions.is_at_chance(blend, validation.labels, is_malicious),
         clean_within=decisions.clean_limits(
             training.values, is_malicious[training.labels], training_set.columns.numbers, ranges
         ),
@@ -153,18 +162,20 @@ def _fit(recipe: TableRecipe, task: _Task, checkpoints: Path | None) -> TrainedM
     return TrainedModel(model, kept, settings, training_set, scores, 0.0)
 
 
-def _kind(learner: NetworkLearner | TreeLearner) -> Any:
-    return "trees" if isinstance(learner, TreeLearner) else "network"
+def _kind(learner: Learner) -> Any:
+    return {TreeLearner: "trees", EstimatorLearner: "estimator"}.get(type(learner), "network")
 
 
-def _train(learner: NetworkLearner | TreeLearner, settings: Any, job: LearnerJob) -> TrainedLearner:
+def _train(learner: Learner, settings: Any, job: LearnerJob) -> TrainedLearner:
     if isinstance(learner, TreeLearner):
         return train_trees(learner, settings, job)
+    if isinstance(learner, EstimatorLearner):
+        return train_estimator(learner, settings, job)
     return train_network(learner, settings, job)
 
 
 def _refit(
-    learner: NetworkLearner | TreeLearner,
+    learner: Learner,
     settings: TableSettings,
     job: LearnerJob,
     first: TrainedLearner,
@@ -174,6 +185,8 @@ def _refit(
     if isinstance(settings, TreeSettings) and isinstance(learner, TreeLearner):
         # Accuracy goes on rising for a while after the loss has turned.
         length = {"trees": min(2 * first.rounds, settings.trees), "tree_patience": 0}
+    elif isinstance(learner, EstimatorLearner):
+        length = {}
     else:
         length = {
             "epochs": first.rounds,
@@ -204,6 +217,8 @@ def _searched(recipe: TableRecipe, task: _Task, cluster: str | None) -> TableRec
     """
     current = dict(recipe.settings)
     space = {name: values for name, values in SEARCHED.items() if name in current}
+    if not space:
+        raise UsageError(f"search has no setting of {recipe.name} to try; wrap it in GridSearchCV")
     in_memory = replace(task, training_set=replace(task.training_set, passes=None))
     best, _ = tune(
         partial(_cost, recipe, in_memory),

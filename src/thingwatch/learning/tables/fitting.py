@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from thingwatch.core.errors import InputError
+from thingwatch.core.errors import InputError, UsageError
 from thingwatch.learning.recipes.tables import StepName
 from thingwatch.learning.tables.parts import Rows
 from thingwatch.tables.transforms.columns import Columns, Matrix
@@ -15,6 +15,7 @@ from thingwatch.tables.transforms.ranges import quantiles
 from thingwatch.tables.transforms.steps import (
     Contrasts,
     Fill,
+    OneHot,
     Project,
     Ranks,
     Rescale,
@@ -59,7 +60,7 @@ def fit_steps(names: Sequence[StepName], given: StepInput) -> list[Step]:
         fit: Callable[[StepInput], Step | None] = globals()[name]
         if step := fit(given):
             steps.append(step)
-            given = replace(given, rows=Rows(step(given.values), given.rows.labels))
+            given = replace(given, rows=replace(given.rows, values=step(given.values)))
     return steps
 
 
@@ -74,17 +75,24 @@ def fill_median(given: StepInput) -> Step:
 
 def min_max(given: StepInput, untouched: int = 0) -> Step:
     low, high = (ends.astype(np.float64) for ends in (given.values.min(0), given.values.max(0)))
-    if untouched:
-        low[-untouched:], high[-untouched:] = 0, 1
-    return _rescale(low, high - low)
+    return _rescale(low, high - low, untouched)
 
 
 def min_max_numbers(given: StepInput) -> Step:
     return min_max(given, untouched=len(given.columns.texts))
 
 
-def standardise(given: StepInput) -> Step:
-    return _rescale(given.values.mean(0, np.float64), given.values.std(0, np.float64))
+def standardise(given: StepInput, untouched: int = 0) -> Step:
+    return _rescale(given.values.mean(0, np.float64), given.values.std(0, np.float64), untouched)
+
+
+def standardise_numbers(given: StepInput) -> Step:
+    return standardise(given, untouched=len(given.columns.texts))
+
+
+def one_hot(given: StepInput) -> Step | None:
+    sizes = [len(categories) for categories in given.columns.texts.values()]
+    return OneHot(sizes=sizes) if sizes else None
 
 
 def eliminate(given: StepInput) -> Step | None:
@@ -132,7 +140,13 @@ def tf_idf_word2vec(given: StepInput, counts: bool = False) -> Step | None:
             f"the text columns have {sum(sizes):,} categories, and this recipe takes "
             f"{MAX_WORDS:,}; leave some out with --set drop=NAME"
         )
-    from gensim.models import Word2Vec
+    try:
+        from gensim.models import Word2Vec
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            "btwmm3 and mtwpm4 need gensim for text columns, and it has no wheel for Python 3.14 "
+            "or later: run pip install gensim, which then compiles it, or use Python 3.13"
+        ) from error
 
     codes = given.values[:, -len(sizes) :].astype(np.int64)
     words = np.where(codes >= 0, codes + np.cumsum([0, *sizes[:-1]]), -1)
@@ -188,7 +202,10 @@ def correlations(values: Matrix) -> NDArray[np.float64]:
         return np.nan_to_num(np.atleast_2d(np.corrcoef(values, rowvar=False)))
 
 
-def _rescale(shift: NDArray[np.float64], spread: NDArray[np.float64]) -> Step:
+def _rescale(shift: NDArray[np.float64], spread: NDArray[np.float64], untouched: int) -> Step:
+    """The last `untouched` columns stay as they are."""
+    if untouched:
+        shift[-untouched:], spread[-untouched:] = 0, 1
     return Rescale(shift=shift.tolist(), scale=(1 / np.where(spread > 1e-30, spread, 1)).tolist())
 
 

@@ -1,8 +1,8 @@
 """Labelled rows from many files, as one stream of like batches."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePath
@@ -14,21 +14,24 @@ from thingwatch.core.file_types import FileType
 from thingwatch.core.names import PROBLEM, ROW, label_key, listed
 from thingwatch.core.source import PathLike, open_source, walk
 from thingwatch.core.summary import Summary
-from thingwatch.tables.reader.datasets import FLOWS, GROUPINGS, KnownDataset, dataset_of
+from thingwatch.learning.tables.targets import group_in, target_in
+from thingwatch.tables.reader.datasets import UNKNOWN, dataset_of
+from thingwatch.tables.reader.datasets.declaration import KnownDataset
+from thingwatch.tables.reader.datasets.zeek_flows import FLOWS
 from thingwatch.tables.reader.table import (
-    DerivedColumn,
-    FrameTable,
     TableReader,
+    frame_table,
     is_plain_table,
     open_table,
 )
 
 LABEL = " label"
+TABLE = " table"  # which of the tables a row is from
 MAX_CLASSES = 256
-NO_GROUP = "none"
 UNREADABLE = "unreadable row"
 UNLABELLED = "no label"
-_USUAL_TARGETS = ("label", "class", "target")
+RARE_CLASS = "class too rare"
+SIDE_TABLE_BYTES = 1 << 18
 _NOT_DATA = {".md", ".pdf", ".html", ".toml", ".json", ".py", ".ipynb"}
 
 Opener = Callable[[Summary], AbstractContextManager[TableReader]]
@@ -36,33 +39,47 @@ Opener = Callable[[Summary], AbstractContextManager[TableReader]]
 
 @dataclass(frozen=True, slots=True)
 class TableSet:
-    """Tables that can be read again and again. `files` is empty for a frame in memory."""
+    """Tables that can be read again and again: `files`, then `frames` in memory."""
 
     openers: tuple[Opener, ...]
     files: tuple[Path, ...] = ()
+    frames: tuple[pl.DataFrame, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def at(
-        cls, paths: Sequence[PathLike], labels: Path | None = None, target: str | None = None
+        cls,
+        paths: Sequence[PathLike],
+        labels: Path | None = None,
+        target: str | None = None,
+        frames: Sequence[pl.DataFrame] = (),
     ) -> "TableSet":
         """Files, and the data under folders. Traffic is labelled by `labels` or its folder."""
+        if frames and labels:
+            raise UsageError("labels= is for files of traffic; for a frame, name a target column")
         found: dict[Path, tuple[Path, Path]] = {}
         for root in map(Path, paths):
             for path in map(Path, walk([root])):
-                if path == root or _may_be_data(path):
+                if path == root or may_be_data(path):
                     found.setdefault(path.resolve(), (path, root))
-        if not found:
+        if paths and not found:
             raise InputError(f"no table or traffic was found in {listed(map(str, paths))}")
-        openers = (partial(_opened, *place, labels, target) for place in found.values())
-        return cls(tuple(openers), tuple(path for path, _ in found.values()))
+        roots = dict(found.values())
+        files = _without_side_tables(list(roots), list(roots.values()))
+        others = listed(path.name for path in roots if path not in files)
+        return cls(
+            (
+                *(partial(_opened, path, roots[path], labels, target) for path in files),
+                *(partial(_opened_frame, frame) for frame in frames),
+            ),
+            tuple(files),
+            tuple(frames),
+            (f"Passed over {others}: not in the data set's columns.",) if others else (),
+        )
 
     @classmethod
     def of(cls, frame: pl.DataFrame) -> "TableSet":
-        @contextmanager
-        def opened(summary: Summary) -> Iterator[TableReader]:
-            yield TableReader("the data", FrameTable(frame), summary)
-
-        return cls((opened,))
+        return cls.at((), frames=[frame])
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +91,7 @@ class ColumnSelection:
     texts: Sequence[str]
     groups: Sequence[str] = ()
     spare_numbers: Sequence[str] = ()  # read where a table has them
+    rare_classes: Sequence[str] = ()  # whose rows are skipped
 
 
 class LabelledRows:
@@ -84,7 +102,7 @@ class LabelledRows:
     ) -> None:
         self.summary = Summary()
         self.first_problem: str | None = None
-        self.number_balance: Counter[str] = Counter()
+        self.cell_counts: Counter[tuple[str, str]] = Counter()
         self._tables, self._reading = tables, reading
         self._given = list(classes)
         self._numbers = {label_key(name): number for number, name in enumerate(classes)}
@@ -98,7 +116,7 @@ class LabelledRows:
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         reading = self._reading
-        for opener in self._tables.openers:
+        for place, opener in enumerate(self._tables.openers):
             with opener(self.summary) as table:
                 derived = {LABEL: target_in(table, reading.target)}
                 derived |= {group_column(name): group_in(table, name) for name in reading.groups}
@@ -106,8 +124,10 @@ class LabelledRows:
                 for batch in table.batches(numbers, reading.texts, derived):
                     usable = self._usable(batch, table.name)
                     if usable.height:
-                        yield usable.with_columns(self._numbered(usable[LABEL]))
-                self.number_balance.update(table.number_balance)
+                        yield usable.with_columns(
+                            self._numbered(usable[LABEL]), pl.lit(place, pl.UInt32).alias(TABLE)
+                        )
+                self.cell_counts.update(table.cell_counts)
 
     def _usable(self, batch: pl.DataFrame, name: str) -> pl.DataFrame:
         if unreadable := batch[PROBLEM].count():
@@ -116,7 +136,12 @@ class LabelledRows:
             self.summary.skip(UNREADABLE, unreadable)
             batch = batch.filter(pl.col(PROBLEM).is_null())
         self.summary.skip(UNLABELLED, batch[LABEL].null_count())
-        return batch.drop(ROW, PROBLEM).drop_nulls(LABEL)
+        batch = batch.drop(PROBLEM).drop_nulls(LABEL)
+        if rare := set(map(label_key, self._reading.rare_classes)):
+            is_rare = batch[LABEL].is_in([x for x in batch[LABEL].unique() if label_key(x) in rare])
+            self.summary.skip(RARE_CLASS, int(is_rare.sum()))
+            batch = batch.filter(~is_rare)
+        return batch
 
     def _numbered(self, labels: pl.Series) -> pl.Series:
         numbers = {}
@@ -139,71 +164,46 @@ def group_column(name: str) -> str:
     return f" group {name}"
 
 
-def default_targets(table: TableReader) -> list[str]:
-    """The targets to try when none is named, in order."""
-    targets = dataset_of(table).targets
-    if known := [name for name, ways in targets.items() if table.first_available(ways)]:
-        return known
-    usual = [name for name in table.columns if name.casefold() in _USUAL_TARGETS]
-    if len(usual) != 1:
-        raise InputError(
-            f"name the column to predict with --target; its columns are {_ends(table.columns)}"
-        )
-    return usual
+def _without_side_tables(paths: Sequence[Path], named: Sequence[Path]) -> list[Path]:
+    """A known data set's folder also holds small tables about it, such as a list of devices."""
+    sizes = {path: path.stat().st_size for path in paths}
+    small = [path for path in paths if sizes[path] < SIDE_TABLE_BYTES and path not in named]
+    if len(paths) < 2 or not small:
+        return list(paths)
+    dataset = _dataset_at(max(paths, key=sizes.__getitem__))
+    if dataset in (UNKNOWN, FLOWS):
+        return list(paths)
+    return [path for path in paths if path not in small or _may_hold(path, dataset)]
 
 
-def target_in(table: TableReader, target: str) -> DerivedColumn:
-    """A column of exactly that name wins, then a grouping of the labels, then a like name."""
-    dataset = dataset_of(table)
-    way = _way_to(table, target, dataset.targets)
-    if way is None:
-        offered = [
-            name for name in GROUPINGS if table.first_available(dataset.targets.get(name, ()))
-        ]
-        also = f"; as {dataset.name} it offers --target {', '.join(offered)}" if offered else ""
-        raise InputError(f"it has no column {target!r}; it has {_ends(table.columns)}{also}")
-    return way
+def _dataset_at(path: Path) -> KnownDataset:
+    with suppress(InputError), open_source(path) as source, open_table(source, Summary()) as table:
+        return dataset_of(table)
+    return UNKNOWN
 
 
-def group_in(table: TableReader, group: str) -> DerivedColumn:
-    """In a column that the user names, `Cam7` and `cam7` are one group."""
-    known = dataset_of(table).groups
-    way = _way_to(table, group, known)
-    if way is None:
-        raise InputError(f"it has no column {group!r} to group by; it has {_ends(table.columns)}")
-    if way in known.get(group.lower(), ()):
-        return way
-    return DerivedColumn(way.columns, lambda name: name.str.to_lowercase())
+def _may_hold(path: Path, dataset: KnownDataset) -> bool:
+    """A table that cannot be read stays, so that its fault is reported, unless it is plain text."""
+    try:
+        with open_source(path) as source, open_table(source, Summary()) as table:
+            return any(map(table.find.has, dataset.marks))
+    except InputError:
+        return path.suffix.lower() != ".txt"
 
 
-def has_group(table: TableReader, group: str) -> bool:
-    return _way_to(table, group, dataset_of(table).groups) is not None
-
-
-def default_groups(table: TableReader, dataset: KnownDataset) -> list[str]:
-    return [name for name in dataset.groups if has_group(table, name)]
-
-
-def _way_to(
-    table: TableReader, name: str, known: Mapping[str, Sequence[DerivedColumn]]
-) -> DerivedColumn | None:
-    if name not in table.columns and (way := table.first_available(known.get(name.lower(), ()))):
-        return way
-    column = table.find(name)
-    return DerivedColumn((column,)) if column else None
-
-
-def _ends(columns: Sequence[str]) -> str:
-    """Labels usually stand first or last."""
-    return ", ".join(columns if len(columns) <= 16 else [*columns[:6], "...", *columns[-8:]])
-
-
-def _may_be_data(path: Path) -> bool:
+def may_be_data(path: Path) -> bool:
+    """Whether a file that was met in a folder is a table or traffic, and not a document."""
     if path.name.startswith((".", "~$")) or path.stem.lower() in ("readme", "license"):
         return False
     with _naming(path), open_source(path) as source:
         is_table = source.file_type in (FileType.TABLE, FileType.WIDE_TEXT)
-        return source.file_type.is_traffic or (is_table and path.suffix.lower() not in _NOT_DATA)
+        is_dump = path.suffix.lower() == ".json" and b'"pslist.nproc"' in source.head
+        is_document = path.suffix.lower() in _NOT_DATA and not is_dump
+        return source.file_type.is_traffic or (is_table and not is_document)
+
+
+def _opened_frame(frame: pl.DataFrame, summary: Summary) -> AbstractContextManager[TableReader]:
+    return nullcontext(frame_table(frame, summary))
 
 
 @contextmanager

@@ -6,7 +6,7 @@ repeats.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,10 +14,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from thingwatch.core.names import column_key
 from thingwatch.learning.tables.labelled import MAX_CLASSES
+from thingwatch.learning.tables.targets import words_in
 
 EXCEPTIONS = 0.001  # the share of rows that may break a rule, as mislabelled rows do
 COPY_EXCEPTIONS = 0.01  # the same for a copy of the target, in each class
+RARE_SHARE = 0.1  # of the rows: what marks so few is a trait of some attacks, not a label
 MIN_ROWS = 20  # fewer show no structure
 MIN_GROUPS = 5  # in each class, for a column to serve as the split's groups
 MORE_THAN_FAMILIES = 50  # fewer values, beside one for all benign rows, may be kinds of attack
@@ -28,7 +31,8 @@ _ID_NAME = re.compile(
 # Words of a column's name, which settle what its structure leaves open.
 _MEASURES = {
     "bytes", "bits", "size", "len", "length", "mem", "memory", "count", "pkts", "packets", "rate",
-    "dur", "duration", "ttl",
+    "dur", "duration", "ttl", "hops", "rtt", "latency", "cpu", "rss", "temp", "temperature", "avg",
+    "mean", "std",
 }  # fmt: skip
 _CLOCKS = {
     "t", "time", "stime", "ltime", "starttime", "endtime", "uptime", "start", "end", "elapsed",
@@ -58,8 +62,13 @@ class LeakReport:
     ungrouped: list[int] = field(default_factory=list)  # classes for which it names no samples
 
 
-def find_leaks(rows: pl.DataFrame, labels: Codes, suspects: Sequence[str]) -> LeakReport:
-    """Judge the `suspects` among the columns of `rows`, which are in file order."""
+def find_leaks(
+    rows: pl.DataFrame, labels: Codes, suspects: Sequence[str], is_benign: Mapping[str, bool]
+) -> LeakReport:
+    """Judge the `suspects` among the columns of `rows`, which are in file order.
+
+    `is_benign` has each class by name, in the order of the labels' numbers.
+    """
     leaks = LeakReport()
     if rows.height < MIN_ROWS or not suspects:
         return leaks
@@ -80,7 +89,7 @@ def find_leaks(rows: pl.DataFrame, labels: Codes, suspects: Sequence[str]) -> Le
     ]
     for name in suspects:
         twins = (text for text in telling_texts if _same_partition(codes[name], codes[text]))
-        reason = _gives_away(rows[name], codes[name], labels, next(twins, None))
+        reason = _gives_away(rows[name], codes[name], labels, is_benign, next(twins, None))
         if not reason and name not in leaks.reasons and _follows_class_order(rows[name], labels):
             reason = f"{GUESS} a row number or a time, which passes through each class in turn"
         if reason:
@@ -92,13 +101,13 @@ def find_leaks(rows: pl.DataFrame, labels: Codes, suspects: Sequence[str]) -> Le
     return leaks
 
 
-def _words(name: str) -> set[str]:
-    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
-
-
 def _names_a_measure(column: pl.Series) -> bool:
-    words = _words(column.name)
-    return bool(words & _MEASURES and not words & {*_CLOCKS, "date", "timestamp", "seen"})
+    words = words_in(column.name)
+    if "timetolive" in column_key(column.name):
+        return True
+    is_count = words[:1] == ["num"] and len(words) > 1
+    is_measure = any(word in _MEASURES or word.endswith(("ttl", "bytes", "pkts")) for word in words)
+    return (is_count or is_measure) and not {*_CLOCKS, "date", "timestamp", "seen"} & set(words)
 
 
 def _identifies(column: pl.Series) -> str | None:
@@ -108,7 +117,7 @@ def _identifies(column: pl.Series) -> str | None:
         return None
     if column.dtype == pl.String:
         for reason, pattern in _IDENTIFYING_TEXT.items():
-            if reason == _ADDRESSES and "version" in _words(column.name):
+            if reason == _ADDRESSES and "version" in words_in(column.name):
                 continue
             if values.head(5000).str.contains(f"(?i){pattern}").sum() > 0.9 * min(
                 len(values), 5000
@@ -153,9 +162,11 @@ def _follows_class_order(column: pl.Series, labels: Codes) -> bool:
     starts = np.flatnonzero(np.diff(in_order.astype(np.int64), prepend=-1))
     if len(starts) - 1 > max(len(np.unique(labels)) - 1, minority / 20):
         return False
-    words = _words(column.name) - _CLOCK_QUALIFIERS
+    words = set(words_in(column.name)) - _CLOCK_QUALIFIERS
     if _rises(numbers) or (words and words <= _CLOCKS):
         return True
+    if _names_a_measure(column):
+        return False
     if _whole(numbers) and _evenly_spread(numbers):
         return True
     # A measurement can put a class at both its ends, but not in three long stretches.
@@ -175,18 +186,29 @@ def _evenly_spread(numbers: NDArray[Any]) -> bool:
     return bool(tenths.max() < 4 * tenths.min())
 
 
-def _gives_away(column: pl.Series, codes: Codes, labels: Codes, twin: str | None) -> str | None:
+def _gives_away(
+    column: pl.Series, codes: Codes, labels: Codes, is_benign: Mapping[str, bool], twin: str | None
+) -> str | None:
     classes = len(np.unique(labels))
     filled = column.is_not_null().to_numpy()
-    folded = _codes(column.str.to_lowercase()) if column.dtype == pl.String else codes
-    if filled.sum() >= MIN_ROWS and (values := _values_fixed_by(labels[filled], folded[filled])):
-        return (
-            "it is a copy of the target"
-            if values == classes
-            else "it is a coarser copy of the target"
-        )
-    if _values_fixed_by(labels, column.is_null().to_numpy().astype(np.int64)):
-        return "it is filled in for some classes only"
+    is_fixed = filled.sum() >= MIN_ROWS and _is_fixed_by(labels[filled], codes[filled])
+    if is_fixed:
+        values, _, rows = _commonest(labels[filled], codes[filled])
+        present = np.unique(labels[filled])
+        if column.dtype != pl.String:
+            values = np.unique(column.drop_nulls())[values - codes[filled].min()]
+        is_copy = len(np.unique(values)) == classes
+        if column.dtype == pl.String or not (
+            (_names_a_measure(column) and _is_quantity(values))
+            or (not is_copy and _marks_some_attacks(column.name, values, rows, present, is_benign))
+        ):
+            return "it is a copy of the target" if is_copy else "it is a coarser copy of the target"
+    if _is_fixed_by(labels, filled.astype(np.int64)):
+        values, _, rows = _commonest(labels, filled.astype(np.int64))
+        if not _marks_some_attacks(column.name, values, rows, np.unique(labels), is_benign):
+            return "it is filled in for some classes only"
+    if is_fixed:
+        return None
     if not _determines(codes, labels):
         return None
     if column.dtype == pl.String:
@@ -206,6 +228,32 @@ def _gives_away(column: pl.Series, codes: Codes, labels: Codes, twin: str | None
     ):
         return f"{GUESS} a code: each value belongs to one class, in no order of size"
     return None
+
+
+def _is_quantity(values: NDArray[Any]) -> bool:
+    """Whether these are whole numbers that do not just number the classes from -1, 0 or 1."""
+    distinct = np.unique(values)
+    is_numbering = abs(distinct[0]) <= 1 and np.ptp(distinct) == len(distinct) - 1
+    return _whole(distinct) and not (is_numbering or distinct.tolist() == [-1, 1])
+
+
+def _marks_some_attacks(
+    name: str, values: NDArray[Any], rows: Codes, classes: Codes, is_benign: Mapping[str, bool]
+) -> bool:
+    """Whether a column with one value in each class is a counter, such as of failed logins.
+
+    A label sets the benign classes apart from all attacks. A counter is the same for benign rows
+    and most attacks, and differs in a few. `values` and `rows` are by class.
+    """
+    usual = max(np.unique(values), key=lambda value: rows[values == value].sum())
+    marked, names = values != usual, np.array(list(is_benign))[classes]
+    if any(len(label) > 2 and column_key(label) in column_key(name) for label in names[marked]):
+        return False  # one column of a one-hot label
+    benign = np.array(list(is_benign.values()))[classes]
+    if benign.any() and not np.isin(values[~benign], values[benign]).any():
+        return False
+    is_rare = rows[marked].sum() <= RARE_SHARE * rows.sum()
+    return bool((~marked).sum() > 1 and (is_rare or (usual == 0 and _is_quantity(values))))
 
 
 def _along_scale(class_of_value: Codes, rows: Codes) -> bool:
@@ -240,13 +288,12 @@ def _commonest(keys: Codes, values: Codes) -> tuple[Codes, Codes, Codes]:
     return value.astype(np.int64), agreeing.astype(np.int64), total.astype(np.int64)
 
 
-def _values_fixed_by(labels: Codes, codes: Codes) -> int:
-    """How many values the column takes, if each class has just one and they are not all alike."""
+def _is_fixed_by(labels: Codes, codes: Codes) -> bool:
+    """Whether each class has just one value of the column, and they are not all alike."""
     if codes.max() > len(labels) * COPY_EXCEPTIONS + int(labels.max()) + 1:
-        return 0
+        return False
     value, agreeing, total = _commonest(labels, codes)
-    values = len(np.unique(value))
-    return values if values > 1 and (total - agreeing <= COPY_EXCEPTIONS * total).all() else 0
+    return len(np.unique(value)) > 1 and bool((total - agreeing <= COPY_EXCEPTIONS * total).all())
 
 
 def _determines(codes: Codes, labels: Codes) -> bool:

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, replace
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import lightgbm
@@ -20,28 +19,19 @@ from thingwatch.learning.examples import TensorExamples
 from thingwatch.learning.export import to_onnx
 from thingwatch.learning.history import Epoch
 from thingwatch.learning.networks.rows import folded
+from thingwatch.learning.recipes.own import built_network
 from thingwatch.learning.recipes.tables import NetworkLearner, TreeLearner
 from thingwatch.learning.settings import Schedule
+from thingwatch.learning.tables.estimator_learner import TrainedEstimator
 from thingwatch.learning.tables.parts import Rows
 from thingwatch.learning.tables.settings import NetworkSettings, TreeSettings
-from thingwatch.learning.tables.training_set import RowExamples, TrainingSet
+from thingwatch.learning.tables.training_set import LearnerJob, RowExamples
 from thingwatch.learning.trees import forest_of, forest_to_onnx
 from thingwatch.models.trees.forest import Forest
 from thingwatch.tables.transforms.columns import Matrix
-from thingwatch.tables.transforms.steps import Step, transform
+from thingwatch.tables.transforms.steps import transform
 
 CURVE_POINTS, CURVE_ROWS = 12, 5000
-
-
-@dataclass(frozen=True, slots=True)
-class LearnerJob:
-    """What training any learner needs. `checkpoint` is where an unfinished run left off."""
-
-    name: str
-    training_set: TrainingSet
-    steps: list[Step]
-    seed: int
-    checkpoint: Path | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +48,10 @@ class TrainedNetwork:
     @property
     def parameters(self) -> int:
         return loop.parameter_count(self.network)
+
+    @property
+    def size(self) -> int:
+        return len(save(weights_of(self.network)))
 
     def files(self) -> dict[str, bytes]:
         graph = to_onnx(folded(self.network), self.example)
@@ -81,18 +75,22 @@ class TrainedTrees:
         """Thresholds and leaf values."""
         return int(2 * self.forest.sizes.sum()) + len(self.forest.sizes)
 
+    @property
+    def size(self) -> int:
+        return len(self.forest.to_bytes())
+
     def files(self) -> dict[str, bytes]:
         return {".onnx": forest_to_onnx(self.forest), ".safetensors": self.forest.to_bytes()}
 
 
-TrainedLearner = TrainedNetwork | TrainedTrees
+TrainedLearner = TrainedNetwork | TrainedTrees | TrainedEstimator
 
 
 def train_network(
     recipe: NetworkLearner, settings: NetworkSettings, job: LearnerJob
 ) -> TrainedNetwork:
-    training_set = job.training_set
-    training = RowExamples.of(training_set.training, job.steps)
+    training_set, classes = job.training_set, len(job.training_set.counts)
+    training = RowExamples.of(training_set.training, job.steps, classes)
     if training_set.passes:
         training = RowExamples(training_set.passes, int(training_set.counts.sum()), job.steps)
     if settings.balance:
@@ -103,11 +101,15 @@ def train_network(
     example = torch.tensor(transform(job.steps, training_set.training.values[[0, -1]]))
     torch.manual_seed(job.seed)
     arguments = {name: getattr(settings, name) for name in recipe.arguments}
-    network = _named(recipe.build)(example.shape[1], len(training_set.counts), **arguments)
+    inputs = example.shape[1]
+    if isinstance(recipe.build, str):
+        network = _named(recipe.build)(inputs, classes, **arguments)
+    else:
+        network = built_network(recipe.build, example, inputs, classes)
     history = loop.fit(
         network,
         training,
-        RowExamples.of(training_set.validation, job.steps),
+        RowExamples.of(training_set.validation, job.steps, classes),
         settings,
         seed=job.seed,
         name=job.name,
@@ -119,7 +121,7 @@ def train_network(
 
 def train_trees(recipe: TreeLearner, settings: TreeSettings, job: LearnerJob) -> TrainedTrees:
     training, validation = (
-        Rows(transform(job.steps, rows.values), rows.labels)
+        replace(rows, values=transform(job.steps, rows.values))
         for rows in (job.training_set.training, job.training_set.validation)
     )
     if job.checkpoint and job.checkpoint.exists():
@@ -153,9 +155,13 @@ def _boosted(
         "verbose": -1,
         **recipe.parameters,
     }
-    data = lightgbm.Dataset(training.values, training.labels, weight=weights[training.labels])
+
+    def row_weights(rows: Rows) -> Any:
+        return weights[rows.labels] * (1 if rows.weights is None else rows.weights)
+
+    data = lightgbm.Dataset(training.values, training.labels, weight=row_weights(training))
     watched = data.create_valid(
-        validation.values, validation.labels, weight=weights[validation.labels]
+        validation.values, validation.labels, weight=row_weights(validation)
     )
     with Progress(job.name, settings.trees) as progress:
         booster = lightgbm.train(

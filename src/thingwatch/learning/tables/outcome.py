@@ -17,6 +17,11 @@ from thingwatch.learning.tables.profile import DataProfile
 from thingwatch.learning.tables.robustness import accuracy_under_attack
 from thingwatch.learning.tables.scoring import scored, scored_on
 
+NO_SKILL = (
+    "This model did no better than chance on its validation rows, so a scan answers unknown for "
+    "every row. Check the labels, or try more rows, more epochs or another recipe."
+)
+
 
 @dataclass(frozen=True, slots=True)
 class TrainingResult:
@@ -48,7 +53,7 @@ def measure(
     metrics = {
         "dataset": profile.dataset.name,
         "target": profile.reading.target,
-        "warnings": [*profile.warnings, *parts.warnings],
+        "warnings": [*[NO_SKILL] * model.spec.at_chance, *profile.warnings, *parts.warnings],
         "test": scores | {"unknown_rows": tested.unknown, "notes": tested.scores.notes},
         "validation": trained.validation,
         "baselines": {

@@ -20,33 +20,42 @@ from thingwatch.learning.tables.labelled import (
     LabelledRows,
     TableSet,
     group_column,
-    has_group,
 )
 from thingwatch.learning.tables.profile import DataProfile
 from thingwatch.learning.tables.rounding import Rounding, rounding_in
 from thingwatch.learning.tables.sample import fair_share
+from thingwatch.learning.tables.targets import has_group
 from thingwatch.tables.transforms.columns import Columns, Matrix
 
 TRAINING, VALIDATION, TEST = range(3)
 PART_NAMES = ("training", "validation", "test")
 MOST_VALIDATION_ROWS = 100_000
 
+FoldFinder = Callable[[pl.DataFrame], NDArray[np.int64]]
+
 
 @dataclass(frozen=True, slots=True)
 class Rows:
     values: Matrix
     labels: NDArray[np.int64]
+    weights: NDArray[np.float64] | None = None  # sample weights, with a mean of about 1
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, which: Any) -> "Rows":
-        return Rows(self.values[which], self.labels[which])
+        weights = None if self.weights is None else self.weights[which]
+        return Rows(self.values[which], self.labels[which], weights)
 
     @classmethod
     def joined(cls, parts: Sequence["Rows"]) -> "Rows":
         values, labels = zip(*((part.values, part.labels) for part in parts), strict=True)
-        return cls(np.concatenate(values), np.concatenate(labels))
+        weights = [part.weights for part in parts if part.weights is not None]
+        return cls(
+            np.concatenate(values),
+            np.concatenate(labels),
+            np.concatenate(weights) if weights else None,
+        )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -77,18 +86,87 @@ class DataSplit:
     warnings: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Assignment:
+    """The distinct rows of a profile, each with its unit and the part that it went to."""
+
+    rows: pl.DataFrame
+    units: Keys
+    where: NDArray[np.int8]
+    group: str | None
+    reserved: Keys
+    duplicates: Duplicates
+    shared_with_test: int
+    warnings: list[str]
+
+
 @contextmanager
 def split_of(
     profile: DataProfile, plan: SplitPlan, test: TableSet | None = None
 ) -> Iterator[DataSplit]:
     """Separate `test` data stays whole; training rows that repeat it or share its groups go."""
-    duplicates, warnings = Duplicates(), []
+    warnings = []
+    if profile.keeps_duplicates:
+        test = None
     if test and not profile.rounding and (rounding := _rounding_between(profile, test)):
         profile = replace(profile, rounding=rounding)
         warnings.append(rounding.warning)
-    keys, labels = profile.keys(profile.rows), profile.rows[LABEL].to_numpy()
-    kept = distinct(keys, labels, duplicates)
-    rows, keys, labels = profile.rows[kept], keys[kept], labels[kept]
+    assigned = _assigned(profile, plan, test)
+    rows, where, reading = assigned.rows, assigned.where, profile.reading
+    columns = Columns.fit(rows.filter(where == TRAINING), reading.numbers, reading.texts)
+    weights = rows[reading.spare_numbers[0]].to_numpy() if reading.spare_numbers else None
+    labels = rows[LABEL].to_numpy().astype(np.int64)
+    every = Rows(
+        columns.encode(rows), labels, None if weights is None else weights / weights.mean()
+    )
+    parts = DataSplit(
+        columns=columns,
+        classes=profile.classes,
+        training=every[where == TRAINING],
+        validation=every[where == VALIDATION],
+        test=lambda held=every[where == TEST]: iter([held]),  # type: ignore[misc]
+        counts=_counted(where, labels, len(profile.classes)),
+        group=assigned.group,
+        duplicates=assigned.duplicates,
+        shared_with_test=assigned.shared_with_test,
+        warnings=warnings + assigned.warnings,
+    )
+    units, reserved = assigned.units, assigned.reserved
+    del every, rows, assigned
+    if profile.whole:
+        yield parts
+        return
+    with closing(Buckets(int(profile.counts.sum()), len(columns.names))) as buckets:
+        _spill(profile, parts, buckets, _PartAssigner(units, where, plan), reserved)
+        _draw_from(buckets, parts, profile.limit, plan.seed)
+        yield parts
+
+
+def fold_finder(profile: DataProfile, folds: int, seed: int) -> tuple[str | None, FoldFinder]:
+    """The grouping of a cross-validation, and a function that gives the test fold of rows."""
+    assigners = []
+    for fold in range(folds):
+        plan = SplitPlan(test_share=0, validation_share=0.2, seed=seed, folds=folds, fold=fold)
+        assigned = _assigned(profile, plan, None)
+        assigners.append(_PartAssigner(assigned.units, assigned.where, plan))
+    group = assigned.group
+
+    def folds_of(rows: pl.DataFrame) -> NDArray[np.int64]:
+        units = _units(profile, rows, profile.keys(rows), group)
+        return np.asarray(np.argmax([assign(units) == TEST for assign in assigners], axis=0))
+
+    return group, folds_of
+
+
+def _assigned(profile: DataProfile, plan: SplitPlan, test: TableSet | None) -> _Assignment:
+    """By the strictest grouping that leaves every class in every part."""
+    duplicates, warnings = Duplicates(), []
+    rows, keys = profile.rows, profile.keys(profile.rows)
+    for weights in profile.reading.spare_numbers:  # equal rows count once, at their mean weight
+        rows = rows.with_columns(pl.col(weights).mean().over(pl.Series(keys), LABEL))
+    kept = distinct(keys, rows[LABEL].to_numpy(), duplicates)
+    rows, keys = rows[kept], keys[kept]
+    labels = rows[LABEL].to_numpy()
 
     groupings: list[str | None] = [*profile.reading.groups] or [None]
     for group in groupings:
@@ -108,31 +186,16 @@ def split_of(
                 f"Rows of one {group} are in both training and test, so these scores are too "
                 f"high for a new {group}. With each kept whole, {error}."
             )
-    rows, units, labels = rows.filter(free), units[free], labels[free].astype(np.int64)
-    columns = Columns.fit(
-        rows.filter(where == TRAINING), profile.reading.numbers, profile.reading.texts
-    )
-    every = Rows(columns.encode(rows), labels)
-    parts = DataSplit(
-        columns=columns,
-        classes=profile.classes,
-        training=every[where == TRAINING],
-        validation=every[where == VALIDATION],
-        test=lambda held=every[where == TEST]: iter([held]),  # type: ignore[misc]
-        counts=_counted(where, labels, len(profile.classes)),
+    return _Assignment(
+        rows=rows.filter(free),
+        units=units[free],
+        where=where,
         group=group,
+        reserved=reserved,
         duplicates=duplicates,
         shared_with_test=int((~free).sum()),
         warnings=warnings,
     )
-    del every, rows
-    if profile.whole:
-        yield parts
-        return
-    with closing(Buckets(int(profile.counts.sum()), len(columns.names))) as buckets:
-        _spill(profile, parts, buckets, _PartAssigner(units, where, plan), reserved)
-        _draw_from(buckets, parts, profile.limit, plan.seed)
-        yield parts
 
 
 def split_faults(profile: DataProfile, kept: NDArray[Any]) -> list[str]:
@@ -156,7 +219,11 @@ def _placed(
 ) -> NDArray[np.int8]:
     """The test part is cut first, so that it is the same whatever a recipe validates on."""
     if plan.folds:
-        held = split(labels, units, [1.0] * plan.folds, classes, plan.seed) == plan.fold
+        folds = split(labels, units, [1.0] * plan.folds, classes, plan.seed)
+        if plan.folds == 2:  # either half must split again, or the two would be grouped differently
+            for half in (folds == 0, folds == 1):
+                split(labels[half], None if units is None else units[half], [1, 1], classes, 0)
+        held = folds == plan.fold
     elif plan.test_share:
         split(labels, units, [1.0] * 3, classes, plan.seed)  # raises with the true number of parts
         held = split(labels, units, [1 - plan.test_share, plan.test_share], classes, plan.seed) == 1

@@ -1,5 +1,6 @@
 """One pass over labelled tables: their classes, and the columns that a model may learn from."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -8,53 +9,39 @@ import polars as pl
 from numpy.typing import NDArray
 
 from thingwatch.core.errors import InputError, UsageError
-from thingwatch.core.names import (
-    FILE,
-    ColumnFinder,
-    benign_among,
-    column_key,
-    label_key,
-    listed,
-)
+from thingwatch.core.names import ROW, benign_among, label_key, listed
 from thingwatch.core.progress import Progress
 from thingwatch.core.summary import Summary
-from thingwatch.learning.tables.duplicates import Keys, row_keys
+from thingwatch.core.text import counted
+from thingwatch.learning.tables.choices import (
+    NO_GROUP,
+    DataChoices,
+    columns_named,
+    groupings,
+    known_leaks,
+    unwanted,
+)
+from thingwatch.learning.tables.duplicates import Duplicates, Keys, distinct, row_keys
 from thingwatch.learning.tables.labelled import (
     LABEL,
-    NO_GROUP,
+    RARE_CLASS,
+    TABLE,
     UNREADABLE,
     ColumnSelection,
     LabelledRows,
     TableSet,
-    default_groups,
-    default_targets,
-    group_in,
-    target_in,
 )
 from thingwatch.learning.tables.leaks import GUESS, find_leaks
 from thingwatch.learning.tables.rounding import Rounding, rounding_in
 from thingwatch.learning.tables.sample import BalancedSample
-from thingwatch.tables.reader.datasets import COLUMN_SETS, FLOWS, KnownDataset, dataset_of
-from thingwatch.tables.reader.table import TableReader
-from thingwatch.tables.transforms.columns import folded
+from thingwatch.learning.tables.targets import default_targets, target_in
+from thingwatch.tables.reader.datasets import dataset_of
+from thingwatch.tables.reader.datasets.declaration import KnownDataset
+from thingwatch.tables.transforms.columns import normalised
 
 CELLS_IN_MEMORY = 12_000_000
 MOST_UNREADABLE = 0.05
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class DataChoices:
-    """What the user said about the data. Everything has a default."""
-
-    target: str | None = None
-    group: str | None = None
-    keep: Sequence[str] = ()
-    benign: Sequence[str] = ()
-    columns: Sequence[str] = ()
-    drop: Sequence[str] = ()
-    text_columns: Sequence[str] = ()
-    max_rows: int | None = None
-    seed: int = 0
+MOST_TYPING_SLIPS = 4
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -69,12 +56,14 @@ class DataProfile:
     whole: bool
     limit: int
     dropped: dict[str, str]
+    leaks: list[str]  # those of the dropped columns that give the label or the row away
     put_back: dict[str, str]
     constants: dict[str, float]  # dropped measurements that never varied
     rounding: Rounding | None  # at which rows are compared
     summary: Summary
     warnings: list[str]
     ungrouped: Sequence[int] = ()  # classes whose rows belong to no group
+    keeps_duplicates: bool = False
 
     @property
     def features(self) -> list[str]:
@@ -82,9 +71,10 @@ class DataProfile:
 
     def keys(self, rows: pl.DataFrame) -> Keys:
         """Equal for duplicates."""
-        features = rows.select(self.features)
-        if self.dataset is not FLOWS:  # in Zeek's history, case has meaning
-            features = features.with_columns(folded(rows[name]) for name in self.reading.texts)
+        if self.keeps_duplicates:
+            return rows.select(TABLE, ROW).hash_rows().to_numpy()
+        texts = (normalised(rows[name]) for name in self.reading.texts)
+        features = rows.select(self.features).with_columns(texts)
         return row_keys(self.rounding(features) if self.rounding else features)
 
     def again(self) -> LabelledRows:
@@ -92,54 +82,99 @@ class DataProfile:
 
 
 def profile_of(tables: TableSet, choices: DataChoices) -> DataProfile:
+    """Some findings change what is to be read, and then the data is read again."""
+    profile = _profile(tables, choices)
+    labels = profile.rows[LABEL].to_numpy()
+    kept = distinct(profile.keys(profile.rows), labels, Duplicates())
+    sizes = np.bincount(labels[kept], minlength=len(profile.classes))
+    if rare := _too_rare(profile.classes, sizes, choices):
+        rare += profile.reading.rare_classes
+        return profile_of(
+            tables, replace(choices, target=profile.reading.target, rare_classes=rare)
+        )
+    return profile
+
+
+def customary_profile(honest: DataProfile, choices: DataChoices) -> DataProfile:
+    """The same data as papers often use it: with its leaks and duplicates, and in no groups."""
+    unguarded = replace(
+        choices,
+        target=honest.reading.target,
+        group=NO_GROUP,
+        keep=[*choices.keep, *honest.leaks],
+        rare_classes=honest.reading.rare_classes,
+    )
+    leaks = listed([*honest.put_back, *honest.leaks]) or "none"
+    warning = (
+        "The customary protocol splits rows at random, with their duplicates and with the columns "
+        f"that leak ({leaks}). Its scores do not hold for new data."
+    )
+    return replace(_profile(honest.tables, unguarded), keeps_duplicates=True, warnings=[warning])
+
+
+def _profile(tables: TableSet, choices: DataChoices) -> DataProfile:
     with tables.openers[0](Summary()) as first:
         dataset = dataset_of(first)
         targets = [choices.target] if choices.target else default_targets(first)
         labels = {name: target_in(first, name).columns for name in targets}
-        groups = _groups(first, dataset, choices.group)
+        groups = groupings(first, dataset, choices.group)
         texts = {
-            *_found(first, choices.text_columns, "text_columns"),
+            *columns_named(first, choices.text_columns, "text_columns"),
             *map(first.find, dataset.texts),
         }
         texts |= {name for name in first.columns if not first.looks_numeric(name)}
-    keep = _found(first, choices.keep, "--keep")
+        declared = known_leaks(first, dataset)
+    keep = columns_named(first, choices.keep, "--keep")
 
     for target in targets:
-        left_out = _left_out_by_name(first, dataset, choices, labels[target])
+        asked = unwanted(first, choices, labels[target])
         if labels[target] == (target,) and target in keep:
             raise UsageError(f"{target} is the target; it cannot be kept as a feature")
-        columns = [name for name in first.columns if name in keep or name not in left_out]
-        numbers = [name for name in columns if name not in texts]
+        columns = [name for name in first.columns if name in keep or name not in asked | declared]
         reading = ColumnSelection(
-            target, numbers, [name for name in columns if name in texts], groups
+            target,
+            [name for name in columns if name not in texts],
+            [name for name in columns if name in texts],
+            groups,
+            [choices.weights] if choices.weights else [],
+            choices.rare_classes,
         )
         limit = choices.max_rows or CELLS_IN_MEMORY // max(len(columns), 8)
         reading, stream, sample, varied = _read(tables, reading, limit, choices.seed)
         if len(stream.classes) > 1:
             break
     classes = _checked_classes(stream, target)
+    counts = sample.counts[[stream.classes.index(name) for name in classes]]
+    if rare := _too_rare(classes, counts, choices):  # a class of one row fits any rule of a leak
+        rare += choices.rare_classes
+        return _profile(tables, replace(choices, target=target, rare_classes=rare))
     renumbered = {old: classes.index(name) for old, name in enumerate(stream.classes)}
     rows = sample.rows().with_columns(
         pl.col(LABEL).replace_strict(renumbered, return_dtype=pl.UInt8)
     )
+    benign = _benign(classes, choices.benign)
 
     constant = {
         name: "it has the same value in every row" for name in columns if name not in varied
     }
-    trusted = {column_key(name) for name in dataset.features}
-    suspects = [name for name in columns if name in varied and column_key(name) not in trusted]
-    leaks = find_leaks(rows.select(columns), rows[LABEL].to_numpy(), suspects)
-    reasons = constant | leaks.reasons | left_out
+    leaks = find_leaks(
+        rows.select(columns).with_columns(normalised(rows[name]) for name in reading.texts),
+        rows[LABEL].to_numpy(),
+        [name for name in columns if name in varied and not dataset.is_feature(name)],
+        {name: name in benign for name in classes},
+    )
+    reasons = constant | leaks.reasons | asked | declared
     dropped = {
         name: reasons[name] for name in first.columns if name in reasons and name not in keep
     }
     put_back = {name: reasons[name] for name in keep if name in reasons}
+    leaking = [name for name in dropped if name not in constant and name not in asked]
     # In an unknown table, a constant other than zero may be a run's number or its date.
     constants = {
         name: value
         for name in reading.numbers
         if name in constant and name in dropped and (value := rows[name][0]) is not None
-        if value == 0 or column_key(name) in trusted
+        if value == 0 or dataset.is_feature(name)
     }
     doubts = []
     if guessed := [name for name, reason in dropped.items() if reason.startswith(GUESS)]:
@@ -148,27 +183,26 @@ def profile_of(tables: TableSet, choices: DataChoices) -> DataProfile:
         )
     if leaks.group and not groups and choices.group is None:
         # Groups are read as text, which takes another pass.
-        grouped = profile_of(
+        grouped = _profile(
             tables, replace(choices, target=target, group=leaks.group, drop=[*dropped])
         )
         return replace(
             grouped,
             dropped={name: reasons.get(name, why) for name, why in grouped.dropped.items()},
+            leaks=leaking,
             constants=constants,
             ungrouped=leaks.ungrouped,
             warnings=grouped.warnings + doubts,
         )
-    reading = ColumnSelection(
-        target,
-        [name for name in reading.numbers if name not in dropped],
-        [name for name in reading.texts if name not in dropped],
-        groups,
+    reading = replace(
+        reading,
+        numbers=[name for name in reading.numbers if name not in dropped],
+        texts=[name for name in reading.texts if name not in dropped],
     )
     if not reading.numbers and not reading.texts:
         causes = listed((f"{name} ({reason})" for name, reason in dropped.items()), 4)
         raise InputError(f"no column is left to learn from: {causes}; --keep puts one back")
 
-    benign = _benign(classes, choices.benign)
     if rounding := rounding_in(rows.select(*reading.numbers, *reading.texts)):
         doubts.append(rounding.warning)
     return DataProfile(
@@ -177,16 +211,17 @@ def profile_of(tables: TableSet, choices: DataChoices) -> DataProfile:
         reading=reading,
         classes=classes,
         benign=benign,
-        counts=sample.counts[[stream.classes.index(name) for name in classes]],
+        counts=counts,
         rows=rows.drop(set(dropped) & set(columns)),
         whole=sample.whole,
         limit=limit,
         dropped={name: why for name, why in dropped.items() if name != target},
+        leaks=leaking,
         put_back=put_back,
         constants=constants,
         rounding=rounding,
         summary=stream.summary,
-        warnings=_warnings(stream, put_back, benign) + doubts,
+        warnings=[*_warnings(stream, choices, put_back, benign), *tables.notes, *doubts],
     )
 
 
@@ -196,69 +231,40 @@ def _read(
     """Also the columns that vary anywhere, which a sample could miss."""
     stream, sample = LabelledRows(tables, reading), BalancedSample(limit, seed)
     steady = {*reading.numbers, *reading.texts}
-    first_row = None
+    first_values: dict[str, object] = {}
+    nonzero: Counter[str] = Counter()
     with Progress("reading", None) as progress:
         for batch in stream:
             numbers = pl.col(pl.Float64)
             batch = batch.with_columns(pl.when(numbers.is_finite()).then(numbers).name.keep())
             sample.add(batch)
-            first_row = first_row or batch.row(0, named=True)
-            steady = {name for name in steady if batch[name].eq_missing(first_row[name]).all()}
+            for name in list(steady):
+                values = normalised(batch[name].unique()) if name in reading.texts else batch[name]
+                if not values.eq_missing(first_values.setdefault(name, values[0])).all():
+                    steady.remove(name)
+            nonzero.update({name: int((batch[name] != 0).sum()) for name in reading.numbers})
             progress.update(stream.summary.read)
-    # A column that is empty in a file's first rows can only be told from its later ones.
-    if misjudged := [name for name in reading.numbers if stream.number_balance[name] < 0]:
+    # A file's first rows may be empty in a text column, or hold 0 in place of a text.
+    cells = stream.cell_counts
+    if misjudged := [
+        name
+        for name in reading.numbers
+        if cells[name, "text"] > min(cells[name, "number"], nonzero[name] + MOST_TYPING_SLIPS)
+    ]:
         numbers_left = [name for name in reading.numbers if name not in misjudged]
         reading = replace(reading, numbers=numbers_left, texts=[*reading.texts, *misjudged])
         return _read(tables, reading, limit, seed)
     return reading, stream, sample, {*reading.numbers, *reading.texts} - steady
 
 
-def _groups(table: TableReader, dataset: KnownDataset, asked: str | None) -> list[str]:
-    if asked is None:
-        return default_groups(table, dataset)
-    if asked.lower() == NO_GROUP and asked not in table.columns:
+def _too_rare(
+    classes: Sequence[str], distinct_rows: NDArray[np.int64], choices: DataChoices
+) -> list[str]:
+    """The classes to leave out: none, if too little would be left to learn from."""
+    rare = distinct_rows < choices.least_rows
+    if (~rare).sum() < 2 or distinct_rows[rare].sum() > distinct_rows[~rare].sum():
         return []
-    group_in(table, asked)
-    return [asked]
-
-
-def _left_out_by_name(
-    table: TableReader, dataset: KnownDataset, choices: DataChoices, label_columns: Sequence[str]
-) -> dict[str, str]:
-    reasons = {}
-    if dataset.other_columns:
-        features = set(map(table.find, dataset.features))
-        reasons = {name: dataset.other_columns for name in table.columns if name not in features}
-    if choices.columns:
-        named = [name for given in choices.columns for name in COLUMN_SETS.get(given, [given])]
-        # A set names all that may be used; a copy of the data may lack some of them.
-        present = [name for name in named if name in choices.columns or table.find.has(name)]
-        if not present:
-            raise UsageError(f"{table.name} has none of the columns of {listed(choices.columns)}")
-        wanted = _found(table, present, "columns")
-        reasons |= {
-            name: "it is not among the chosen columns"
-            for name in table.columns
-            if name not in wanted
-        }
-    reasons |= dict.fromkeys(_found(table, choices.drop, "drop"), "it was dropped on request")
-    if choices.group and (group := table.find(choices.group)):
-        reasons[group] = "it groups the rows for the split"
-    known = {column_key(name): reason for name, reason in dataset.leaks.items()}
-    reasons |= {
-        name: known[column_key(name)] for name in table.columns if column_key(name) in known
-    }
-    for name in label_columns:
-        if name != FILE and (column := table.find(name)):
-            reasons[column] = known.get(column_key(column), "it is the target")
-    return reasons
-
-
-def _found(table: TableReader, names: Sequence[str], option: str) -> list[str]:
-    find = ColumnFinder(table.columns)
-    if missing := [name for name in names if not find.has(name)]:
-        raise UsageError(f"{option} names {listed(missing)}, which {table.name} does not have")
-    return [column for name in names if (column := find(name))]
+    return [name for name, is_rare in zip(classes, rare, strict=True) if is_rare]
 
 
 def _checked_classes(stream: LabelledRows, target: str) -> list[str]:
@@ -291,7 +297,9 @@ def _benign(classes: list[str], asked: Sequence[str]) -> list[str]:
     return [name for name in classes if label_key(name) in keys] or benign_among(classes)
 
 
-def _warnings(stream: LabelledRows, put_back: dict[str, str], benign: list[str]) -> list[str]:
+def _warnings(
+    stream: LabelledRows, choices: DataChoices, put_back: dict[str, str], benign: list[str]
+) -> list[str]:
     warnings = [
         f"{name} was put back with --keep, though {reason}. These scores may come from that leak."
         for name, reason in put_back.items()
@@ -299,6 +307,11 @@ def _warnings(stream: LabelledRows, put_back: dict[str, str], benign: list[str])
     if unreadable := stream.summary.skipped[UNREADABLE]:
         warnings.append(
             f"Unreadable rows left out: {unreadable:,}. The first is {stream.first_problem}."
+        )
+    if choices.rare_classes:
+        warnings.append(
+            f"Left out {counted(stream.summary.skipped[RARE_CLASS], 'row')} of classes with under "
+            f"{choices.least_rows} distinct rows, too few to split: {listed(choices.rare_classes)}."
         )
     if not benign:
         warnings.append(

@@ -38,8 +38,8 @@ def _summary(metrics: dict[str, Any]) -> Section:
     facts = {
         "Test accuracy": test["accuracy"],
         "Test macro-F1": test["macro_f1"],
-        "Accuracy of the largest training class": metrics["baselines"]["majority_class"],
-        f"Accuracy of the best single column, {best['name']}": best["accuracy"],
+        "Test accuracy of the largest training class": metrics["baselines"]["majority_class"],
+        f"Test accuracy of the best single column, {best['name']}": best["accuracy"],
         "Test rows": test["rows"],
         "Test rows that a scan would call unknown": test["unknown_rows"],
         "Parameters": cost["parameters"],
@@ -59,8 +59,11 @@ def _columns(metrics: dict[str, Any]) -> Section:
         [
             ReportTable.of(dropped, ("Left out", "Why")) if dropped else "No column was left out.",
             "These columns predict well by themselves. They are measurements, so they stay; ask "
-            "whether they would hold on other data.",
-            ReportTable.of(metrics["strong_columns"], ("Column", "Accuracy alone")),
+            "whether they would hold on other data. Each rule was fitted on one half of the "
+            "training rows and scored on the other, so it differs from its score on test rows.",
+            ReportTable.of(
+                metrics["strong_columns"], ("Column", "Accuracy alone, on training rows")
+            ),
         ],
     )
 
@@ -158,6 +161,7 @@ def _training(card: ModelCard, trained: TrainedModel) -> Section:
     curves = [
         plots.learning(learner.history, member.name, "round" if member.kind == "trees" else "epoch")
         for member, learner in members
+        if learner.history
     ]
     settings = {
         "seed": card.seed,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from thingwatch.core.ahead import ahead
@@ -29,7 +30,8 @@ from thingwatch.learning.tables.seen import SEEN, TrainingHashes
 from thingwatch.models.folder import ModelFolder
 from thingwatch.tables.model import TableModel, load_table_model
 from thingwatch.tables.reader.datasets import GROUPINGS
-from thingwatch.tables.verdicts import row_scores, unlike_constants
+from thingwatch.tables.transforms.steps import transform
+from thingwatch.tables.verdicts import AT_CHANCE, row_scores, unlike_constants
 
 
 @dataclass(slots=True)
@@ -51,10 +53,14 @@ class Evaluation:
             model.predicted(probabilities),
             row_scores(model, rows.values, probabilities),
         )
+        if len(model.scorers) == 1 and (own_rule := getattr(model.scorers[0], "predicted", None)):
+            # An estimator's answer need not be its likeliest class.
+            predicted = own_rule(transform(model.spec.members[0].steps, rows.values))
         self.scores.add(
             rows.labels, np.pad(probabilities, ((0, 0), (0, others))), predicted, judged.flagged
         )
-        self.unknown += int((judged.outliers | doubted).sum())
+        unknown = judged.outliers | judged.rests_on_setup | doubted | model.spec.at_chance
+        self.unknown += int(unknown.sum())
         self.one_column_hits += rule.hits(rows.values, rows.labels) if rule else 0
         return predicted
 
@@ -105,9 +111,10 @@ def scored_on(
     if stream.first_problem:
         scores.notes.append(f"The first unreadable row is {stream.first_problem}.")
     if tested.unknown:
+        cause = AT_CHANCE if model.spec.at_chance else "they are unlike the training data"
         scores.notes.append(
-            f"A scan would call {counted(tested.unknown, 'row')} unknown, as far outside the "
-            "training data. They are scored here like the rest."
+            f"A scan would call {counted(tested.unknown, 'row')} unknown, as {cause}. They are "
+            "scored here like the rest."
         )
     scores.notes += stream.summary.notes
     if seen:
@@ -116,10 +123,14 @@ def scored_on(
 
 
 def evaluate_table(
-    folder: ModelFolder, data: Sequence[Path], labels: Path | None, target: str | None
+    folder: ModelFolder,
+    data: Sequence[Path],
+    labels: Path | None,
+    target: str | None,
+    frames: Sequence[pl.DataFrame] = (),
 ) -> Scores:
     model = load_table_model(folder)
-    tables = TableSet.at(data, labels, target or model.spec.target)
+    tables = TableSet.at(data, labels, target or model.spec.target, frames)
     seen = TrainingHashes.in_folder(folder) if (folder.path / SEEN).exists() else None
     scores = scored_on(model, tables, target, seen=seen).scores
     if not seen:
@@ -143,5 +154,5 @@ def _stream(model: TableModel, tables: TableSet, target: str | None) -> Labelled
 
 def _encoded(model: TableModel, stream: LabelledRows) -> Iterator[tuple[Rows, Any]]:
     for batch in stream:
-        rows = Rows(model.spec.columns.encode(batch), batch[LABEL].to_numpy().astype(np.int64))
+        rows = Rows(model.encode(batch), batch[LABEL].to_numpy().astype(np.int64))
         yield rows, np.any([*unlike_constants(model, batch).values()], axis=0)

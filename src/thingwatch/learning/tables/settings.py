@@ -1,8 +1,8 @@
 """The settings of table recipes."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from thingwatch.learning.settings import Names, RecipeSettings, Schedule
 
@@ -61,3 +61,22 @@ class TreeSettings(TableSettings):
 class BlendSettings(TreeSettings, NetworkSettings):
     pairs: PositiveInt = 60
     class_weights: bool = True
+
+
+class ForestSettings(TableSettings):
+    trees: PositiveInt = 100
+    leaf_rows: PositiveInt = 1
+
+
+class LogisticSettings(TableSettings):
+    l2: PositiveFloat = 1.0
+
+
+class OwnSettings(TableSettings):
+    """For a user's estimator. With `none` it gets a pandas frame of the columns as they are."""
+
+    prepare: Literal["standard", "min-max", "none"] = "standard"
+
+
+class OwnNetworkSettings(NetworkSettings):
+    prepare: Literal["standard", "min-max"] = "standard"

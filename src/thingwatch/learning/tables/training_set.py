@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -64,18 +65,30 @@ class TrainingSet:
 
 
 @dataclass(frozen=True, slots=True)
+class LearnerJob:
+    """What training any learner needs. `checkpoint` is where an unfinished run left off."""
+
+    name: str
+    training_set: TrainingSet
+    steps: list[Step]
+    seed: int
+    checkpoint: Path | None
+
+
+@dataclass(frozen=True, slots=True)
 class RowExamples:
     """Batches for the training loop. Rows are transformed as they are served, to spare memory."""
 
     passes: Passes
     count: int
     steps: Sequence[Step]
-    # If set, rows are drawn with these chances by class, so that classes are seen equally often.
+    # If set, rows are drawn with these odds by class, so that classes are seen equally often.
     draw: NDArray[np.float64] | None = None
+    classes: int = 0  # needed for rows with weights
 
     @classmethod
-    def of(cls, rows: Rows, steps: Sequence[Step]) -> Self:
-        return cls(lambda shuffle: iter([rows]), len(rows), steps)
+    def of(cls, rows: Rows, steps: Sequence[Step], classes: int) -> Self:
+        return cls(lambda shuffle: iter([rows]), len(rows), steps, classes=classes)
 
     def __len__(self) -> int:
         return self.count
@@ -84,6 +97,9 @@ class RowExamples:
         for rows in self._pieces(size, shuffle):
             inputs = torch.from_numpy(np.ascontiguousarray(transform(self.steps, rows.values)))
             targets = torch.from_numpy(rows.labels)
+            if rows.weights is not None:  # cross-entropy is linear in a row's soft target
+                weights = torch.from_numpy(rows.weights).float()
+                targets = torch.eye(self.classes)[targets] * weights[:, None]
             yield from zip(torch.split(inputs, size), torch.split(targets, size), strict=True)
 
     def _pieces(self, size: int, shuffle: np.random.Generator | None) -> Iterator[Rows]:

@@ -42,19 +42,22 @@ LIMITS = [
 ]
 
 
-def train_detector(request: TrainRequest) -> None:
+def detector_settings(request: TrainRequest) -> DetectorSettings:
     if request.target or request.group or request.keep:
         raise UsageError(
             "--target, --group and --keep name columns; traffic is labelled by --labels"
         )
     rounds = {"trees": request.epochs} if request.epochs else {}
-    settings = DetectorSettings().overridden({**request.settings, **rounds})
+    return DetectorSettings().overridden({**request.settings, **rounds})
+
+
+def train_detector(request: TrainRequest) -> None:
+    settings = detector_settings(request)
     check_replaceable(request.output)
     recordings = read_recordings(request.data, request.labels)
     tests = read_recordings(request.test, request.labels)
     files = [_data_file(recording.path) for recording in recordings]
-    if shared := {file.sha256 for file in files} & {_data_file(test.path).sha256 for test in tests}:
-        raise InputError(f"{len(shared)} of the --test files are also training files")
+    refuse_shared(recordings, tests)
     synthetic = synthetic_examples(settings.synthetic_draws, request.seed)
     fitted = fit_detector(recordings, synthetic, settings, request.seed)
     scores = Scores(CLASSES, [BENIGN])
@@ -88,6 +91,12 @@ def train_detector(request: TrainRequest) -> None:
         for name, booster in fitted.boosters.items():
             (draft / f"{name}.onnx").write_bytes(forest_to_onnx(forest_of(booster)))
         (draft / REPORT).write_text(_report(card, fitted, scores), encoding="utf-8")
+
+
+def refuse_shared(training: Sequence[Recording], tests: Sequence[Recording]) -> None:
+    tested = {_data_file(test.path).sha256 for test in tests}
+    if tested and (shared := tested & {_data_file(each.path).sha256 for each in training}):
+        raise InputError(f"{len(shared)} of the --test files are also training files")
 
 
 def _cross_validate(

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from thingwatch.core.errors import InputError
+from thingwatch.tables.reader.headers import known_header
 
 SEPARATORS = ",;\t|"
 LINES_LOOKED_AT = 100
@@ -38,6 +39,8 @@ def layout_of(lines: Sequence[str]) -> CsvLayout:
         if not widths:
             continue
         width = max(widths, key=lambda width: widths[width] * width)
+        if _is_data(rows[0][1]) and (names := known_header(rows[0][1])):
+            return CsvLayout(separator, names, 0)
         above = []
         for end, row in rows:
             if len(row) >= width - 1 and filled_cells(row) > width / 2 and _is_data(row):

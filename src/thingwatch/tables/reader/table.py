@@ -1,6 +1,8 @@
 """A table of any form as batches of typed columns. No row goes missing without a count."""
 
 import io
+import os
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -23,9 +25,16 @@ from thingwatch.core.source import Source
 from thingwatch.core.summary import Summary
 from thingwatch.core.text import counted
 from thingwatch.tables.reader.cells import NumberReader, as_text
-from thingwatch.tables.reader.packed import ParquetTable, seekable_copy, workbook_as_text
+from thingwatch.tables.reader.frames import FRAME_NAME
+from thingwatch.tables.reader.json_records import is_json, read_records
+from thingwatch.tables.reader.packed import (
+    BATCH_CELLS,
+    ParquetTable,
+    seekable_copy,
+    workbook_as_text,
+)
 from thingwatch.tables.reader.text import TextTable
-from thingwatch.tables.reader.volmemlyzer import under_old_names
+from thingwatch.tables.reader.volmemlyzer import under_old_names, with_blanks_as_zero
 
 
 class TableStorage(Protocol):
@@ -44,6 +53,7 @@ class DerivedColumn:
 
     columns: tuple[str, ...]
     build: Callable[..., pl.Expr] = lambda column: column
+    path_pattern: str = ""  # it applies only to files whose path has a match
 
 
 class FrameTable:
@@ -56,7 +66,7 @@ class FrameTable:
         self._rest = rest or ()
 
     def frames(self, numbers: Collection[str]) -> Iterator[pl.DataFrame]:
-        yield self.sample
+        yield from self.sample.iter_slices(BATCH_CELLS // max(self.sample.width, 1))
         yield from self._rest
 
 
@@ -66,8 +76,9 @@ class TableReader:
         self.name = name
         self.columns = column_names(under_old_names(stored.columns))
         self.find = ColumnFinder(self.columns)
-        # For each number column so far: cells that were numbers, less cells that were text.
-        self.number_balance: Counter[str] = Counter()
+        self.path = "" if name == FRAME_NAME else os.path.abspath(name)
+        # The cells so far of each number column, by its name and "number" or "text".
+        self.cell_counts: Counter[tuple[str, str]] = Counter()
         self._stored = stored
         self._stored_name = dict(zip(self.columns, stored.columns, strict=True))
         self._summary = summary
@@ -78,7 +89,8 @@ class TableReader:
 
     def first_available(self, choices: Sequence[DerivedColumn]) -> DerivedColumn | None:
         for choice in choices:
-            if all(name == FILE or self.find.has(name) for name in choice.columns):
+            has_columns = all(name == FILE or self.find.has(name) for name in choice.columns)
+            if has_columns and re.search(choice.path_pattern, self.path):
                 return choice
         return None
 
@@ -101,13 +113,14 @@ class TableReader:
             for name in numbers:
                 values, unread = reader.read(frame[stored[name]])
                 columns.append(values.alias(name))
-                self.number_balance[name] += values.count() - len(unread)
+                self.cell_counts[name, "number"] += values.count()
+                self.cell_counts[name, "text"] += len(unread)
                 if len(unread):
                     problem.scatter(unread, reader.complaint(frame[stored[name]].gather(unread)))
             rows = pl.int_range(done + 1, done + frame.height + 1, eager=True).alias(ROW)
-            batch = pl.DataFrame([*columns, rows, problem])
+            batch = with_blanks_as_zero(pl.DataFrame([*columns, rows, problem]), numbers)
             text = {name: pl.lit(as_text(frame[stored[name]])) for name in ingredients}
-            text[FILE] = pl.lit(self.name.encode(errors="replace").decode())
+            text[FILE] = pl.lit(self.path.encode(errors="replace").decode())
             yield batch.with_columns(
                 made.build(*(text[name] for name in made.columns)).alias(alias)
                 for alias, made in derived.items()
@@ -124,6 +137,10 @@ class TableReader:
         return {name: self._stored_name[column] for name, column in found.items() if column}
 
 
+def frame_table(frame: pl.DataFrame, summary: Summary | None = None) -> TableReader:
+    return TableReader(FRAME_NAME, FrameTable(frame), summary)
+
+
 def is_plain_table(source: Source) -> bool:
     """Flows saved as CSV are a table too, unlike a log with Zeek's own header."""
     flows_as_csv = source.file_type is FileType.ZEEK_TEXT and not source.head.startswith(b"#")
@@ -132,7 +149,7 @@ def is_plain_table(source: Source) -> bool:
 
 @contextmanager
 def open_table(source: Source, summary: Summary) -> Iterator[TableReader]:
-    """CSV and its kin, Parquet or xlsx, plain or compressed."""
+    """CSV and its kin, Parquet, xlsx or JSON records, plain or compressed."""
     if source.file_type is FileType.WIDE_TEXT:
         raise InputError("it is UTF-16 text; save it as UTF-8")
     if not is_plain_table(source):
@@ -147,7 +164,10 @@ def open_table(source: Source, summary: Summary) -> Iterator[TableReader]:
         else:
             buffered = io.BufferedReader(source)
             cleanup.callback(buffered.detach)  # the source stays its owner's to close
-            stored = TextTable(buffered, summary)
+            if is_json(source.head):
+                stored = FrameTable(read_records(buffered))
+            else:
+                stored = TextTable(buffered, summary)
         yield TableReader(source.name, stored, summary)
     if source.damage:
         raise InputError(source.damage)

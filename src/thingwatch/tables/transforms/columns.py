@@ -35,8 +35,15 @@ class Columns(FittedState):
     def fit(cls, rows: pl.DataFrame, numbers: Sequence[str], texts: Sequence[str]) -> Self:
         categories = {}
         for name in texts:
+            # Which spelling a row has may give its class away, so a category keeps one.
             counts = rows[name].fill_null(NO_TEXT).alias("text").value_counts()
-            commonest = counts.sort("count", "text", descending=[True, False]).head(MAX_CATEGORIES)
+            merged = (
+                counts.with_columns(key=normalised(counts["text"].alias(name)))
+                .sort("count", "text", descending=[True, False])
+                .group_by("key")
+                .agg(pl.first("text"), pl.sum("count"))
+            )
+            commonest = merged.sort("count", "text", descending=[True, False]).head(MAX_CATEGORIES)
             categories[name] = sorted(commonest["text"])
         return cls(numbers=list(numbers), texts=categories)
 
@@ -68,16 +75,23 @@ def _codes(texts: pl.Series, categories: list[str]) -> pl.Series:
     texts = texts.fill_null(NO_TEXT)
     exact = {category: code for code, category in enumerate(categories)}
     codes = texts.replace_strict(exact, default=None, return_dtype=pl.Float32)
-    if not codes.has_nulls():
-        return codes
-    lower = folded(pl.Series(categories, dtype=pl.String)).to_list()
-    loose = {text: code for code, text in enumerate(lower) if lower.count(text) == 1}
-    if len(loose) < len(categories):
-        return codes  # case has meaning here, as in Zeek's history
-    return codes.fill_null(
-        folded(texts).replace_strict(loose, default=None, return_dtype=pl.Float32)
-    )
+    for fold in (normalised, _in_lower_case):
+        if not codes.has_nulls():
+            break
+        keys = fold(pl.Series(texts.name, categories, dtype=pl.String))
+        if keys.is_unique().all():
+            loose = {key: code for code, key in enumerate(keys)}
+            found = fold(texts).replace_strict(loose, default=None, return_dtype=pl.Float32)
+            codes = codes.fill_null(found)
+    return codes
 
 
-def folded(texts: pl.Series) -> pl.Series:
+def normalised(texts: pl.Series) -> pl.Series:
+    """Equal for the spellings of one category, such as `TCP` and `tcp`, or `0` and `0.0`."""
+    if "history" in texts.name.lower():  # in Zeek's, the case says which end sent the packet
+        return texts
+    return _in_lower_case(texts).str.replace(r"^(-?\d+)[.,]0+$", "${1}")
+
+
+def _in_lower_case(texts: pl.Series) -> pl.Series:
     return texts.str.normalize("NFKC").str.to_lowercase().str.strip_suffix(".")

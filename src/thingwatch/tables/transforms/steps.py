@@ -93,6 +93,19 @@ class Words(_Step):
         return made
 
 
+class OneHot(_Step):
+    """Replaces the last columns, which hold categories, by a column for each category."""
+
+    kind: Literal["one_hot"] = "one_hot"
+    sizes: list[int]  # categories in each text column
+
+    def __call__(self, rows: Matrix) -> Matrix:
+        numbers = rows.shape[1] - len(self.sizes)
+        codes = zip(rows[:, numbers:].T, self.sizes, strict=True)
+        marks = (column[:, None] == np.arange(size) for column, size in codes)
+        return np.hstack([rows[:, :numbers], *marks], dtype=np.float32)
+
+
 class Project(_Step):
     """Principal components."""
 
@@ -144,7 +157,8 @@ class Contrasts(_Step):
 
 
 Step = Annotated[
-    Fill | Take | Rescale | Words | Project | Ranks | Contrasts, Field(discriminator="kind")
+    Fill | Take | Rescale | Words | OneHot | Project | Ranks | Contrasts,
+    Field(discriminator="kind"),
 ]
 
 

@@ -1,0 +1,106 @@
+"""`calibrate`: a table model moved to another machine, by rows that are known to be clean there."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from thingwatch.core.errors import InputError, UsageError, cause_of
+from thingwatch.core.names import PROBLEM, ROW, listed
+from thingwatch.core.source import open_source
+from thingwatch.core.summary import Summary
+from thingwatch.core.text import counted
+from thingwatch.core.verdict import Status
+from thingwatch.learning.tables.labelled import TableSet
+from thingwatch.models.card import DataFile, InputKind
+from thingwatch.models.folder import CARD, METRICS, ModelFolder, check_replaceable, new_model
+from thingwatch.scanning.rows import RowJudge
+from thingwatch.tables.model import TableModel
+from thingwatch.tables.reader.volmemlyzer import describes_setup
+from thingwatch.tables.transforms.ranges import quantiles
+from thingwatch.tables.verdicts import row_verdicts
+
+MOST_ROWS = 100_000
+ENOUGH_CLEAN = 0.95  # if moving the set-up's columns leaves fewer rows clean, all columns move
+_CALIBRATED = "It was calibrated"
+
+
+@dataclass(frozen=True, slots=True)
+class Calibration:
+    """`before` and `after` count the verdicts on the rows that it was calibrated on."""
+
+    offsets: dict[str, float]  # what a scan now subtracts from each column
+    before: dict[str, int]
+    after: dict[str, int]
+    warning: str
+
+
+def calibrate_table(folder: ModelFolder, clean: Sequence[Path], output: Path) -> Calibration:
+    if folder.card.input_kind != InputKind.TABLE or not folder.card.benign_classes:
+        raise UsageError(f"{folder.path} is not a table model with a benign class")
+    check_replaceable(output)
+    judge, files = RowJudge(folder), TableSet.at(clean).files
+    model, rows = judge.model, _read(judge, files)
+    numbers = model.spec.columns.numbers
+    moved = _moved(model, rows, list(filter(describes_setup, numbers)))
+    if _verdicts(moved, rows).get(Status.CLEAN, 0) < ENOUGH_CLEAN * rows.height:
+        moved = _moved(model, rows, numbers)
+    warning = (
+        f"{_CALIBRATED} on {counted(rows.height, 'row')} taken to be clean, which moved "
+        f"{listed(moved.spec.offsets, 6) or 'no column'}. Malware in those rows is now normal to "
+        "it, and its scores were measured on the training machine only."
+    )
+    found = Calibration(moved.spec.offsets, _verdicts(model, rows), _verdicts(moved, rows), warning)
+    limits = [limit for limit in folder.card.limits if not limit.startswith(_CALIBRATED)]
+    card = folder.card.model_copy(
+        update={"preprocessing": moved.spec.model_dump(), "limits": [warning, *limits]}
+    )
+    data = [DataFile.of(path, path.name).model_dump() for path in files]
+    record = {"data": data, "before": found.before, "after": found.after}
+    metrics = json.loads(folder.read(METRICS)) | {"calibration": record}
+    others = [path.name for path in folder.path.iterdir() if folder.holds(path)]
+    with new_model(output, card, metrics) as draft:
+        for name in set(others) - {CARD, METRICS}:
+            (draft / name).write_bytes(folder.read(name))
+    return found
+
+
+def _read(judge: RowJudge, files: Sequence[Path]) -> pl.DataFrame:
+    batches, count = [], 0
+    for path in files:
+        try:
+            with open_source(path) as source:
+                for batch in judge.batches(source, Summary()):
+                    for row, problem in batch.select(ROW, PROBLEM).drop_nulls().head(1).rows():
+                        raise InputError(f"row {row:,}: {problem}")
+                    batches.append(batch)
+                    if (count := count + batch.height) > MOST_ROWS:
+                        raise InputError(f"calibration takes {MOST_ROWS:,} rows at most")
+        except InputError as error:
+            raise InputError(f"{path}: {cause_of(error)}") from error
+    return pl.concat(batches, how="diagonal")
+
+
+def _moved(model: TableModel, rows: pl.DataFrame, names: Sequence[str]) -> TableModel:
+    """The model for which these columns' medians are those of its benign training rows."""
+    plain = replace(model, spec=model.spec.model_copy(update={"offsets": {}}))
+    gaps = quantiles(plain.encode(rows), [0.5], np.nan)[0] - plain.typical_benign
+    offsets = {
+        name: float(gap)
+        for name, gap in zip(model.spec.columns.names, gaps, strict=True)
+        if name in names and np.isfinite(gap) and gap
+    }
+    usual = rows.select(pl.col(name).median() for name in model.spec.constants if name in rows)
+    constants = model.spec.constants | {
+        column.name: column[0] for column in usual if column.is_finite().any()
+    }
+    changes = {"offsets": offsets, "constants": constants, "calibrated": True}
+    return replace(model, spec=model.spec.model_copy(update=changes))
+
+
+def _verdicts(model: TableModel, rows: pl.DataFrame) -> dict[str, int]:
+    return dict(Counter(row_verdicts(model, rows)["verdict"]))

@@ -1,0 +1,128 @@
+"""Runs the trainings of a comparison, for any kind of evidence, and gathers their scores."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from thingwatch.core.errors import InputError, UsageError
+from thingwatch.core.progress import Progress
+from thingwatch.learning.comparison import COSTS, CUSTOMARY, MEASURES, Comparison
+from thingwatch.learning.metrics import Scores
+from thingwatch.learning.recipes.choice import RecipeChoice
+from thingwatch.learning.request import TrainRequest
+from thingwatch.scanning.spread import spread
+
+
+@dataclass(frozen=True, slots=True)
+class Experiment:
+    """What `compare` was asked. `folds` is 0 where the request has its own test data."""
+
+    request: TrainRequest
+    choices: Sequence[RecipeChoice]
+    folds: int = 5
+    seeds: int = 1
+    customary: bool = False
+    export: Path | None = None
+
+    @property
+    def seed_numbers(self) -> range:
+        return range(self.request.seed, self.request.seed + self.seeds)
+
+    def requests(
+        self, settings_of: Callable[[RecipeChoice], Iterable[str]]
+    ) -> dict[str, TrainRequest]:
+        """For each recipe's label: its own settings, and those of `--set` that it has."""
+        shared = self.request.located()
+        known = {choice.label: set(settings_of(choice)) for choice in self.choices}
+        if strangers := set(shared.settings).difference(*known.values()):
+            raise UsageError(f"none of these recipes has the setting {min(strangers)!r}")
+        return {
+            choice.label: replace(
+                shared,
+                settings={k: v for k, v in shared.settings.items() if k in known[choice.label]},
+            ).choosing(choice)
+            for choice in self.choices
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """One recipe on one fold with one seed. It names its data, so another process can run it."""
+
+    label: str
+    request: TrainRequest
+    customary: bool
+    folds: int
+    fold: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TrialResult:
+    """A cost of 0 is one that could not be measured."""
+
+    scores: Scores
+    parameters: int
+    model_bytes: int
+    training_cpu_seconds: float
+    scoring_cpu_seconds_per_example: float
+    notes: Sequence[str] = field(default_factory=list)
+
+
+def run_trials(
+    experiment: Experiment,
+    requests: Mapping[str, TrainRequest],
+    run: Callable[[Trial], TrialResult],
+) -> Comparison:
+    trials = [
+        Trial(
+            label + CUSTOMARY * customary,
+            replace(request, seed=seed, cluster=None),
+            customary,
+            experiment.folds,
+            fold,
+        )
+        for customary in (False, True)[: 1 + experiment.customary]
+        for label, request in requests.items()
+        for seed in experiment.seed_numbers
+        for fold in range(experiment.folds or 1)
+    ]
+    runs: list[dict[str, Any]] = []
+    pooled: dict[str, Scores] = {}
+    notes: dict[str, None] = {}
+    results = spread(run, trials, experiment.request.cluster, exclusive=True)
+    with Progress("comparing", len(trials)) as progress:
+        for done, (trial, result) in enumerate(zip(trials, results, strict=True), 1):
+            progress.update(done)
+            notes |= dict.fromkeys(result.notes)
+            if not result.scores.confusion.any():
+                notes[f"Fold {trial.fold} has nothing to score, and is left out."] = None
+                continue
+            runs.append(_row(trial, result))
+            if pooled.setdefault(trial.label, result.scores) is not result.scores:
+                pooled[trial.label].merge(result.scores)
+    if not runs:
+        raise InputError("no fold has anything to score")
+    scores = {
+        label: {
+            measure: [run[measure] for run in runs if run["recipe"] == label]
+            for measure in MEASURES
+        }
+        for label in pooled
+    }
+    return Comparison(scores, list(notes), experiment.folds, runs, pooled)
+
+
+def _row(trial: Trial, result: TrialResult) -> dict[str, Any]:
+    metrics = result.scores.metrics()
+    return {
+        "recipe": trial.label,
+        "protocol": "customary" if trial.customary else "leak-free",
+        "seed": trial.request.seed,
+        "fold": trial.fold if trial.folds else None,
+        "examples": metrics["rows"],
+        **{name: math.nan if metrics[name] is None else metrics[name] for name in MEASURES},
+        **{name: getattr(result, name) or None for name in COSTS},
+        "per_class": metrics["per_class"],
+    }

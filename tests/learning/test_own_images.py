@@ -1,0 +1,30 @@
+import polars as pl
+import pytest
+from sklearn.neighbors import KNeighborsClassifier
+
+import thingwatch
+from tests.files.programs import write_corpus
+from tests.learning import methods
+from tests.tables.conftest import _one_thread  # noqa: F401
+from thingwatch.core.errors import UsageError
+
+
+@pytest.fixture(scope="module")
+def corpus(tmp_path_factory):
+    return write_corpus(tmp_path_factory.mktemp("corpus"), 12)
+
+
+def test_own_methods_and_baselines_run_on_the_same_folds_of_images(corpus, tmp_path):
+    recipes = [KNeighborsClassifier(1), methods.flat_images, "random-forest,trees=20"]
+    options = {"folds": 2, "epochs": 30, "settings": {"size": 32}, "export": tmp_path / "f.csv"}
+    found = thingwatch.compare(corpus, recipes, customary=True, **options)
+    chance = 1 / len(found.pooled["flat_images"].classes)
+    assert len(found.scores) == 6
+    assert all(found.estimate(name, "accuracy").mean > chance + 0.2 for name in found.scores)
+    sizes = pl.read_csv(tmp_path / "f.csv")["fold"].value_counts().sort("fold")["count"].to_list()
+    assert [run["examples"] for run in found.runs[:6]] == sizes * 3
+
+
+def test_train_says_that_it_takes_no_own_method_on_images(corpus, tmp_path):
+    with pytest.raises(UsageError, match="compare takes it"):
+        thingwatch.train(corpus, tmp_path, recipe=methods.flat_images)
