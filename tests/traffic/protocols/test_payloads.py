@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.traffic.packets import CLIENT, SERVER
+from tests.traffic.packets import CLIENT, SERVER, capture
 from tests.traffic.protocols import messages as m
 from tests.traffic.protocols.messages import datagram, dialogue, echo, in_turn, rows_of
 from thingwatch.core.summary import Summary
@@ -45,6 +45,11 @@ def test_a_flood_gives_few_rows_and_says_so():
     )
     assert sum(len(batch.payloads) for batch in batches) == 256 + 1
     assert "2,744 packets in floods" in summary.notes[0]
+
+
+def test_packets_with_no_time_stamps_are_no_flood():
+    packets = [(0, datagram(NOISE, ports=(n + 6000, 9))) for n in range(300)]
+    assert len(rows_of(capture(packets, start=0), "payloads")) == 300
 
 
 @pytest.mark.parametrize(

@@ -194,6 +194,8 @@ def exchange(parser: Record, client: Record, server: Record, key: int, time: int
 @rare_step
 def within_budget(parser: Record, packet: Record) -> bool:
     """Whether a packet that anyone could forge may give a row. A flood's would all be alike."""
+    if packet.time == 0:  # with no time stamps, a flood cannot be told
+        return True
     target = parser.targets[mix(packet.target.high, packet.target.low) & (TARGETS - 1)]
     if target.second != packet.time // SECOND:
         target.second, target.rows = packet.time // SECOND, 0
