@@ -1,5 +1,6 @@
 import pytest
 
+import thingwatch
 from tests.traffic.exports.reading import batches_in, flows_in, told
 from thingwatch.core.addresses import address_of, address_text
 from thingwatch.core.errors import InputError
@@ -119,6 +120,14 @@ def test_other_rows_are_counted_and_arp_is_kept(tmp_path):
     (arp,) = (request for batch in batches for request in batch.arp)
     assert address_text(address_of(arp["target"])) == "10.0.0.9"
     assert (summary.read, batches[-1].now) == (8, NOON_TIME + SECOND)
+
+
+def test_an_arp_sweep_is_its_askers_though_no_mac_is_given(tmp_path):
+    asks = [(66, host) for host in range(100, 250)] + [(7, 1)]
+    lines = (f"{NOON},0,arp,10.0.0.{own},,who,10.0.0.{host},,INT,1,42,42," for own, host in asks)
+    (tmp_path / "a").write_text(text(row("FSPA_FSPA", 10, 1131, 667), *lines))
+    found = [each.subject for each in thingwatch.scan(tmp_path / "a") if each.verdict.is_finding]
+    assert found == ["10.0.0.66"]
 
 
 def test_a_download_is_no_upload_where_only_the_total_is_given(tmp_path):

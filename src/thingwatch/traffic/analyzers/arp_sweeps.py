@@ -76,8 +76,9 @@ def _add(askers: Tallies, messages: Records) -> None:
         sender, target, time = message.sender, message.target, message.time
         if message.is_reply:
             continue
+        asker = sender.mac or sender.low  # Argus may give no MACs
         row = tally_for(
-            askers, digest(askers.slots, sender.mac, message.vlan + 0, 0), sender, target, time
+            askers, digest(askers.slots, asker, message.vlan + 0, 0), sender, target, time
         )
         if abs(time - row.round_start) > WITHIN:
             row.round_start, row.rounds, row.asked = time, row.rounds + 1, 0

@@ -210,7 +210,7 @@ def _flags() -> dict[str, pl.Expr]:
 
 
 def _arp_requests(rows: pl.DataFrame) -> Records:
-    rows = rows.filter(pl.col("start") >= 0)
+    rows = rows.filter(pl.col("start") >= 0, pl.col("state").ne_missing("RSP"))  # a lone reply
     arp = np.zeros(len(rows), events.ARP)
     arp["time"] = rows["start"].to_numpy()
     arp["sender"], has_sender = frames.endpoints(rows["srcaddr"], rows["srcmac"])
