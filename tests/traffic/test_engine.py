@@ -157,11 +157,20 @@ def test_a_bot_that_changes_its_lease_keeps_its_history(scan):
     )
 
 
+def test_frames_sent_to_many_macs_make_one_victim(scan):
+    flood = made(scenes.spoofed_flood)
+    framed = [
+        (time, Frame(ethernet(packet, target=mac(n % 9 + 2))))
+        for n, (time, packet) in enumerate(flood)
+    ]
+    assert [(each.subject, each.verdict) for each in scan(framed)] == [(DEVICE, "attacked")]
+
+
 def test_a_flood_of_forged_macs_makes_no_devices(scan):
     chance = random.Random(2)
 
     def forged(n):
-        packet = udp(f"10.{n % 200}.{n // 200}.9", f"10.9.9.{n % 250}", (5, 5))
+        packet = udp(f"10.{n % 200}.{n // 200}.9", f"172.16.9.{n % 250}", (5, 5))
         return n / 1000, Frame(ethernet(packet, source=b"\2" + chance.randbytes(5)))
 
     assert [each.subject for each in scan(calls([0]) + [forged(n) for n in range(3000)])] == [

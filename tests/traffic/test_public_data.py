@@ -1,6 +1,7 @@
 """The shipped model on public data. Part of it trained the model, so these guard against
 regressions; benchmarks/detection.py has the held-out figures."""
 
+import csv
 import shutil
 
 import polars as pl
@@ -12,7 +13,9 @@ from thingwatch.scanning.flows import write_flows
 
 
 def findings(*paths):
-    return {v.subject: v.verdict for v in thingwatch.scan(*paths) if v.verdict != "clean"}
+    found = [(v.subject, v.verdict) for v in thingwatch.scan(*paths) if v.verdict.is_finding]
+    assert len(found) == len(dict(found))
+    return dict(found)
 
 
 @pytest.mark.parametrize(
@@ -30,11 +33,44 @@ def findings(*paths):
         ("traffic/attack/stopddos/pkt.TCP.synflood.spoofed.pcap", {"10.10.10.10": "attacked"}),
         ("traffic/attack/stopddos/amp.TCP.reflection.SYNACK.pcap", {"10.10.10.10": "attacked"}),
         ("traffic/attack/stopddos/amp.UDP.snmp.src161.pcapng", {"10.10.10.10": "attacked"}),
+        ("traffic/attack/stopddos/amp.dns.RRSIG.fragmented.pcap", {"10.10.10.10": "attacked"}),
         ("traffic/benign", {}),
     ],
 )
 def test_findings(data, name, expected):
     assert findings(data / name) == expected
+
+
+def cases(data, table):
+    with (data.parent / table).open() as file:
+        return list(csv.DictReader(file, delimiter="\t"))
+
+
+def device_in(path, subject):
+    verdicts = list(thingwatch.scan(path))
+    assert "error" not in {each.verdict for each in verdicts}, path
+    (device,) = [each for each in verdicts if subject in (*each.addresses, each.mac)]
+    return device
+
+
+def test_reported_inputs_get_their_right_verdicts(data):
+    for case in cases(data, "reported/expected.tsv"):
+        device = device_in(data.parent / "reported" / case["path"], case["subject"])
+        assert device.verdict in case["verdicts"].split(), case
+        assert case["label"] in {"", *(item.label for item in device.evidence)}, case
+
+
+def test_no_harmless_host_of_the_field_is_blamed_and_its_infections_are_found(data):
+    wrong = {"infected": [], "harmless": []}
+    for case in cases(data, "field/truth.tsv"):
+        for subject in case["subjects"].split():
+            verdict = device_in(data.parent / "field" / case["path"], subject).verdict
+            if case["truth"] in ("infected", "attacker", "victim"):
+                wrong["infected"] += [] if verdict.is_finding else [case["path"]]
+            elif verdict == "malicious" or (verdict == "suspicious" and case["truth"] != "p2p"):
+                wrong["harmless"].append(case["path"])
+    assert not wrong["harmless"]
+    assert len(wrong["infected"]) <= 2, wrong
 
 
 def test_the_three_iot23_layouts_give_the_same_flows(data):
@@ -51,7 +87,7 @@ def test_a_capture_and_its_log_give_each_device_the_same_verdict(data, tmp_path)
     ]:
         write_flows([capture], tmp_path / "conn.log")
         from_capture, from_log = (
-            [(v.subject, v.verdict, v.label, v.mac) for v in thingwatch.scan(path)]
+            {(v.subject, v.verdict, v.label, v.mac) for v in thingwatch.scan(path)}
             for path in (capture, tmp_path / "conn.log")
         )
         assert from_capture == from_log, capture
@@ -64,7 +100,7 @@ def test_only_radio_captures_are_refused(data):
     errors = {
         v.subject.rpartition("/")[2]: v.evidence[0].summary
         for v in verdicts
-        if v.verdict != "clean"
+        if v.verdict not in ("clean", "unknown")
     }
     assert errors.keys() == {"radiotap.pcap", "ieee80211.15.4.pcap"}
     assert all("is not supported" in cause for cause in errors.values())

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable
 
 from thingwatch.core.addresses import Address
 from thingwatch.traffic.findings import Confidence, Finding
+from thingwatch.traffic.labels import FLOOD
 from thingwatch.traffic.records import SECOND
 
 MAX_FINDINGS = 1 << 14
@@ -92,8 +93,8 @@ def _restates(finding: Finding, other: Finding) -> bool:
     if finding.rule.id not in other.rule.suppresses or finding.confidence > other.confidence:
         return False
     is_mutual = other.rule.id in finding.rule.suppresses and finding.confidence == other.confidence
-    if is_mutual and (finding.count, finding.rule.id) > (other.count, other.rule.id):
-        return False  # the one that accounts for more stands
+    if is_mutual and _explains(finding) > _explains(other):
+        return False
     has_targets = finding.rule.has_target and other.rule.has_target
     if has_targets and finding.target.address != other.target.address:
         return False
@@ -101,6 +102,11 @@ def _restates(finding: Finding, other: Finding) -> bool:
         return False
     has_ports = finding.port is not None and other.port is not None
     return not (has_ports and finding.port != other.port) and _is_covered(finding, other)
+
+
+def _explains(finding: Finding) -> tuple[int, str]:
+    """Of two accounts of one thing, the larger stands. A flood counts each probe's retries too."""
+    return finding.count * (1 if finding.rule.label == FLOOD else 4), finding.rule.id
 
 
 def _is_covered(finding: Finding, other: Finding) -> bool:

@@ -111,10 +111,9 @@ def describe(flow: Record, home: Records, trust_log: bool, contact: Record) -> N
     contact.is_probe = failed or counts[Count.EMPTY] > 0
     contact.is_unwanted = failed or counts[Count.STRAY] > 0
     if contact.is_unwanted or contact.protocol == ICMP:
-        on_the_wire = max(contact.sent_packets, 0 if receiver.packets else flow.fragments)
         # Sampling misses the replies of a small flow by chance, so only what was seen of it counts.
         scale = flow.sampling if contact.sent_packets < FEWEST_SAMPLES * flow.sampling else 1
-        counts[Count.UNWANTED_PACKETS] = on_the_wire / scale
+        counts[Count.UNWANTED_PACKETS] = contact.sent_packets / scale
         counts[Count.UNWANTED_SQUARES] = counts[Count.UNWANTED_PACKETS] ** 2
         counts[Count.UNWANTED_BYTES] = sender.ip_bytes / scale
     counts[Count.FLOWS], counts[Count.FROM_HOME] = 1, contact.source_is_home

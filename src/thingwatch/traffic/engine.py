@@ -167,7 +167,9 @@ class Engine:
             or self.context.is_live
             or endpoint.address in self.census.roster.devices
         ):
-            return self.census.device_at(endpoint, finding.start, finding.end)
+            return self.census.device_at(
+                endpoint, finding.start, finding.end, sent=endpoint is finding.source
+            )
         return None
 
     def _attribute(self, findings: Iterable[Finding]) -> dict[int, list[Attribution]]:

@@ -20,7 +20,7 @@ from tests.traffic.analyzers.home import (
     request,
     routine,
 )
-from tests.traffic.packets import ip, talk, tcp
+from tests.traffic.packets import ip, talk, tcp, udp
 from tests.traffic.protocols.messages import packed
 from tests.traffic.scenes import DEVICE, NEIGHBOUR, ROUTER, exchange, joined, outside, own_port, syn
 
@@ -153,6 +153,9 @@ FIXTURES = {
     "path-scan": lambda _: joined(
         request(n / 5, f"/{n}.php", NEIGHBOUR, status=404, server=NEIGHBOUR) for n in range(120)
     ),
+    "oversized-dns": lambda chance: [
+        (n, udp(DEVICE, ROUTER, (own_port(n), 53), chance.randint(170, 250))) for n in range(150)
+    ],
     "dns-tunnel": lambda chance: lookups(
         [f"{letters(chance, 40)}.t.example.org" for _ in range(60)], qtype=16
     ),

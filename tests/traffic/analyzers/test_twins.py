@@ -206,6 +206,9 @@ TWINS = {
     "a poller of a missing page": lambda _: joined(
         request(n * 5, f"/a?{n}", NEIGHBOUR, status=404, server=NEIGHBOUR) for n in range(150)
     ),
+    "DNSCrypt on port 53": lambda _: [
+        (n, udp(DEVICE, PEER, (own_port(n), 53), 256)) for n in range(300)
+    ],
     "an ad blocker": ad_blocker,
     "a resolver for a whole home": resolver_for_a_home,
     "reverse look-ups": lambda chance: lookups(

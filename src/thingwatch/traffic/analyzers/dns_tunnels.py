@@ -50,7 +50,7 @@ DNS_TUNNEL = Rule(
     technique="T1071.004",
     has_target=False,
     has_port=False,
-    suppresses=("dos",),
+    suppresses=("dos", "oversized-dns"),
 )
 _ROW = tally_row(  # `count` is of its new names
     queries="i8",

@@ -14,6 +14,7 @@ from thingwatch.traffic.analyzers.icmp_tunnels import IcmpTunnels
 from thingwatch.traffic.analyzers.ids_alerts import IdsAlerts
 from thingwatch.traffic.analyzers.logins import Logins
 from thingwatch.traffic.analyzers.mining import Mining
+from thingwatch.traffic.analyzers.oversized_dns import OversizedDns
 from thingwatch.traffic.analyzers.path_scans import PathScans
 from thingwatch.traffic.analyzers.peers import Peers
 from thingwatch.traffic.analyzers.remote_access import RemoteAccess
@@ -30,6 +31,7 @@ ANALYZERS: tuple[type[Analyzer], ...] = (
     Exhaustion,
     GeneratedDomains,
     DnsTunnels,
+    OversizedDns,
     IcmpTunnels,
     Mining,
     Exploits,

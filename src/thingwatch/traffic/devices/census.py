@@ -76,16 +76,16 @@ class Census:
         )
 
     def device_at(
-        self, endpoint: Endpoint, start: int, end: int, conversed: bool = False
+        self, endpoint: Endpoint, start: int, end: int, conversed: bool = False, sent: bool = True
     ) -> Device | None:
-        """The device that had this address at that time, if it is one."""
+        """The device that had this address at that time, if it is one. It may not have `sent`."""
         if not any(endpoint.address):
             mac = mac_text(endpoint.mac)
             return self.inventory.identify(mac, endpoint.mac, start, end, False) if mac else None
         if not self.is_device(endpoint):
             return None
         return self.inventory.identify(
-            str(endpoint), self._own_mac(endpoint, start), start, end, conversed
+            str(endpoint), self._own_mac(endpoint, start, sent), start, end, conversed
         )
 
     def presences(self) -> dict[int, Presence]:
@@ -106,14 +106,13 @@ class Census:
                 presence.addresses[address] = max(last, presence.addresses.get(address, 0))
         return found
 
-    def _own_mac(self, endpoint: Endpoint, time: int) -> int:
+    def _own_mac(self, endpoint: Endpoint, time: int, sent: bool) -> int:
         if self._parties.spoofers.get(endpoint.mac) == endpoint.address:
             return endpoint.mac
         rows = self.roster.devices.get(endpoint.address, [])
         macs = {int(row["first_seen"]): int(row["at"]["mac"]) for row in rows if row["at"]["mac"]}
-        if endpoint.mac and (
-            endpoint.mac in macs.values() or endpoint.mac not in self.roster.shared
-        ):
+        is_unshared = endpoint.mac not in self.roster.shared
+        if endpoint.mac and (endpoint.mac in macs.values() or (is_unshared and (sent or not macs))):
             return endpoint.mac
         earlier = [seen for seen in macs if seen <= time]
         return macs[max(earlier) if earlier else min(macs)] if macs else 0

@@ -162,13 +162,16 @@ def _note(hosts: _Hosts, contact: Record, is_source: bool) -> int:
     if is_group(at.high, at.low) or is_unspecified(at.high, at.low):
         return 0
     slots, state = hosts.slots, hosts.state[0]
+    sends = is_source or contact.received_packets > 0
     key = digest(slots, at.high, at.low, 0)
     slot = find(slots, key)
     if slot != ABSENT and is_home:
         first = slots.rows[slot]
         if not at.mac:
             at.mac = first.leased_to if contact.start >= first.leased_at else first.leased_before_to
-        if at.mac and first.at.mac and at.mac != first.at.mac:
+        if sends and at.mac and not first.has_sent:
+            first.at.mac = at.mac  # frames may be sent to any MAC, so only a sender's own counts
+        if sends and at.mac and first.at.mac and at.mac != first.at.mac:
             key = digest(slots, at.high, at.low, at.mac)
             slot = find(slots, key)
     if slot == ABSENT:
@@ -181,7 +184,7 @@ def _note(hosts: _Hosts, contact: Record, is_source: bool) -> int:
     host = slots.rows[slot]
     host.at.mac = host.at.mac or at.mac
     host.is_home |= is_home
-    if not host.has_sent and (is_source or contact.received_packets):
+    if sends and not host.has_sent:
         host.has_sent = True
         if is_home and host.at.mac and is_ipv4(at.high, at.low):
             _inherit(hosts, host, contact.start)

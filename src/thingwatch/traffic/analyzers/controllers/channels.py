@@ -185,7 +185,8 @@ def _client_of(table: Channels, channel: Record) -> Record:
 @rare_step
 def _introduce(table: Channels, channel: Record, is_first_answer: bool, is_new: bool) -> None:
     """Count the channel towards what is known of its client and of its server."""
-    if is_new and channel.count == ESTABLISHED:
+    is_control_port = table.port_classes[channel.target.port & 0xFFFF] == PortClass.REMOTE_CONTROL
+    if is_first_answer if is_control_port else is_new and channel.count == ESTABLISHED:
         for counter in _counters_of(table, channel):
             table.counters[counter] = min(_FULL_BIN, table.counters[counter] + 1)
     if not is_first_answer or has(channel, Sign.AT_HOME.value):

@@ -9,7 +9,7 @@ import math
 from thingwatch.core.jit import Record, Records, rare_step, step
 from thingwatch.traffic.analyzers.controllers.rows import BINS, PORT_WORDS, Sign
 from thingwatch.traffic.ports import PortClass
-from thingwatch.traffic.records import MINUTE, TCP
+from thingwatch.traffic.records import HOUR, MINUTE, TCP
 
 NO_LEVEL, HINT, PROBABLE, CERTAIN = range(4)
 HINT_POINTS, PROBABLE_POINTS, CERTAIN_POINTS = 3.0, 4.5, 7.0
@@ -29,7 +29,7 @@ SHORTEST_SPAN, DNS_GRACE = 2 * MINUTE, 5 * MINUTE
 HELD_SECONDS, HELD_SECONDS_IF_NAMES_NEARLY_ALL, CONTROL_SECONDS = 7200, 1800, 60
 REGULAR_SHARE, DEAD_SHARE = 0.7, 0.9
 GAP_BINS, SIZE_BINS = 4, 2  # a factor of four holds a jitter of 50%, but under half of random gaps
-SOME_NAMES = 10
+SOME_NAMES, SWEPT_SERVERS = 10, 4
 SHARING_PORTS, SHARING_CLIENTS, REDUNDANT_PEERS = 20, 4, 2
 _SCORED = (
     Sign.UNNAMED | Sign.UNUSUAL_PORT | Sign.CONTROL_PORT | Sign.STEADY | Sign.ALIKE | Sign.HELD
@@ -79,6 +79,9 @@ def weigh(
         port_class = PortClass.SERVICE.value
     if channel.protocol != TCP and port_class == PortClass.REMOTE_CONTROL:
         port_class = PortClass.UNUSUAL.value
+    is_brief = channel.end - channel.start < HOUR
+    if port_class == PortClass.REMOTE_CONTROL and siblings >= SWEPT_SERVERS and is_brief:
+        port_class = PortClass.SERVICE.value  # a worm's Telnet sessions with its victims
     if port_class == PortClass.UNUSUAL and shares_files(client):
         port_class = PortClass.FILE_SHARING.value
     oddness = _oddness_of_port(channel, client, port_class)

@@ -21,6 +21,7 @@ from thingwatch.traffic.analyzers.windows.views import View
 from thingwatch.traffic.findings import Rule
 
 FEWEST_SOURCES = 3
+FULL_PACKET, STREAM_BYTES = 1500, 2e6  # a second
 FEWEST_FAILURES = 20  # any device fails fewer times than this now and then
 RISES, FALLS, EITHER = 1, -1, 0
 
@@ -48,7 +49,10 @@ def _keeps_failing(windows: WindowFeatures) -> Mask:
 def _is_heavy(windows: WindowFeatures) -> Mask:
     connections = windows.flows * windows.is_tcp
     is_scan = walks_ports(windows) & (windows.distinct >= PORT_SCAN[View.PAIR_10S].suspicious)
-    return np.asarray((np.maximum(windows.packets, connections) >= NOTABLE_PACKETS) & ~is_scan)
+    # The model has seen no reassembled datagrams, and takes a camera's few for a flood.
+    is_stream = (windows.packet_size > FULL_PACKET) & (windows.byte_rate < STREAM_BYTES)
+    is_busy = np.maximum(windows.packets, connections) >= NOTABLE_PACKETS
+    return np.asarray(is_busy & ~is_scan & ~is_stream)
 
 
 def is_shared(windows: WindowFeatures) -> Mask:
