@@ -8,7 +8,7 @@ Any exception is a finding, as is a line that is not accounted for or a span out
 import argparse
 import random
 
-from benchmarks.fuzz_traffic import BATCH, EDGES, WORDS, damaged
+from tests.traffic.fuzz import BATCH, EDGES, WORDS, damaged
 from tests.traffic.packets import source_of
 from tests.traffic.readers import logs, test_eve, test_zeek_events
 from tests.traffic.readers.logs import DEVICE, ROUTER, conn, event, lookup, row

@@ -20,6 +20,8 @@ def areas(data, loads, work):
     captures = work / "mixed20.pcap", work / "flood20.pcap"  # made by the traffic area
     return {
         "traffic": [(("traffic_speed", loads, work), {}), (("collisions",), {})],
+        "logs": [(("log_speed", work / "logs"), {})],
+        "intel": [(("intel_speed", work / "intel", work / "whole5.pcap"), {})],
         "gateway": [(("gateway.load", what, *captures), {}) for what in ("speed", "memory")],
         "tables": [
             (("tables.large", work / "tables"), {}),
@@ -38,7 +40,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("data", "loads", "work"):
         parser.add_argument(name, type=Path)
-    parser.add_argument("areas", nargs="*", help="traffic, gateway, tables, files; all by default")
+    parser.add_argument(
+        "areas", nargs="*", help="traffic, logs, intel, gateway, tables, files; all by default"
+    )
     given = parser.parse_args()
     known = areas(given.data, given.loads, given.work)
     for area in given.areas or known:

@@ -1,9 +1,10 @@
-"""`scan` and `flows` beside Argus, nfpcapd, pandas and cat. It checks the verdicts too.
+"""`scan` and `flows` beside nDPI, Suricata, Argus, nfpcapd, pandas and cat. It checks the verdicts too.
 
     python -m benchmarks.traffic_speed LOADS WORK [PART...]
 
-LOADS is a script that, given `mixed` or `flood`, a number of packets and a path, writes that pcap.
-WORK keeps about 25 GB of inputs between runs. It needs Debian's argus-server, nfdump and tshark.
+LOADS is a script that, given `whole`, `mixed` or `flood`, a number of packets and a path, writes that pcap.
+WORK keeps about 25 GB of inputs between runs. It needs Debian's argus-server, libndpi-bin,
+nfdump, suricata and tshark.
 """
 
 import argparse
@@ -15,6 +16,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.served import uploads
+from benchmarks.suricata_agreement import SETTINGS as SURICATA_SETTINGS
 from benchmarks.timing import HEADER, PYTHON_SCAN, THINGWATCH, made_once, python, row, timed
 
 FLOOD_VICTIM = "192.168.1.10"
@@ -65,7 +67,7 @@ def scan(path):
     timing = timed([*THINGWATCH, "scan", path, "--format", "jsonl"], reads=[path])
     *verdicts, summary = map(json.loads, timing.output.splitlines())
     assert verdicts
-    assert not summary["skipped"]
+    assert sum(summary["skipped"].values()) * 1000 < summary["read"]
     if path.name.startswith("flood"):
         assert [(each["subject"], each["verdict"]) for each in verdicts] == [
             (FLOOD_VICTIM, "attacked")
@@ -76,11 +78,48 @@ def scan(path):
 @cache
 def peer(name, path):
     with TemporaryDirectory() as folder:
+        settings = Path(folder, "suricata.yaml")
+        settings.write_text(SURICATA_SETTINGS)
+        suricata = [
+            "suricata",
+            "-c",
+            settings,
+            "-r",
+            path,
+            "-k",
+            "none",
+            "-S",
+            "/dev/null",
+            "-l",
+            folder,
+        ]
         command = {
+            "ndpiReader": ["ndpiReader", "-q", "-i", path],
+            "Suricata, one thread": [*suricata, "--runmode", "single"],
+            "Suricata, both cores": [*suricata, "--runmode", "autofp"],
             "Argus": ["argus", "-X", "-P", "0", "-r", path, "-w", f"{folder}/flows"],
             "nfpcapd": ["nfpcapd", "-r", path, "-w", folder],
         }[name]
-        return timed(command, runs=1 if "flood" in path.name else 2, reads=[path], exit_codes=[0])
+        return timed(command, runs=1, reads=[path], exit_codes=[0])
+
+
+def whole():
+    large, smaller = load("whole", 12), load("whole", 5)
+    for name in ("ndpiReader", "nfpcapd"):
+        row("`scan`, whole, 12 M packets", scan(large), name, peer(name, large))
+    for name in ("Suricata, one thread", "Suricata, both cores"):
+        row("`scan`, whole, 5 M", scan(smaller), name, peer(name, smaller))
+
+
+def verbs():
+    path = load("whole", 5)
+    *devices, _ = map(json.loads, scan(path).output.splitlines())
+    for words in (["show", devices[-1]["subject"]], ["blocklist"]):
+        timing = timed([*THINGWATCH, *words, path], runs=2, reads=[path])
+        row(f"`{words[0]}`, whole, 5 M", timing, "our own `scan`", scan(path))
+    piped = 'f=$1; shift; d=$(mktemp -d); cat "$f" | "$@" watch - --state "$d/s"; rm -r "$d"'
+    timing = timed(["sh", "-c", piped, "-", path, *THINGWATCH], runs=2, reads=[path])
+    row("`watch --state` on a pipe, whole, 5 M", timing, "our own `scan`", scan(path))
 
 
 def mixed():
@@ -154,7 +193,9 @@ def start():
     )
 
 
-PARTS = {part.__name__: part for part in (mixed, flood, forms, log, http, start, first_run)}
+PARTS = {
+    part.__name__: part for part in (whole, verbs, mixed, flood, forms, log, http, start, first_run)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import thingwatch
-from benchmarks import flow_agreement
+from tests.traffic import agreement
 from thingwatch.scanning.flows import write_flows
 
 
@@ -107,9 +107,7 @@ def test_only_radio_captures_are_refused(data):
 
 
 def test_flows_agree_with_zeek(data):
-    total, missed = flow_agreement.against_zeek(
-        data, flow_agreement.REQUIRED + flow_agreement.FURTHER
-    )
+    total, missed = agreement.against_zeek(data, agreement.REQUIRED + agreement.FURTHER)
     assert total >= 30
     assert [name for name, _ in missed] == ["ntp_misordered-ntp.pcap"]
 
@@ -125,4 +123,4 @@ def test_flows_agree_with_zeek(data):
 )
 def test_totals_equal_tsharks(data, name):
     capture = data / "traffic" / name
-    assert flow_agreement.our_totals(capture) == flow_agreement.tshark_totals(capture)
+    assert agreement.our_totals(capture) == agreement.tshark_totals(capture)

@@ -185,6 +185,6 @@ def test_what_gives_no_flow_is_refused_with_its_cause(content, cause):
 
 def test_damaged_input_with_bounds_checks_on():
     sizes = ("--packets", "20000", "--lines", "20000", "--files", "300")
-    command = [sys.executable, "-m", "benchmarks.fuzz_traffic", *sizes]
+    command = [sys.executable, "-m", "tests.traffic.fuzz", *sizes]
     done = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True)
     assert done.stdout.count("no finding") == 3, done.stderr

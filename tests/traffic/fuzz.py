@@ -1,6 +1,6 @@
 """Feeds damaged captures and logs to the readers and the detector, with Numba's bounds checks on.
 
-    python -m benchmarks.fuzz_traffic [--packets N] [--lines N] [--files N] [--seed N]
+    python -m tests.traffic.fuzz [--packets N] [--lines N] [--files N] [--seed N]
 
 Any exception but a refusal is a finding, as is a packet or a line that is not accounted for.
 """
