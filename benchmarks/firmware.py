@@ -139,12 +139,14 @@ def squashfs_of(work, compressor):
     def make(image):
         folders = sorted(work.glob("bookworm-*el/unpacked/*"))
         random.Random(0).shuffle(folders)
+        size = 0
         for folder in folders:
             if not folder.name.endswith("-dev"):
                 target = root / folder.parents[1].name
                 target.mkdir(parents=True, exist_ok=True)
                 subprocess.run(["cp", "-alfT", folder, target], check=False)
-                if sum(f.lstat().st_size for f in root.rglob("*")) > ratio * SQUASHFS_BYTES:
+                size += sum(path.lstat().st_size for path in folder.rglob("*"))
+                if size > ratio * SQUASHFS_BYTES:
                     break
         subprocess.run(["mksquashfs", root, image, "-quiet", "-comp", compressor], check=True)
         shutil.rmtree(root)

@@ -56,6 +56,7 @@ def test_the_index_finds_what_a_full_search_finds():
     [
         f"sha256,tlsh\n{SHA256},{DIGEST}\n",
         f"\ufeffTLSH;SHA256\r\n\r\n {DIGEST[2:].lower()} ;{SHA256.upper()}",
+        f'A title\n\nsha256,name,tlsh\n{SHA256},"two\nlines",{DIGEST}\n,,\n',
         f"name\ttlsh\tsha256\na,b\t{DIGEST}\t{SHA256}\n",
         f'####\n# A dump #\n#\n# "first_seen_utc","sha256_hash","file_type_guess","tlsh"\n'
         f'"2026-07-01 00:00:00", "{SHA256}", "elf", "{DIGEST}"\n# Number of entries: 1',
@@ -77,6 +78,12 @@ def test_a_row_with_no_sha256_is_named_by_its_digest(header, tmp_path):
 def test_a_row_that_cannot_be_judged_is_unknown(tmp_path):
     (tmp_path / "list").write_text(f"tlsh,file_type\nn/a,elf\n{DIGEST[:-1]},elf\n{DIGEST},exe\n")
     assert [verdict.verdict for verdict in thingwatch.scan(tmp_path / "list")] == ["unknown"] * 3
+
+
+def test_an_open_quotation_mark_hides_no_row(tmp_path):
+    (tmp_path / "list").write_text(f'tlsh,name\n{DIGEST},"a\n{DIGEST},b\n')
+    (verdict,) = thingwatch.scan(tmp_path / "list")
+    assert "never closed" in verdict.evidence[0].summary
 
 
 def test_the_shipped_detector_is_small_and_credits_its_data():

@@ -44,22 +44,22 @@ class ListedFile:
 def listed_files(source: Source, group: str | None = None) -> Iterator[ListedFile]:
     """`group` names the column that says which files are related, in place of the usual ones."""
     text = io.TextIOWrapper(io.BufferedReader(source), "utf-8-sig", "replace")
-    lines = enumerate(iter(lambda: text.readline(MAX_LINE), ""), 1)
-    for number, line in lines:
+    lines, skipped = iter(lambda: text.readline(MAX_LINE), ""), 0
+    for line in lines:
         if _NAMES_TLSH.search(line):
+            start = [line.lstrip("# ")]
             break
         if DIGEST.fullmatch(line.strip()):
-            lines, line = chain([(number, line)], lines), "tlsh"  # type: ignore[assignment]
+            start, skipped = ["tlsh", line], skipped - 1
             break
+        skipped += 1
     else:
         raise InputError("it has no column named tlsh")
-    delimiter = max(",;\t|", key=line.count)
-
-    def cells_of(line: str) -> list[str]:
-        cells = next(csv.reader([line.strip("\r\n")], delimiter=delimiter, skipinitialspace=True))
-        return [cell.strip() for cell in cells]
-
-    header = [name.lower() for name in cells_of(line.lstrip("# "))]
+    # A comment becomes an empty line, so that rows keep their numbers.
+    rest = ("" if line.startswith("#") else line for line in lines)
+    delimiter = max(",;\t|", key=start[0].count)
+    rows = csv.reader(chain(start, rest), delimiter=delimiter, skipinitialspace=True)
+    header = [name.strip().lower() for name in next(rows)]
     if group and group.lower() not in header:
         raise InputError(f"it has no column named {group}")
     wanted = _COLUMNS | {"tlsh": ("tlsh",)} | ({"group": (group.lower(),)} if group else {})
@@ -69,12 +69,16 @@ def listed_files(source: Source, group: str | None = None) -> Iterator[ListedFil
         for name in reversed(names)
         if name in header
     }
-    for number, line in lines:
-        if line.strip() and not line.startswith("#"):
-            cells = cells_of(line.replace("\0", ""))
-            row = {field: cells[at] for field, at in places.items() if at < len(cells)}
+    try:
+        for cells in (cells for cells in rows if "".join(cells).strip()):
+            if any("\n" in cell.strip() and DIGEST.search(cell) for cell in cells):
+                raise csv.Error("a quotation mark before this line is never closed")
+            row = {field: cells[at].strip() for field, at in places.items() if at < len(cells)}
             row = {field: cell for field, cell in row.items() if cell.lower() not in _NOTHING}
             sha256, tlsh = row.pop("sha256", "").lower(), standard_digest(row.pop("tlsh", ""))
-            yield ListedFile(number, tlsh, sha256 if _SHA256.fullmatch(sha256) else None, **row)
+            known = sha256 if _SHA256.fullmatch(sha256) else None
+            yield ListedFile(skipped + rows.line_num, tlsh, known, **row)
+    except csv.Error as error:
+        raise InputError(f"line {skipped + rows.line_num}: {error}") from error
     if source.damage:
         raise InputError(source.damage)

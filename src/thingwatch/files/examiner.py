@@ -62,7 +62,7 @@ class Examiner:
             self.weigh_digest(found, digest, None)
         elif specimen.elf:
             problem = "an ELF file too short or too uniform to have a digest"
-        elif not specimen.is_script and is_traffic(specimen.content):
+        elif is_traffic(specimen):
             problem = TRAFFIC
         if problem and problem not in found.problems:
             found.problems.append(problem)

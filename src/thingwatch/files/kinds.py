@@ -6,6 +6,7 @@ import zlib
 from thingwatch.core.file_types import FileType, file_type_of
 from thingwatch.files.checks.check import MAX_TEXT_BYTES, Specimen
 from thingwatch.files.elf import ELF_MAGIC
+from thingwatch.files.routing import is_named_as_evidence
 
 OPAQUE_BYTES = 32 << 10  # less than this hides little
 PROBES, PROBE_BYTES = 8, 4096
@@ -32,8 +33,11 @@ def kind_of(specimen: Specimen) -> tuple[str, str | None]:
     return "data", None
 
 
-def is_traffic(content: memoryview) -> bool:
-    return file_type_of(bytes(content[:HEAD_BYTES])).is_traffic
+def is_traffic(specimen: Specimen) -> bool:
+    """Text needs a log's name or its start: a script or a manual may quote a log's fields."""
+    head = bytes(specimen.content[:HEAD_BYTES])
+    is_like_a_log = head.startswith((b"#sep", b"{")) or is_named_as_evidence(specimen.path)
+    return (is_like_a_log or not specimen.is_text) and file_type_of(head).is_traffic
 
 
 def _is_opaque(content: memoryview) -> bool:

@@ -7,7 +7,7 @@ from thingwatch.files.digests import DigestIndex, Digests
 from thingwatch.intel.indicators import Hit, Indicators
 
 LABEL = "indicator"
-NEAR = 30
+NEAR = 35
 # Large static programs are mostly their C library or their runtime, so unrelated ones are near.
 NEAR_IF_LARGE, LARGE = 10, 72  # that length is about 400 kB, as TLSH codes it
 

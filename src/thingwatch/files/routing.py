@@ -13,10 +13,11 @@ _STARTUP = re.compile(
       | systemd/.+\.service | rcS | rc\.\w+ | inittab | crontab | \.?profile | \.bashrc
       | x?inetd\.conf | ld\.so\.preload )$"""
 )
-# MalwareBazaar writes its header as the last of some comments.
+# MalwareBazaar writes its header as the last of some comments; a spreadsheet, below a title.
 _DIGEST_HEADER = re.compile(
-    rb"""(?ix) \A(?:\xef\xbb\xbf)? (?: [ \t]*+(?:\#[^\n]*+)? \r?\n )*?
-    (?: (?:[^\n\0]*[,;\t|] | \#)? [ "]*+ tlsh [ "]*+ (?:[,;\t|\r\n]|\Z)
+    rb"""(?ix) \A(?!\#!)(?:\xef\xbb\xbf)? (?: [ \t]*+(?:\#[^\n]*+)? \r?\n ){0,40}?
+    (?: [^\n\0]{0,300}+\n ){0,3}?
+    (?: (?:[^\n\0]{0,2000}[,;\t|] | \#)? [ "]*+ tlsh [ "]*+ (?:[,;\t|\r\n]|\Z)
       | (?:T1)?[0-9A-F]{70} [ \t]*+ (?:\r?\n|\Z) )"""
 )
 _WORKBOOK = re.compile(rb"\[Content_Types\]|xl/work")
