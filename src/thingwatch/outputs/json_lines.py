@@ -1,7 +1,7 @@
 """Verdicts as one JSON object a line."""
 
 import json
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from datetime import datetime
 from typing import Any, BinaryIO
 
@@ -35,7 +35,7 @@ def json_line(values: dict[str, Any]) -> bytes:
 
 def _plain_value(value: Any) -> Any:
     if isinstance(value, tuple):
-        return [plain(item) if isinstance(item, Evidence) else item for item in value]
+        return [plain(item) if is_dataclass(type(item)) else item for item in value]
     return value.isoformat(timespec="microseconds") if isinstance(value, datetime) else value
 
 
