@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from thingwatch.scanning.flows import flows as flows
     from thingwatch.scanning.intel import list_intel as list_intel
     from thingwatch.scanning.intel import update_intel as update_intel
+    from thingwatch.scanning.response import blocklist as blocklist
+    from thingwatch.scanning.response import show as show
     from thingwatch.scanning.scan import scan as scan
     from thingwatch.traffic.incidents import Alert as Alert
 
@@ -50,6 +52,7 @@ _HOMES = {
     "files.write_image": ("write_image",),
     "scanning.flows": ("flows",),
     "scanning.intel": ("list_intel", "update_intel"),
+    "scanning.response": ("blocklist", "show"),
     "scanning.scan": ("scan",),
     "gateway.serve": ("serve",),
     "gateway.watch": ("watch",),

@@ -21,8 +21,8 @@ from thingwatch.core.text import printable
 
 # Each is a module of this package with a function of the same name.
 COMMANDS = (
-    "demo", "scan", "flows", "train", "evaluate", "compare", "audit", "explain", "image", "watch",
-    "serve", "recipes", "calibrate",
+    "demo", "scan", "show", "blocklist", "flows", "train", "evaluate", "compare", "audit",
+    "explain", "image", "watch", "serve", "recipes", "calibrate",
 )  # fmt: skip
 GC_THRESHOLD = 100_000  # at Python's 700, collections take a tenth of the start-up time
 

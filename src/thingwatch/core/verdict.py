@@ -1,12 +1,13 @@
 """What a scan says about a device, a file or a row."""
 
+import re
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterable, Iterator
 
     import polars as pl
 
@@ -58,6 +59,18 @@ class Evidence:
     rule: str | None = None
     role: Role | None = None
     peer_name: str | None = None
+    advice: str | None = None  # what to do about it
+    technique: str | None = None  # in MITRE ATT&CK
+
+
+def advice_of(evidence: "Iterable[Evidence]") -> tuple[str, ...]:
+    """What to do about these findings, with each sentence said once."""
+    pieces = (each.advice for each in evidence if each.advice and each.verdict != Status.CLEAN)
+    said: dict[str, str] = {}
+    for piece in dict.fromkeys(pieces):
+        for sentence in re.split(r"(?<=\.) ", piece):
+            said.setdefault(sentence.rpartition(": ")[2].lower(), sentence)
+    return tuple(said.values())
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

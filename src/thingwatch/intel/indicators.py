@@ -100,6 +100,10 @@ class Indicators:
             IndicatorType(listed["type"]),
         )
 
+    def types(self, numbers: Numbers) -> Numbers:
+        """The IndicatorType of each hit."""
+        return np.asarray(self._arrays["listed"]["type"][numbers])
+
     def addresses(self, highs: ArrayLike, lows: ArrayLike, ports: ArrayLike) -> Numbers:
         """An address listed with a port matches only there. Give port 0 where there is none."""
         high, low, port = _columns(highs, lows, ports)

@@ -26,11 +26,26 @@ def plain_summary(summary: Summary) -> dict[str, Any]:
         "skipped": dict(summary.skipped),
         "verdicts": verdict_counts(summary),
         "notes": summary.notes,
+        **({"silenced": plain_data(summary.silenced)} if summary.silenced else {}),
     }
+
+
+def plain_data(value: Any) -> Any:
+    """Dataclasses, and collections of them, in JSON's types."""
+    if isinstance(value, Verdict | Evidence):
+        return plain(value)
+    if is_dataclass(value):
+        return {field.name: plain_data(getattr(value, field.name)) for field in fields(value)}
+    return list(map(plain_data, value)) if isinstance(value, list | tuple) else _plain_value(value)
 
 
 def json_line(values: dict[str, Any]) -> bytes:
     return json.dumps(values, separators=(",", ":")).encode() + b"\n"
+
+
+def json_text(values: Any, form: str) -> str:
+    """One document: on one line for `jsonl`, and otherwise laid out for people."""
+    return json.dumps(values, indent=None if form == "jsonl" else 1)
 
 
 def _plain_value(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """The summary, in words."""
 
-from thingwatch.core.summary import Summary
-from thingwatch.core.text import printable
+from thingwatch.core.summary import Silenced, Summary
+from thingwatch.core.text import counted, printable
 from thingwatch.core.verdict import Status
 
 
@@ -14,6 +14,14 @@ def summary_lines(summary: Summary) -> list[str]:
     if summary.skipped:
         reasons = (f"{count:,} {reason}" for reason, count in summary.skipped.most_common())
         parts.append(f"Skipped: {', '.join(reasons)}")
+    if summary.silenced:
+        parts.append(f"Allow rules silenced {counted(len(summary.silenced), 'finding')}")
     if counts := verdict_counts(summary):
         parts.append("Verdicts: " + ", ".join(f"{n:,} {name}" for name, n in counts.items()))
     return [printable(line) for line in (*summary.notes, ". ".join(parts) + ".")]
+
+
+def silenced_line(each: Silenced) -> str:
+    note = f": {each.note}" if each.note else ""
+    finding = f"{each.subject}  {each.evidence.label}: {each.evidence.summary}"
+    return printable(f"{finding} (allowed for {each.rule}{note})")

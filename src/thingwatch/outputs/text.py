@@ -1,5 +1,6 @@
 """Verdicts for a terminal: a table of devices for each input, and a line a file or row."""
 
+from collections.abc import Sequence
 from itertools import filterfalse, islice
 from typing import TextIO
 
@@ -68,7 +69,7 @@ class TextWriter:
             "  ".join(padded[0]).rstrip(),
         ]
         for device, (verdict, *cells) in zip(shown, padded[1:], strict=True):
-            lines.append("  ".join([_coloured(verdict, device.verdict), *cells]))
+            lines.append("  ".join([coloured(device.verdict, len(verdict)), *cells]))
             lines += _evidence_lines(device)
         if hidden := len(devices) - len(shown):
             lines.append(f"and {counted(hidden, 'more clean device')}; --format csv lists them")
@@ -82,7 +83,7 @@ class TextWriter:
             self._write_line(row, f"{row.source} row {row.subject}")
 
     def _write_line(self, verdict: Verdict, name: str) -> None:
-        status = _coloured(verdict.verdict.ljust(_VERDICT_WIDTH), verdict.verdict)
+        status = coloured(verdict.verdict, _VERDICT_WIDTH)
         details = (part for part in (verdict.label, _score(verdict), name) if part)
         line = f"{status}  {printable('  '.join(details))}"
         self._echo("\n".join([line, *_evidence_lines(verdict)]))
@@ -107,8 +108,14 @@ def _score(verdict: Verdict) -> str:
     return "" if verdict.score is None else f"{verdict.score:.2f}"
 
 
-def _coloured(text: str, status: Status) -> str:
-    return typer.style(text, fg=COLOURS.get(status), bold=status.is_finding)
+def coloured(status: Status, width: int = 0) -> str:
+    return typer.style(status.ljust(width), fg=COLOURS.get(status), bold=status.is_finding)
+
+
+def aligned(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
 def _evidence_lines(verdict: Verdict) -> list[str]:

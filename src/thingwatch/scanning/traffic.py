@@ -47,7 +47,11 @@ class TrafficJudge:
 
     def monitor(self, memory: "Memory") -> Monitor:
         engine = Engine(self._model, self._home, inventory=memory.inventory, live=True)
-        memory.keep(self._set_up(engine).allowlist)
+        memory.keep(self._set_up(engine))
+        if self._intel is not None:
+            from thingwatch.intel.refresh import FreshIndicators
+
+            engine.context.lists = FreshIndicators(self._intel)
         return Monitor(engine, memory.incidents, memory.activity)
 
     def judge(self, source: Source, summary: Summary) -> Iterator[DeviceVerdict]:
@@ -62,4 +66,5 @@ class TrafficJudge:
 
     def _set_up(self, engine: Engine) -> Engine:
         engine.allowlist.rules = self._allow
+        engine.context.lists = lambda: self._intel
         return engine

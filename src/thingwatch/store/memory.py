@@ -1,14 +1,19 @@
 """What is known of a network's devices and incidents, and saving it."""
 
-from thingwatch.store import allow_rules, devices, incidents, outbox
+import time
+
+from thingwatch.store import allow_rules, devices, incidents, outbox, stories
 from thingwatch.store.database import Database
 from thingwatch.store.marks import set_mark
 from thingwatch.traffic.allowlist import Allowlist
 from thingwatch.traffic.analyzers.baselines.analyzer import new_activity
+from thingwatch.traffic.engine import Engine
 from thingwatch.traffic.records import HOUR, MINUTE
+from thingwatch.traffic.response.journal import Journal
 
 LEARNING_HOURS = 48
 BASELINE_LAG = 15 * MINUTE  # baselines are large, and a gateway's flash wears out
+JOURNAL_SECONDS = 120
 
 
 class Memory:
@@ -25,10 +30,13 @@ class Memory:
         self._saved: dict[int, tuple[int, int]] = {}
         self._allowlist: Allowlist | None = None
         self._rules_seen: object = None
+        self._journal: Journal | None = None
+        self._journal_due = 0.0
 
-    def keep(self, allowlist: Allowlist) -> None:
-        """Give it the stored rules from now on, and save what it silences."""
-        self._allowlist, self._rules_seen = allowlist, None
+    def keep(self, engine: Engine) -> None:
+        """Give it the stored rules from now on, and save what it silences and who talks to whom."""
+        self._allowlist, self._rules_seen = engine.allowlist, None
+        self._journal = Journal(engine) if self._database.folder else None
         self.refresh()
 
     def refresh(self) -> None:
@@ -46,6 +54,11 @@ class Memory:
         silenced = self._allowlist.unsaved if self._allowlist else {}
         with database.transaction():
             allow_rules.save_silenced(database, silenced)
+            stories.save_findings(database, self.incidents.findings)
+            is_due = is_last or self.incidents.alerts or time.monotonic() >= self._journal_due
+            if self._journal and is_due:
+                stories.save_journal(database, self._journal)
+                self._journal_due = time.monotonic() + JOURNAL_SECONDS
             devices.save_devices(database, inventory.changed.values())
             self._save_baselines(is_last)
             devices.add_activity(database, self.activity)
@@ -56,6 +69,7 @@ class Memory:
         for pending in (inventory.changed, self.activity, self.incidents.changed, silenced):
             pending.clear()
         self.incidents.alerts.clear()
+        self.incidents.findings.clear()
 
     def _save_baselines(self, is_last: bool) -> None:
         known = self.inventory.devices

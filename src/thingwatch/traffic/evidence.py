@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from thingwatch.core.text import duration_text
 from thingwatch.core.verdict import Evidence, Role, Status
-from thingwatch.traffic.findings import Endpoint, Finding
+from thingwatch.traffic.findings import ISOLATE, Endpoint, Finding, Rule
 from thingwatch.traffic.records import ICMP, ICMP6, SECOND, TCP, UDP
 
 _PROTOCOLS = {TCP: "TCP", UDP: "UDP", ICMP: "ICMP", ICMP6: "ICMP"}
@@ -55,7 +55,15 @@ def evidence_of(finding: Finding, role: Role, verdict: Status, peer_name: str | 
         rule=finding.rule.id,
         role=role,
         peer_name=finding.domain or peer_name,
+        advice=advice_for(finding.rule, role),
+        technique=finding.rule.technique,
     )
+
+
+def advice_for(rule: Rule, role: Role) -> str | None:
+    if role == Role.SOURCE:
+        return rule.advice
+    return f"Somebody got in. {ISOLATE}" if rule.is_breach else rule.label.victim_advice
 
 
 def _over(finding: Finding) -> str:

@@ -86,6 +86,7 @@ class Incidents:
         self.expected: set[int] = set()  # the ids of the open ones that allow rules cover
         self.changed: dict[int, Incident] = {}
         self.alerts: list[Alert] = []
+        self.findings: dict[tuple[int, str], Evidence] = {}  # by device and case
         self.is_silent = False  # a scan records incidents, and alerts nobody
         self._last_id = last_id
         self._due: dict[IncidentKey, Event] = {}
@@ -125,6 +126,7 @@ class Incidents:
         if is_news or incident.last_seen >= incident.told_until + wait:
             self._due.setdefault(key, Event.UPDATED)
         self.changed[incident.id] = incident
+        self.findings[device.id, seen.case] = seen.evidence
 
     def raise_alerts(self, now: int, last_call: int = 0) -> None:
         """One for each incident with news, however many observations brought it.

@@ -59,7 +59,11 @@ SPOOFING = Label(
     "Its traffic may have been read or changed. Change the passwords that it sent unencrypted.",
 )
 INDICATOR = Label(
-    "indicator", "matches an indicator list or an IDS rule", 130, "A Network Trojan was detected"
+    "indicator",
+    "matches an indicator list or an IDS rule",
+    130,
+    "A Network Trojan was detected",
+    "Check what that host did in the device's log, and close the port if it need not be reachable.",
 )
 
 LABELS = {

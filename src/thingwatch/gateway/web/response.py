@@ -1,15 +1,20 @@
 """The routes by which an operator acts on findings."""
 
-from fastapi import APIRouter, HTTPException
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Query
+from fastapi.responses import PlainTextResponse
 
 from thingwatch.core.errors import UsageError
 from thingwatch.core.summary import Silenced
 from thingwatch.gateway.settings import Settings
 from thingwatch.gateway.web.api import DeviceFilter, Id
 from thingwatch.intel.allow import AllowRule
-from thingwatch.store import allow_rules
+from thingwatch.outputs.blocklists import BlocklistFormat, blocklist_text
+from thingwatch.store import allow_rules, stories
 from thingwatch.store.allow_rules import AllowRuleView
 from thingwatch.store.database import Database
+from thingwatch.traffic.response.story import Story
 
 
 def response_routes(database: Database, settings: Settings) -> APIRouter:
@@ -40,5 +45,21 @@ def response_routes(database: Database, settings: Settings) -> APIRouter:
     def silenced(device: DeviceFilter = None) -> list[Silenced]:
         """The findings that allow rules left out, latest first."""
         return allow_rules.load_silenced(database, device)
+
+    @routes.get("/devices/{device_id}/story")
+    def story(device_id: Id) -> Story:
+        """What happened to a device in time order, whom it talks to, and what to do."""
+        if (found := stories.device_story(database, device_id, settings.allow)) is None:
+            raise HTTPException(404, "there is none with that id")
+        return found
+
+    @routes.get("/blocklist", response_class=PlainTextResponse)
+    def blocklist(
+        form: Annotated[BlocklistFormat, Query(alias="format")] = BlocklistFormat.PLAIN,
+        devices: bool = False,
+    ) -> str:
+        """For a firewall to poll. `devices` adds the malicious devices to their peers."""
+        found = stories.stored_blocklist(database, devices, settings.allow)
+        return blocklist_text(found.addresses, form)
 
     return routes

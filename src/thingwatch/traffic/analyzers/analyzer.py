@@ -1,6 +1,6 @@
 """What the engine asks of an analyzer, and what it gives each."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
@@ -14,6 +14,7 @@ from thingwatch.traffic.devices.hosts import MAX_HOSTS
 from thingwatch.traffic.findings import Finding, Rule
 
 if TYPE_CHECKING:
+    from thingwatch.intel.indicators import Indicators
     from thingwatch.traffic.analyzers.windows.models import TrafficModel
 
 
@@ -24,6 +25,7 @@ class Context:
     most_flows: int  # an upper bound, by which a small input gets small tables
     is_live: bool  # interim flow records come too, and findings are asked for all along
     doubts: dict[Address, float] = field(default_factory=dict)
+    lists: "Callable[[], Indicators | None]" = lambda: None
 
     def capacity(self, limit: int) -> int:
         return min(limit, 4 * self.most_flows)

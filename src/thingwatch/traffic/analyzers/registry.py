@@ -12,6 +12,7 @@ from thingwatch.traffic.analyzers.exploits import Exploits
 from thingwatch.traffic.analyzers.generated_domains import GeneratedDomains
 from thingwatch.traffic.analyzers.icmp_tunnels import IcmpTunnels
 from thingwatch.traffic.analyzers.ids_alerts import IdsAlerts
+from thingwatch.traffic.analyzers.indicators import ListedIndicators
 from thingwatch.traffic.analyzers.logins import Logins
 from thingwatch.traffic.analyzers.mining import Mining
 from thingwatch.traffic.analyzers.oversized_dns import OversizedDns
@@ -42,6 +43,7 @@ ANALYZERS: tuple[type[Analyzer], ...] = (
     ArpSweeps,
     RogueDhcp,
     IdsAlerts,
+    ListedIndicators,
 )
 # Baselines need a memory of earlier traffic, so a monitor adds them.
 _ALL: tuple[type[Analyzer], ...] = (*ANALYZERS, Baselines)

@@ -36,6 +36,7 @@ class Roster:
     is_fallback: bool  # no host was at home, so these are the busiest
     forged: int  # sources at home that only ever took part in a flood
     shared: frozenset[int]  # MACs of routers and repeaters
+    routers: frozenset[int]
 
 
 def roster_of(hosts: Records, home_is_given: bool, parties: Parties) -> Roster:
@@ -70,7 +71,9 @@ def roster_of(hosts: Records, home_is_given: bool, parties: Parties) -> Roster:
     for address, row in zip(addresses, devices, strict=True):
         by_address.setdefault(address, []).append(row)
     shared = frozenset([*routers.tolist(), *repeaters, *parties.spoofers])
-    return Roster(by_address, is_fallback, int((forged & at_home).sum()), shared)
+    return Roster(
+        by_address, is_fallback, int((forged & at_home).sum()), shared, frozenset(routers.tolist())
+    )
 
 
 def _has_forged_macs(hosts: Records, barely_seen: Mask) -> bool:

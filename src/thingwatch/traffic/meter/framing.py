@@ -196,3 +196,18 @@ def _set_time(walk: Record, frame: Record, interface: Record) -> None:
         walk.time = seconds * SECOND + frame.ticks
     else:
         walk.time = seconds * SECOND + int(frame.ticks * float(SECOND) / interface.ticks)
+
+
+@kernel
+def list_frames(chunk: Bytes, cursors: Records, interfaces: Records, frames: Records) -> int:
+    """Describe the frames from `walk.at` on, as many as fit, and return their number."""
+    walk = cursors[0].walk
+    for count in range(len(frames)):
+        if walk.pcap_header:
+            length = _pcap_record(chunk, walk, frames[count])
+        else:
+            length = _pcapng_block(chunk, walk, frames[count], interfaces)
+        if length <= 0:
+            return count
+        walk.at += length
+    return len(frames)

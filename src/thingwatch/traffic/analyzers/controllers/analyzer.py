@@ -1,9 +1,11 @@
 """Puts the channels that look like a controller's into findings."""
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 import numpy as np
 
+from thingwatch.core.addresses import Address
 from thingwatch.core.jit import Record, Records
 from thingwatch.core.text import counted, duration_text, in_words
 from thingwatch.traffic.analyzers.analyzer import Analyzer, Context
@@ -111,6 +113,16 @@ class Controllers(Analyzer):
     def notes(self) -> Iterable[str]:
         return self._table.channels.losses("channel")
 
+    def likeness(self) -> dict[tuple[Address, Address, int], tuple[float, str]]:
+        """The points of each channel that has any, and its signs, by client, server and port."""
+        slots = self._table.channels.slots
+        rows = slots.rows[np.flatnonzero(slots.rows["points"][: slots.state["used"][0]] > 0)]
+        columns = (rows[name].tolist() for name in ("source", "target", "points", "signs"))
+        return {
+            (source[:2], target[:2], target[3]): (total, _signs_in_words(signs))
+            for source, target, total, signs in zip(*columns, strict=True)
+        }
+
     def _note_doubts(self) -> None:
         slots = self._table.channels.slots
         rows = slots.rows[: slots.state["used"][0]]
@@ -142,7 +154,6 @@ def _of_channel(row: Record) -> Finding:
     )
     if not confidence:
         score = min(0.49, STRONG_HINT + SCORE_A_POINT * (total - points.HINT_POINTS))
-    words = [words for sign, words in _SIGN_WORDS.items() if signs & sign]
     return Finding(
         rule=rule,
         confidence=confidence,
@@ -152,11 +163,16 @@ def _of_channel(row: Record) -> Finding:
             "calls": counted(max(1, sessions), "call"),
             "pace": f", about every {duration_text(_period(row))}" if signs & Sign.STEADY else "",
             "held": duration_text(held),
-            "signs": in_words(words or ["it keeps a steady pace"]),
+            "signs": _signs_in_words(signs) or "it keeps a steady pace",
         },
         case=("channel", int(row["number"])),
         innocent_cause=_innocent_cause(signs),
     )
+
+
+@cache
+def _signs_in_words(signs: int) -> str:
+    return in_words([words for sign, words in _SIGN_WORDS.items() if signs & sign])
 
 
 def _period(row: Record) -> float:

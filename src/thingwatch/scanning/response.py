@@ -1,0 +1,191 @@
+"""`show` and `blocklist`, for the command line and Python alike."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from thingwatch.core.atomic import refuse_overwrite
+from thingwatch.core.errors import InputError, UsageError
+from thingwatch.core.source import PathLike, Paths, names_in, walk
+from thingwatch.core.summary import Summary
+from thingwatch.core.text import counted
+from thingwatch.core.verdict import DeviceVerdict, Status
+from thingwatch.intel.allow import AllowRule
+from thingwatch.scanning.judges import Judges
+from thingwatch.scanning.packets import write_packets
+from thingwatch.scanning.scan import Network, Networks
+from thingwatch.scanning.settings import ScanSettings, read_settings
+from thingwatch.store import stories
+from thingwatch.store.database import FILE, Database
+from thingwatch.traffic.readers.excerpt import EXCERPT
+from thingwatch.traffic.readers.networks import MergedInputs
+from thingwatch.traffic.response.blocklist import Blocklist, Infrastructure, blocklist_of
+from thingwatch.traffic.response.journal import Journal
+from thingwatch.traffic.response.story import Story, story_of
+
+MOST_SUGGESTED = 5
+
+
+def show(
+    device: str,
+    *paths: Paths,
+    state: PathLike | None = None,
+    pcap: PathLike | None = None,
+    home_net: Networks | None = None,
+    intel: Paths | None = None,
+    config: PathLike | None = None,
+) -> Story:
+    """The story of the device with this address, MAC or name, from inputs or a `state` folder.
+
+    The inputs are read as one network. `pcap` is a file to write the device's packets to.
+    """
+    settings = read_settings(ScanSettings, config)
+    names = _names(paths, state, settings)
+    if not names:
+        if pcap:
+            raise UsageError("a state folder holds no packets; for --pcap, name a capture")
+        with _opened(state or settings.state, home_net, intel) as database:
+            device_id, notes = _chosen(device, stories.stored_verdicts(database, settings.allow))
+            story = stories.device_story(database, device_id, settings.allow)
+            if story is None:
+                raise UsageError(f"{device} has just been dropped from the state")
+            return replace(story, notes=tuple(notes))
+    if pcap:
+        refuse_overwrite(Path(pcap), names, EXCERPT)
+        if not all(Path(name).is_file() for name in names):
+            raise UsageError("--pcap reads its inputs twice, so each must be a file")
+    network = _Network(names, settings, home_net, intel)
+    device_id, notes = _chosen(device, network.verdicts)
+    story = network.story(device_id)
+    notes += [*network.errors, *network.summary.notes]
+    if pcap:
+        notes += write_packets(story.device, names, Path(pcap))
+    return replace(story, notes=tuple(notes))
+
+
+def blocklist(
+    *paths: Paths,
+    state: PathLike | None = None,
+    devices: bool = False,
+    home_net: Networks | None = None,
+    intel: Paths | None = None,
+    config: PathLike | None = None,
+) -> Blocklist:
+    """The controllers and intruders in the inputs or a `state` folder. It changes no firewall.
+
+    `devices` adds the malicious devices themselves.
+    """
+    settings = read_settings(ScanSettings, config)
+    if names := _names(paths, state, settings):
+        return _Network(names, settings, home_net, intel).blocklist(devices)
+    with _opened(state or settings.state, home_net, intel) as database:
+        return stories.stored_blocklist(database, devices, settings.allow)
+
+
+class _Network:
+    """Some inputs, judged as one network, with a journal of who talked to whom."""
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        settings: ScanSettings,
+        home_net: Networks | None,
+        intel: Paths | None,
+    ) -> None:
+        networks = [home_net] if isinstance(home_net, Network) else home_net or settings.home_net
+        lists = settings.indicators(*names_in(intel or ()))
+        judges = Judges(settings.model, list(map(str, networks)), intel=lists, allow=settings.allow)
+        self.summary = Summary(notes=[] if lists is None else lists.notes)
+        self._engine = engine = judges.detectors()[0].engine()
+        self._journal = Journal(engine)
+        inputs = MergedInputs(names, self.summary)
+        for batch in inputs.batches():
+            engine.add(batch)
+        self.errors = [f"{each.subject}: {each.evidence[0].summary}" for each in inputs.errors]
+        if not inputs.read:
+            raise InputError(self.errors[0] if self.errors else "no input holds traffic")
+        verdicts = engine.verdicts(inputs.name, self.summary)
+        ids = {
+            (device.own_mac, address): device.id
+            for device in engine.census.inventory.devices.values()
+            for address in (device.address, *device.addresses)
+        }
+        self.verdicts = {
+            ids.get((verdict.mac, verdict.subject), -place): verdict
+            for place, verdict in enumerate(verdicts, 1)
+        }
+        self._infrastructure = Infrastructure(self._journal.routers(), self._journal.resolvers())
+
+    def story(self, device_id: int) -> Story:
+        verdict = self.verdicts[device_id]
+
+        def sharers_of(peers: set[str]) -> dict[str, set[str]]:
+            sharers = defaultdict(set)
+            for other, contact in self._journal.about(peers):
+                if other != device_id and other in self.verdicts:
+                    sharers[contact.peer].add(self.verdicts[other].subject)
+            for other in self.verdicts.values():
+                for evidence in other.evidence if other is not verdict else ():
+                    sharers[evidence.peer or ""].add(other.subject)
+            return sharers
+
+        contacts = self._journal.about(verdict.addresses)
+        story = story_of(
+            verdict,
+            (contact for owner, contact in contacts if owner == device_id),
+            blocklist_of([verdict], self._infrastructure).addresses,
+            sharers_of,
+        )
+        silenced = self._engine.allowlist.silenced.items()
+        return replace(story, silenced=tuple(each for key, each in silenced if key[0] == device_id))
+
+    def blocklist(self, devices: bool) -> Blocklist:
+        verdicts, conversed = self.verdicts, None
+        if devices:
+            guilty = [each for each in verdicts.values() if each.verdict == Status.MALICIOUS]
+            contacts = self._journal.about([address for v in guilty for address in v.addresses])
+            conversed = {verdicts[owner].subject for owner, _ in contacts if owner in verdicts}
+        found = blocklist_of(verdicts.values(), self._infrastructure, conversed)
+        return replace(found, errors=tuple(self.errors))
+
+
+def _names(paths: Sequence[Paths], state: PathLike | None, settings: ScanSettings) -> list[str]:
+    given = names_in(*paths)
+    if bool(given) == bool(state) and (given or not settings.state):
+        raise UsageError("name either captures or logs, or a --state folder")
+    names = list(dict.fromkeys(walk(given, stay_inside=True)))
+    if given and not names:
+        raise InputError(f"{given[0]}: the folder has no files")
+    return names
+
+
+def _opened(state: PathLike | None, home_net: object, intel: object) -> Database:
+    if home_net or intel:
+        raise UsageError("a state folder is judged already: --home-net and --intel are for inputs")
+    if not (state and Path(state, FILE).is_file()):
+        raise UsageError(f"{state} is no state folder; watch --state or scan --state makes one")
+    return Database(Path(state))
+
+
+def _chosen(wanted: str, verdicts: Mapping[int, DeviceVerdict]) -> tuple[int, list[str]]:
+    """The id of the gravest device that answers to this, and a note if others do too."""
+    try:
+        rule = AllowRule(device=wanted, note="")
+    except ValidationError:
+        raise UsageError(f"{wanted!r} is not a device's address, MAC or name") from None
+    ranked = sorted(verdicts.items(), key=lambda pair: pair[1].verdict.rank)
+    found = [
+        (device_id, each)
+        for device_id, each in ranked
+        if rule.matches(addresses=each.addresses, mac=each.mac, name=each.name)
+    ]
+    if not found:
+        known = [each.subject for _, each in ranked[:MOST_SUGGESTED]]
+        known += [f"and {len(ranked) - MOST_SUGGESTED:,} more"] * (len(ranked) > MOST_SUGGESTED)
+        raise UsageError(f"no device is {wanted}; the devices are: {', '.join(known) or 'none'}")
+    others = [each.mac or each.subject for _, each in found[1:]]
+    note = f"{wanted} also fits {counted(len(others), 'other device')}: "
+    return found[0][0], [note + ", ".join(others[:MOST_SUGGESTED])] if others else []

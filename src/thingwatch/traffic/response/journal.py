@@ -1,0 +1,175 @@
+"""A bounded record of who talked to whom, and of the logins and downloads among that."""
+
+from collections.abc import Collection, Iterable, Iterator
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from thingwatch.core.addresses import HALVES, address_text, is_group, packed_address
+from thingwatch.core.jit import Record, Records, kernel, step
+from thingwatch.core.recent import Recent
+from thingwatch.core.slots import digest
+from thingwatch.traffic.analyzers.analyzer import Analyzer
+from thingwatch.traffic.analyzers.controllers.analyzer import Controllers
+from thingwatch.traffic.batch import Batch
+from thingwatch.traffic.engine import Engine
+from thingwatch.traffic.findings import Endpoint, Finding
+from thingwatch.traffic.records import HOUR, TCP
+from thingwatch.traffic.response.contacts import DNS_PORTS, LOGIN_SERVICES, Contact, ContactKind
+from thingwatch.traffic.tallies import Tallies, count_event, new_tallies, tally_for, tally_row
+
+MAX_CHANNELS, MAX_MOMENTS, MAX_ROUTERS = 1 << 17, 1 << 16, 256
+DOWNLOAD_BYTES, HTTPS_DOWNLOAD_BYTES, HTTPS = 20_000, 1_000_000, 443
+LOPSIDED = 8  # a download receives this many times what it sends
+_LOGIN_PORTS = tuple(LOGIN_SERVICES)
+_ROW = tally_row(flows="i8", sent="i8", received="i8", topic="u1")
+
+
+class _Topic(IntEnum):
+    ANY = 0
+    LOGIN = 1
+    DOWNLOAD = 2
+
+
+_KINDS = {  # for the client, and for the server
+    _Topic.ANY: (ContactKind.CALLS, ContactKind.SERVES),
+    _Topic.LOGIN: (ContactKind.LOGIN_TO, ContactKind.LOGIN_FROM),
+    _Topic.DOWNLOAD: (ContactKind.DOWNLOAD, None),
+}
+
+
+class _Tables(NamedTuple):
+    channels: Tallies
+    moments: Tallies  # by the hour
+
+
+class Journal(Analyzer):
+    """It joins the engine as an analyzer that finds nothing. A plain scan goes without it."""
+
+    rules = ()
+
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(engine.context)
+        self._tables = _Tables(
+            new_tallies(_ROW, self.context.capacity(MAX_CHANNELS)),
+            new_tallies(_ROW, self.context.capacity(MAX_MOMENTS)),
+        )
+        self._offered_routers: Recent[str, None] = Recent(MAX_ROUTERS)
+        self._controllers = next(each for each in engine.analyzers if isinstance(each, Controllers))
+        engine.analyzers.append(self)
+
+    def add_events(self, batch: Batch) -> None:
+        for router in set(batch.dhcp["router"][["high", "low"]].tolist()) - {(0, 0)}:
+            self._offered_routers[address_text(router)] = None
+
+    def add_flows(self, flows: Records, contacts: Records) -> None:
+        _add_flows(self._tables, np.ascontiguousarray(flows), contacts)
+
+    def findings(self, final: bool) -> Iterable[Finding]:
+        return ()
+
+    def about(self, addresses: Collection[str]) -> list[tuple[int, Contact]]:
+        """The contacts in which these hosts take part, each with the id of its device."""
+        lows = [HALVES.unpack(packed_address(address))[1] for address in addresses]
+        rows = np.concatenate(
+            [
+                rows[np.isin(rows["source"]["low"], lows) | np.isin(rows["target"]["low"], lows)]
+                for rows in self._rows()
+            ]
+        )
+        return list(self._contacts(rows))
+
+    def take(self) -> list[tuple[int, Contact]]:
+        """The contacts that changed since the last call, with what they have counted since."""
+        taken = []
+        for rows in self._rows():
+            changed = np.flatnonzero(rows["changed"])
+            taken.append(rows[changed])
+            for column in ("changed", "flows", "sent", "received"):
+                rows[column][changed] = 0
+        return list(self._contacts(np.concatenate(taken)))
+
+    def resolvers(self) -> set[str]:
+        targets = next(self._rows())["target"]
+        serving = targets[np.isin(targets["port"], DNS_PORTS)]
+        return set(map(address_text, set(serving[["high", "low"]].tolist())))
+
+    def routers(self) -> set[str]:
+        """Those that DHCP named, and the hosts whose MAC carries other networks' traffic."""
+        roster = self.context.census.roster
+        return set(self._offered_routers) | {
+            address_text(address)
+            for address, hosts in roster.devices.items()
+            if any(int(host["at"]["mac"]) in roster.routers for host in hosts)
+        }
+
+    def _rows(self) -> Iterator[Records]:
+        return (table.slots.rows[: table.slots.state["used"][0]] for table in self._tables)
+
+    def _contacts(self, rows: Records) -> Iterator[tuple[int, Contact]]:
+        census, likeness = self.context.census, self._controllers.likeness()
+        columns = "source", "target", "topic", "protocol", "start", "end", "flows", "sent"
+        for source, target, topic, protocol, start, end, flows, sent, received in zip(
+            *(rows[name].tolist() for name in (*columns, "received")), strict=True
+        ):
+            client, server = Endpoint(*source), Endpoint(*target)
+            sides = (client, server, sent, received), (server, client, received, sent)
+            for kind, (own, peer, *sizes) in zip(_KINDS[topic], sides, strict=True):
+                is_device = kind and own.address in census.roster.devices
+                if not (kind and is_device and (device := census.device_at(own, start, end))):
+                    continue
+                channel = client.address, server.address, server.port
+                points, signs = likeness.get(channel, (0, "")) if own is client else (0, "")
+                yield (
+                    device.id,
+                    Contact(
+                        *(kind, str(peer), protocol, server.port, start // HOUR if topic else 0),
+                        *(start, end, flows, *sizes),
+                        *(census.passive_dns.name_of(peer.address), points, signs),
+                    ),
+                )
+
+
+@kernel
+def _add_flows(tables: _Tables, flows: Records, contacts: Records) -> None:
+    for at in range(len(flows)):
+        flow, contact = flows[at], contacts[at]
+        is_answered = contact.received_packets > 0 or contact.is_one_way
+        if not is_answered or contact.is_probe or contact.is_unwanted:
+            continue
+        if is_group(contact.target.high, contact.target.low):
+            continue
+        client, server = (flow.resp, flow.orig) if contact.is_turned else (flow.orig, flow.resp)
+        sent, received, topic = _payload(client), _payload(server), _Topic.ANY.value
+        least = HTTPS_DOWNLOAD_BYTES if contact.target.port == HTTPS else DOWNLOAD_BYTES
+        if contact.protocol == TCP and contact.target.port in _LOGIN_PORTS:
+            topic = _Topic.LOGIN.value
+        elif received >= max(least, LOPSIDED * sent):
+            topic = _Topic.DOWNLOAD.value
+        _count(tables.channels, _Topic.ANY.value, contact, sent, received)
+        if topic:
+            _count(tables.moments, topic, contact, sent, received)
+
+
+@step
+def _payload(side: Record) -> int:
+    """Zeek takes TCP's bytes from sequence numbers, which can be absurd."""
+    return int(min(side.payload_bytes, side.ip_bytes) if side.ip_bytes else side.payload_bytes)
+
+
+@step
+def _count(table: Tallies, topic: int, contact: Record, sent: int, received: int) -> None:
+    slots, source, target = table.slots, contact.source, contact.target
+    hour = contact.start // HOUR if topic else 0
+    key = digest(
+        slots,
+        digest(slots, source.high, source.low, source.mac),
+        digest(slots, target.high, target.low, target.mac),
+        hour << 32 | topic << 24 | contact.protocol << 16 | target.port,
+    )
+    row = tally_for(table, key, source, target, contact.start)
+    count_event(row, contact.start, contact.end)
+    row.topic, row.protocol, row.changed = topic, contact.protocol, True
+    if not contact.is_interim:
+        row.flows, row.sent, row.received = row.flows + 1, row.sent + sent, row.received + received
