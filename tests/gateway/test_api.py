@@ -13,6 +13,7 @@ from tests.gateway.home import (
     CLOUD,
     HOUR,
     PLUG,
+    STRANGER,
     calls,
     capture,
     mac_of,
@@ -107,21 +108,48 @@ def test_bad_requests_are_refused(client):
     assert client.put(url, json={"note": "x" * 20_000}).status_code == 413
 
 
-def test_expected_silences_that_behaviour_of_that_device_only(client, watched):
+def test_expected_silences_that_device_and_peer_only_and_counts_it(client, watched):
     assert client.put("/api/incidents/1/expected", json={"note": "inventory"}).json()["expected"]
     assert {device["verdict"] for device in client.get("/api/devices").json()} == {"clean"}
-    again = port_scan(3 * HOUR, 40, target=CLOUD)
-    seen = watched(again + port_scan(3 * HOUR, 40, source=PLUG, target=CLOUD))
-    assert {alert.subject for alert in seen.alerts} == {PLUG}
+    seen = watched(port_scan(3 * HOUR, 40) + port_scan(3 * HOUR, 40, source=PLUG, target=CLOUD))
+    assert {(alert.subject, alert.role) for alert in seen.alerts} == {(PLUG, "source")}
     assert seen.verdicts[CAMERA].verdict == "clean"
+    (rule,) = client.get("/api/allow").json()
+    assert (rule["peer"], rule["note"], rule["silenced"] > 0) == (PLUG, "inventory", True)
+    assert CAMERA in {each["subject"] for each in client.get("/api/silenced").json()}
+    (alert,) = watched(port_scan(5 * HOUR, 40, target=CLOUD)).alerts
+    assert (alert.subject, alert.event, len(alert.evidence)) == (CAMERA, "opened", 1)
     assert not client.delete("/api/incidents/1/expected").json()["expected"]
-    assert [alert.subject for alert in watched(port_scan(9 * HOUR, 40)).alerts] == [CAMERA]
+    assert client.get("/api/allow").json() == []
 
 
 def test_expected_does_not_silence_a_graver_verdict(client, watched):
     client.put("/api/incidents/1/expected")
-    alerts = watched(port_scan(3 * HOUR, 300, target=CLOUD)).alerts
-    assert (alerts[0].event, alerts[0].verdict) == ("escalated", "malicious")
+    alerts = watched(port_scan(3 * HOUR, 300)).alerts
+    assert (CAMERA, "malicious") in {(alert.subject, alert.verdict) for alert in alerts}
+
+
+def test_a_rule_that_is_added_holds_for_uploads_until_it_is_removed(client):
+    def gravest():
+        return client.post("/api/scans", content=capture(port_scan(0))).json()["verdicts"][0]
+
+    assert client.post("/api/allow", json={"label": "scans", "note": ""}).status_code == 422
+    rule = client.post("/api/allow", json={"device": CAMERA, "label": "scan", "note": ""}).json()
+    assert gravest()["verdict"] == "clean"
+    assert client.delete(f"/api/allow/{rule['id']}").json() == []
+    assert gravest()["verdict"] == "malicious"
+
+
+def test_a_firewall_polls_the_blocklist_and_a_mark_takes_a_peer_off_it(client, watched):
+    watched(calls(range(3 * HOUR, 10 * HOUR, 60), peer=STRANGER, port=6667))
+    assert client.get("/api/blocklist").text == f"{STRANGER}\n"
+    assert client.get("/api/blocklist?devices=true").text.split() == [CAMERA, STRANGER]
+    assert STRANGER in client.get("/api/blocklist?format=nftables").text
+    (incident,) = [each for each in client.get("/api/incidents").json() if each["label"] == "c2"]
+    story = client.get(f"/api/devices/{incident['device']}/story").json()
+    assert (story["peers"][0]["address"], story["block"]) == (STRANGER, [STRANGER])
+    client.put(f"/api/incidents/{incident['id']}/expected")
+    assert client.get("/api/blocklist").text == ""
 
 
 def test_exported_labels_mark_those_flows_for_training(client, tmp_path):

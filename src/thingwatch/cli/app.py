@@ -14,6 +14,7 @@ from typing import Annotated
 import typer
 
 from thingwatch import __version__
+from thingwatch.cli.help import help_of
 from thingwatch.cli.intel import intel
 from thingwatch.core.errors import ThingwatchError, cause_of
 from thingwatch.core.summary import EXIT_ERROR
@@ -53,7 +54,8 @@ def _keep_interrupt(lost: "sys.UnraisableHookArgs") -> None:
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for name in COMMANDS:
-    app.command()(_ending_quietly(getattr(import_module(f"thingwatch.cli.{name}"), name)))
+    command = getattr(import_module(f"thingwatch.cli.{name}"), name)
+    app.command(**help_of(name, command))(_ending_quietly(command))
 app.add_typer(intel, name="intel")
 
 

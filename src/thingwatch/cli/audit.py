@@ -37,8 +37,8 @@ def audit(
         settings=learning.settings_from(config, changes),
     )
     learning.warn(found.warnings)
-    if printed == learning.Printed.JSON:
-        learning.print_json(asdict(found))
+    if printed != learning.Printed.TEXT:
+        learning.print_json(asdict(found), printed)
         return
     total = sum(found.classes.values())
     classes = [

@@ -73,7 +73,7 @@ def compare(
     )
     learning.warn(comparison.notes)
     if printed != learning.Printed.TEXT:
-        learning.print_json(comparison.plain())
+        learning.print_json(comparison.plain(), printed)
         return
     for measure in ("macro_f1", "accuracy"):
         header = ("MEAN", "SD", "95% INTERVAL", "LEAD OF THE FIRST", "PAIRED p", "CORRECTED p")

@@ -19,7 +19,7 @@ def evaluate(
 
     scores = verbs.evaluate(model, data, labels=labels, target=target, report=report)
     learning.warn(scores.notes)
-    if printed == learning.Printed.JSON:
-        learning.print_json(scores.metrics() | {"notes": scores.notes})
+    if printed != learning.Printed.TEXT:
+        learning.print_json(scores.metrics() | {"notes": scores.notes}, printed)
     else:
         learning.print_lines(learning.score_lines(scores.metrics(), "Scores"))

@@ -23,8 +23,8 @@ def explain(
     from thingwatch.outputs.json_lines import plain
 
     verdict = verbs.explain(path, model, row=row, output=output)
-    if printed == learning.Printed.JSON:
-        learning.print_json(plain(verdict))
+    if printed != learning.Printed.TEXT:
+        learning.print_json(plain(verdict), printed)
         return
     name = (
         f"{verdict.source} row {verdict.subject}" if verdict.kind == Kind.ROW else verdict.subject

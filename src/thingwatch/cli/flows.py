@@ -11,6 +11,7 @@ from thingwatch.core.errors import UsageError
 
 class Suffix(StrEnum):
     LOG = "log"
+    JSON = "json"
     JSONL = "jsonl"
     CSV = "csv"
     PARQUET = "parquet"

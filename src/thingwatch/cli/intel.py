@@ -6,13 +6,13 @@ from typing import Annotated
 import typer
 
 from thingwatch.cli import learning
+from thingwatch.cli.help import help_of
 from thingwatch.core.summary import EXIT_ERROR
 from thingwatch.core.text import counted, duration_text, printable
 
 intel = typer.Typer(no_args_is_help=True, help="Fetch indicator feeds, or list them.")
 
 
-@intel.command()
 def update(
     config: Annotated[Path, typer.Option(help="The TOML file of settings that names the feeds.")],
 ) -> None:
@@ -33,7 +33,6 @@ def update(
     raise typer.Exit(EXIT_ERROR if any(each.error for each in updates) else 0)
 
 
-@intel.command("list")
 def list_(
     paths: Annotated[
         list[Path] | None, typer.Argument(metavar="[PATH]...", help="Lists, or folders of them.")
@@ -48,7 +47,7 @@ def list_(
 
     lists = list_intel(paths or (), config=config)
     if printed != learning.Printed.TEXT:
-        learning.print_json(to_jsonable_python(lists))
+        learning.print_json(to_jsonable_python(lists), printed)
         return
     width = max(len(each.name) for each in lists)
     for each in lists:
@@ -61,3 +60,7 @@ def list_(
         learning.print_lines(
             [f"{each.name:{width}}  {told}", *(f"    left out {why}" for why in each.left_out)]
         )
+
+
+intel.command(**help_of("update", update))(update)
+intel.command(**help_of("list", list_))(list_)

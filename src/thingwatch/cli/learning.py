@@ -1,7 +1,6 @@
 """The options and the printing that train, evaluate, compare and audit share."""
 
-import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -9,12 +8,15 @@ from typing import Annotated, Any, Literal
 import typer
 
 from thingwatch.core.errors import UsageError
+from thingwatch.core.text import aligned as aligned
 from thingwatch.core.text import printable
+from thingwatch.outputs.json_lines import json_text
 
 
 class Printed(StrEnum):
     TEXT = "text"
     JSON = "json"
+    JSONL = "jsonl"
 
 
 Data = Annotated[list[Path], typer.Argument(help="Labelled tables or traffic, or folders of them.")]
@@ -79,8 +81,8 @@ def settings_from(config: Path | None, changes: list[str] | None) -> dict[str, A
     return {key.replace("-", "_"): value for key, value in settings.items()}
 
 
-def print_json(values: Any) -> None:
-    print(json.dumps(values, indent=1))
+def print_json(values: Any, printed: Printed) -> None:
+    print(json_text(values, printed))
 
 
 def print_lines(lines: Iterable[str]) -> None:
@@ -91,12 +93,6 @@ def print_lines(lines: Iterable[str]) -> None:
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
         typer.echo(f"thingwatch: {printable(warning)}", err=True)
-
-
-def aligned(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
 def dropped_lines(dropped: dict[str, str]) -> list[str]:

@@ -34,6 +34,9 @@ def scan(
     cluster: Cluster = None,
     intel: Intel = None,
     config: Config = None,
+    silenced: Annotated[
+        bool, typer.Option("--silenced", help="List the findings that allow rules left out.")
+    ] = False,
     rules: Annotated[
         list[Path] | None, typer.Option(help="YARA rules: a file or a folder. Repeatable.")
     ] = None,
@@ -45,6 +48,7 @@ def scan(
 
     Exits with 1 if something was found, else 2 if an input could not be read, else 0.
     """
+    from thingwatch.outputs.summary import silenced_line
     from thingwatch.scanning import scan as pipeline
 
     run = pipeline.scan(
@@ -60,7 +64,10 @@ def scan(
         rules=rules,
         known_good=known_good,
     )
-    raise typer.Exit(print_scan(run, output_format).exit_code)
+    summary = print_scan(run, output_format)
+    for each in summary.silenced if silenced else ():
+        typer.echo(f"silenced: {silenced_line(each)}", err=output_format != Format.TEXT)
+    raise typer.Exit(summary.exit_code)
 
 
 def print_scan(run: "Scan", output_format: Format) -> "Summary":

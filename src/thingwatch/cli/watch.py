@@ -27,6 +27,7 @@ class NotifyLevel(StrEnum):
 
 class LiveFormat(StrEnum):
     TEXT = "text"
+    JSON = "json"  # a watch has no end, so it is a line an object too
     JSONL = "jsonl"
 
 
@@ -125,7 +126,7 @@ def watch(
         **receivers,
     )
     _stop_on_signals(run)
-    _print(run, Format(output_format))
+    _print(run, Format.TEXT if output_format == LiveFormat.TEXT else Format.JSONL)
     raise typer.Exit(run.summary.exit_code)
 
 

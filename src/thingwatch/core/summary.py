@@ -50,6 +50,19 @@ class Summary:
         self.silenced += other.silenced
         self.unread_share = max(self.unread_share, other.unread_share)
 
+    def fold_notes(self) -> None:
+        """Say once what is said of many inputs in the same words."""
+        inputs: dict[str, list[str]] = {}
+        for note in self.notes:
+            name, _, words = note.partition(": ")
+            inputs.setdefault(words, []).append(name)
+        folded = []
+        for note in self.notes:
+            words = note.partition(": ")[2]
+            first, others = inputs[words][0], len(inputs[words]) - 1
+            folded.append(f"{first} and {others:,} more: {words}" if words and others > 1 else note)
+        self.notes = list(dict.fromkeys(folded))
+
     @property
     def exit_code(self) -> int:
         if any(status.is_finding for status in +self.verdicts):

@@ -38,3 +38,9 @@ def size_text(size: float) -> str:
         if size >= length:
             return f"{size / length:.1f} {unit}"
     return f"{size:.0f} bytes"
+
+
+def aligned(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

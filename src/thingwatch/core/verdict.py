@@ -69,7 +69,8 @@ def advice_of(evidence: "Iterable[Evidence]") -> tuple[str, ...]:
     said: dict[str, str] = {}
     for piece in dict.fromkeys(pieces):
         for sentence in re.split(r"(?<=\.) ", piece):
-            said.setdefault(sentence.rpartition(": ")[2].lower(), sentence)
+            step = sentence.rpartition(": ")[2].lower()  # one with no condition outweighs the rest
+            said[step] = min(said.get(step, sentence), sentence, key=lambda each: ": " in each)
     return tuple(said.values())
 
 

@@ -7,12 +7,12 @@ from typing import BinaryIO
 
 from thingwatch.core.summary import Summary
 from thingwatch.core.text import FORMULA_START, printable, spreadsheet_safe
-from thingwatch.core.verdict import Kind, Result, RowVerdicts
+from thingwatch.core.verdict import Kind, Result, RowVerdicts, advice_of
 from thingwatch.outputs.json_lines import plain
 
 COLUMNS = (
     "kind", "source", "subject", "verdict", "label", "score", "evidence", "mac", "first_seen",
-    "last_seen", "flows", "sha256",
+    "last_seen", "flows", "sha256", "addresses", "name", "vendor", "type", "advice",
 )  # fmt: skip
 
 
@@ -26,6 +26,8 @@ class CsvWriter:
             self._write_rows(result)
             return
         values = plain(result) | {"evidence": "; ".join(item.summary for item in result.evidence)}
+        values["addresses"] = " ".join(values.get("addresses", ()))
+        values["advice"] = " ".join(advice_of(result.evidence))
         self._write_line(values.get(column) for column in COLUMNS)
 
     def finish(self, summary: Summary) -> None:

@@ -41,6 +41,7 @@ FLOW_LOG = OutputKind(
 
 def writer_for(path: Path | None) -> FlowWriter:
     writers = {".log": _zeek, ".jsonl": _json_lines, ".csv": _csv, ".parquet": _parquet}
+    writers[".json"] = _json_lines  # as Zeek and Suricata name theirs
     suffix = path.suffix.lower() if path else ".log"
     if suffix not in writers:
         raise UsageError(f"cannot tell the format from {path}; end it in {', '.join(writers)}")

@@ -9,6 +9,7 @@ from thingwatch.core.verdict import Result
 
 class Format(StrEnum):
     TEXT = "text"
+    JSON = "json"
     JSONL = "jsonl"
     CSV = "csv"
 
@@ -23,4 +24,6 @@ def writer_of(name: Format, out: TextIO) -> Writer:
 
     if name == Format.TEXT:
         return text.TextWriter(out)
+    if name == Format.JSON:
+        return json_lines.JsonWriter(out.buffer)
     return (csv_rows.CsvWriter if name == Format.CSV else json_lines.JsonLinesWriter)(out.buffer)

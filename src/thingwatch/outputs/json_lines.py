@@ -3,6 +3,7 @@
 import json
 from dataclasses import fields, is_dataclass
 from datetime import datetime
+from io import BytesIO
 from typing import Any, BinaryIO
 
 from thingwatch.core.summary import Summary
@@ -80,3 +81,19 @@ class JsonLinesWriter:
             "score",
             evidence=pl.when(pl.col("evidence").is_not_null()).then(listed).otherwise([]),
         ).write_ndjson(self._out)
+
+
+class JsonWriter:
+    """The same objects as one JSON list."""
+
+    def __init__(self, out: BinaryIO) -> None:
+        self._out = out
+        out.write(b"[\n")
+
+    def write(self, result: Result) -> None:
+        lines = BytesIO()
+        JsonLinesWriter(lines).write(result)
+        self._out.write(lines.getvalue().replace(b"\n", b",\n"))
+
+    def finish(self, summary: Summary) -> None:
+        self._out.write(json_line(plain_summary(summary)) + b"]\n")

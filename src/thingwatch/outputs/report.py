@@ -1,22 +1,40 @@
 """A scan as one self-contained HTML page."""
 
-from collections import defaultdict
+import os
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import chain, islice
 from pathlib import Path
 
 from thingwatch.core.atomic import atomic_file
+from thingwatch.core.errors import InputError
+from thingwatch.core.file_types import FileType
+from thingwatch.core.source import open_source
 from thingwatch.core.summary import Summary
-from thingwatch.core.text import counted, duration_text
-from thingwatch.core.verdict import DeviceVerdict, FileVerdict, Result, RowVerdicts, Status, Verdict
+from thingwatch.core.text import counted, duration_text, in_words
+from thingwatch.core.verdict import (
+    DeviceVerdict,
+    Evidence,
+    FileVerdict,
+    Kind,
+    Result,
+    RowVerdicts,
+    Status,
+    Verdict,
+    advice_of,
+)
+from thingwatch.outputs.devices import description, what_was_examined
 from thingwatch.outputs.file_listing import FileListing, is_listed_apart
 from thingwatch.outputs.image_tree import image_trees
 from thingwatch.outputs.pages import pages_in
-from thingwatch.outputs.summary import verdict_counts
+from thingwatch.outputs.summary import silenced_line, verdict_counts
+from thingwatch.traffic.labels import LABELS
 
 MOST_SHOWN = 2000  # of the clean subjects, and again of the gravest of the rest
-TICKS = 5
+MOST_EVIDENCE, MOST_INPUTS, TICKS = 30, 5, 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +52,7 @@ class Timeline:
     def bar(self, start: datetime, end: datetime) -> str:
         """CSS that places a bar."""
         left, width = (start - self.start) / self.length, (end - start) / self.length
-        return f"left:{left:.2%};width:{width:.2%}"
+        return f"left:min({max(0, left):.2%},100% - 4px);width:{min(width, 1 - left):.2%}"
 
     @property
     def ticks(self) -> list[str]:
@@ -54,8 +72,14 @@ class ReportWriter:
         self._path = path
         self._files = FileListing()
         self._kept: dict[Status, list[Verdict]] = {status: [] for status in Status}
+        self._sources: dict[str, None] = {}  # those that were read
+        self._unread = 0
+        self._flagged: Counter[str] = Counter()  # by kind of subject, as is the next
+        self._judged: Counter[str] = Counter()
+        self._period: tuple[datetime, datetime] | None = None
 
     def write(self, result: Result) -> None:
+        self._count(result)
         if isinstance(result, FileVerdict):
             self._files.add(result)
         if isinstance(result, RowVerdicts):
@@ -66,6 +90,38 @@ class ReportWriter:
         elif len(self._kept[result.verdict]) < MOST_SHOWN:
             self._kept[result.verdict].append(result)
 
+    def _count(self, result: Result) -> None:
+        if isinstance(result, Verdict) and result.verdict == Status.ERROR:
+            self._unread += result.subject == result.source
+            return
+        self._sources[result.source] = None
+        counts = Summary()
+        counts.count(result)
+        kind = Kind.ROW if isinstance(result, RowVerdicts) else result.kind
+        self._judged[kind] += counts.verdicts.total()
+        self._flagged[kind] += sum(n for status, n in counts.verdicts.items() if status.is_finding)
+        if isinstance(result, DeviceVerdict):
+            start, end = self._period or (result.first_seen, result.last_seen)
+            self._period = min(start, result.first_seen), max(end, result.last_seen)
+
+    def _headline(self, summary: Summary) -> str:
+        """What was not read or judged is never passed off as nothing found."""
+        unjudged = summary.verdicts[Status.UNKNOWN] + summary.verdicts[Status.ERROR] - self._unread
+        gaps = [f"{counted(self._unread, 'input')} could not be read"] * bool(self._unread)
+        if flagged := +self._flagged:
+            shares = [
+                f"{n:,} of {counted(self._judged[kind], kind)}" for kind, n in flagged.items()
+            ]
+            verb = "needs" if flagged.total() == 1 else "need"
+            return "; ".join([f"{in_words(shares)} {verb} attention", *gaps])
+        if not (clean := summary.verdicts[Status.CLEAN]):
+            return "Nothing could be judged"
+        noun = next(iter(self._judged)) if len(self._judged) == 1 else "subject"
+        gaps += [f"{counted(unjudged, noun)} could not be judged"] * bool(unjudged)
+        if gaps:
+            return f"{in_words(gaps)}; nothing was found in the {counted(clean, noun)} judged"
+        return f"Nothing found in {counted(clean, noun)}"
+
     def finish(self, summary: Summary) -> None:
         *graver, clean = self._kept.values()
         shown = [*islice(chain(*graver), MOST_SHOWN), *clean]
@@ -74,8 +130,19 @@ class ReportWriter:
             if isinstance(verdict, DeviceVerdict):
                 devices[verdict.source].append(verdict)
         trees, others = image_trees([v for v in shown if not isinstance(v, DeviceVerdict)])
+        named = {item.label for v in chain(*devices.values()) for item in v.evidence}
         template = pages_in("thingwatch.outputs").get_template("report.html.jinja")
         page = template.render(
+            headline=self._headline(summary),
+            inputs=_some(list(self._sources)),
+            period=self._period and _period_text(*self._period),
+            unit=_unit(self._sources),
+            labels=[label for label in LABELS.values() if label.name in named],
+            in_time_order=_in_time_order,
+            advice_of=advice_of,
+            description=description,
+            what_was_examined=what_was_examined,
+            silenced=list(map(silenced_line, summary.silenced[:MOST_SHOWN])),
             findings=[v for v in shown if isinstance(v, DeviceVerdict) and v.verdict.is_finding],
             timelines={source: Timeline.of(each) for source, each in devices.items()},
             others=others,
@@ -89,3 +156,32 @@ class ReportWriter:
         )
         with atomic_file(self._path) as draft:
             draft.write_text(page, encoding="utf-8")
+
+
+def _in_time_order(device: DeviceVerdict) -> tuple[list[Evidence], int]:
+    """Its gravest evidence, and how much more there is."""
+    shown = sorted(device.evidence[:MOST_EVIDENCE], key=lambda item: item.start or device.last_seen)
+    return shown, len(device.evidence) - len(shown)
+
+
+def _some(names: list[str]) -> str:
+    more = [f"{len(names) - MOST_INPUTS:,} more"] if names[MOST_INPUTS:] else []
+    return in_words(names[:MOST_INPUTS] + more)
+
+
+def _period_text(start: datetime, end: datetime) -> str:
+    length = duration_text((end - start).total_seconds())
+    return f"{start:%Y-%m-%d %H:%M:%S} to {end:%Y-%m-%d %H:%M:%S} UTC ({length})"
+
+
+def _unit(sources: Collection[str]) -> str:
+    """What `read` counts. Only an input that is still a file can say which of them it is."""
+    units = set()
+    for name in sources:
+        if not os.path.isfile(name):
+            return "packets, log lines, rows or files"
+        with suppress(InputError, OSError), open_source(name) as source:
+            kind = source.file_type
+            other = "log lines" if kind.is_traffic else "files"
+            units.add({FileType.CAPTURE: "packets", FileType.TABLE: "rows"}.get(kind, other))
+    return in_words(sorted(units)) or "items"

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from thingwatch.core.text import counted, printable, size_text
+from thingwatch.core.text import aligned, counted, printable, size_text
 from thingwatch.core.verdict import DeviceVerdict, Status
 from thingwatch.outputs.summary import silenced_line
-from thingwatch.outputs.text import aligned, coloured
+from thingwatch.outputs.text import coloured
 from thingwatch.traffic.response.story import Story, StoryEvent, StoryPeer
 
 MOST_FINDINGS, MOST_PEERS, MOST_NAMED = 12, 10, 3

@@ -1,26 +1,35 @@
 """Verdicts for a terminal: a table of devices for each input, and a line a file or row."""
 
-from collections.abc import Sequence
 from itertools import filterfalse, islice
 from typing import TextIO
 
 import typer
 
 from thingwatch.core.summary import Summary
-from thingwatch.core.text import counted, printable
-from thingwatch.core.verdict import DeviceVerdict, FileVerdict, Result, RowVerdicts, Status, Verdict
+from thingwatch.core.text import aligned, counted, duration_text, printable
+from thingwatch.core.verdict import (
+    DeviceVerdict,
+    FileVerdict,
+    Result,
+    RowVerdicts,
+    Status,
+    Verdict,
+    advice_of,
+)
+from thingwatch.outputs.devices import description, what_was_examined
 from thingwatch.outputs.file_listing import FileListing, is_listed_apart
 from thingwatch.outputs.summary import summary_lines
 
 MOST_CLEAN_DEVICES = 40
-MOST_ROWS = 100
+MOST_EVIDENCE, MOST_ROWS = 8, 100
 COLOURS = {
     Status.MALICIOUS: "bright_red",
     Status.ATTACKED: "bright_magenta",
     Status.SUSPICIOUS: "yellow",
     Status.CLEAN: "green",
 }
-_HEADER = ("VERDICT", "DEVICE", "LABEL", "SCORE", "MAC", "FLOWS", "LAST SEEN (UTC)")
+_HEADER = ("VERDICT", "DEVICE", "LABEL", "SCORE", "MAC", "FLOWS", "OVER", "LAST SEEN (UTC)")
+_DESCRIBED = "NAME, TYPE, MAKER"
 _VERDICT_WIDTH = max(map(len, Status))
 
 
@@ -59,20 +68,15 @@ class TextWriter:
         devices, self._devices = self._devices, []
         clean = [device for device in devices if device.verdict == Status.CLEAN]
         shown = devices[: len(devices) - len(clean) + MOST_CLEAN_DEVICES]
-        rows = [_HEADER, *map(_cells, shown)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        padded = [
-            [cell.ljust(width) for cell, width in zip(row, widths, strict=True)] for row in rows
-        ]
-        lines = [
-            typer.style(printable(devices[0].source), bold=True),
-            "  ".join(padded[0]).rstrip(),
-        ]
-        for device, (verdict, *cells) in zip(shown, padded[1:], strict=True):
-            lines.append("  ".join([coloured(device.verdict, len(verdict)), *cells]))
-            lines += _evidence_lines(device)
+        is_described = any(map(description, shown))
+        header, *rows = aligned([(*_HEADER, _DESCRIBED * is_described), *map(_cells, shown)])
+        lines = [typer.style(printable(devices[0].source), bold=True), header]
+        for device, row in zip(shown, rows, strict=True):
+            lines.append(coloured(device.verdict) + row.removeprefix(device.verdict))
+            lines += [] if device.verdict == Status.CLEAN else _evidence_lines(device)
         if hidden := len(devices) - len(shown):
             lines.append(f"and {counted(hidden, 'more clean device')}; --format csv lists them")
+        lines += [printable(f"clean: {what_was_examined(clean)}")] if clean else []
         self._echo("\n".join(lines) + "\n")
 
     def _write_rows(self, verdicts: RowVerdicts) -> None:
@@ -100,7 +104,9 @@ def _cells(device: DeviceVerdict) -> tuple[str, ...]:
         _score(device) or "-",
         device.mac or "-",
         f"{device.flows:,}",
+        duration_text((device.last_seen - device.first_seen).total_seconds()),
         f"{device.last_seen:%Y-%m-%d %H:%M:%S}",
+        description(device),
     )
 
 
@@ -112,16 +118,17 @@ def coloured(status: Status, width: int = 0) -> str:
     return typer.style(status.ljust(width), fg=COLOURS.get(status), bold=status.is_finding)
 
 
-def aligned(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-
-
 def _evidence_lines(verdict: Verdict) -> list[str]:
-    lines = []
-    for item in filterfalse(is_listed_apart, verdict.evidence):
+    evidence = list(filterfalse(is_listed_apart, verdict.evidence))
+    is_long = isinstance(verdict, DeviceVerdict) and len(evidence) > MOST_EVIDENCE
+    shown, lines = evidence[:MOST_EVIDENCE] if is_long else evidence, []
+    for item in shown:
         label = f"{item.label}: " if item.label else ""
         since = f", from {item.start:%Y-%m-%d %H:%M:%S}" if item.start else ""
-        lines.append(printable(f"    {label}{item.summary}{since}"))
-    return lines
+        lines.append(f"{label}{item.summary}{since}")
+    if is_long:
+        more = counted(len(evidence) - len(shown), "more finding")
+        lines.append(f"and {more}; --format jsonl lists them")
+    if advice := advice_of(evidence):
+        lines.append(f"What to do: {' '.join(advice)}")
+    return [printable(f"    {line}") for line in lines]

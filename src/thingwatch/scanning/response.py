@@ -127,9 +127,9 @@ class _Network:
             for other, contact in self._journal.about(peers):
                 if other != device_id and other in self.verdicts:
                     sharers[contact.peer].add(self.verdicts[other].subject)
-            for other in self.verdicts.values():
-                for evidence in other.evidence if other is not verdict else ():
-                    sharers[evidence.peer or ""].add(other.subject)
+            for each in self.verdicts.values():
+                for evidence in each.evidence if each is not verdict else ():
+                    sharers[evidence.peer or ""].add(each.subject)
             return sharers
 
         contacts = self._journal.about(verdict.addresses)

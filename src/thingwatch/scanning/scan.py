@@ -71,6 +71,7 @@ class Scan:
                 page.write(result)
             yield result
         self.summary.notes += sequels.notes()
+        self.summary.fold_notes()
         if page:
             page.finish(self.summary)
 

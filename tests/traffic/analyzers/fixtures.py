@@ -33,6 +33,14 @@ def guesses(chance, count=12, gap=3, **ends):
     return joined(ftp_login(n * gap, password, **ends) for n, password in enumerate(passwords))
 
 
+def _listing(indicator):
+    def written(folder):
+        (path := folder / "list.txt").write_text(indicator)
+        return path
+
+    return {"intel": written}
+
+
 def _controller_list(chance):
     peers = [outside(chance) for _ in range(14)]
     tries = [syn(600 + n * 20, peers[n % 14], (8080, 7080)[n % 2], n) for n in range(70)]
@@ -188,6 +196,10 @@ FIXTURES = {
         + home.offer(HOUR + 0.1, ROUTER, ROUTER, NEIGHBOUR)
     ),
     "ids-alert": _ids_alert,
+    "listed-peer": lambda _: (calls([0]), _listing(PEER)),
+    "listed-url": lambda _: (request(0, "/m"), _listing(f"http://{PEER}/m")),
+    "listed-lookup": lambda _: (lookups(["a.bad.example"], rcode=3), _listing("bad.example")),
+    "listed-visitor": lambda _: (calls([0], DEVICE, device=ATTACKER), _listing(ATTACKER)),
     "new-beacon": lambda _: (
         routine(LEARNED + 12 * HOUR) + calls(range(LEARNED, LEARNED + 12 * HOUR, HOUR))
     ),

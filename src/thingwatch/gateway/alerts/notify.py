@@ -10,7 +10,7 @@ from thingwatch.core.errors import UsageError
 from thingwatch.core.text import printable
 from thingwatch.core.verdict import Status
 from thingwatch.gateway.alerts.receiver import TEST, without_markup
-from thingwatch.gateway.alerts.words import headline
+from thingwatch.gateway.alerts.words import advice_lines, headline
 from thingwatch.traffic.incidents import Alert, Event
 
 # Apprise's own pictures would have the phone fetch them from the internet.
@@ -38,6 +38,7 @@ class Notifier:
             return
         title = f"thingwatch: {alert.subject} is {alert.verdict}"
         lines = [headline(alert), *(printable(each.summary) for each in alert.evidence[1:])]
+        lines += advice_lines(alert)
         kind = NotifyType.WARNING if alert.verdict == Status.SUSPICIOUS else NotifyType.FAILURE
         with quiet_logs():
             is_taken = self._service.notify(

@@ -6,10 +6,10 @@ from typing import Any
 import typer
 
 from thingwatch.core.text import printable
-from thingwatch.core.verdict import Role
+from thingwatch.core.verdict import Role, advice_of
 from thingwatch.outputs.json_lines import plain
 from thingwatch.outputs.text import COLOURS
-from thingwatch.traffic.incidents import Alert
+from thingwatch.traffic.incidents import Alert, Event
 
 
 def plain_alert(alert: Alert) -> dict[str, Any]:
@@ -18,7 +18,18 @@ def plain_alert(alert: Alert) -> dict[str, Any]:
         **asdict(alert),
         **{name: getattr(alert, name).isoformat(timespec="microseconds") for name in times},
         "evidence": [plain(evidence) for evidence in alert.evidence],
+        "advice": what_to_do(alert),
     }
+
+
+def what_to_do(alert: Alert) -> str:
+    return " ".join(advice_of(alert.evidence))
+
+
+def advice_lines(alert: Alert) -> list[str]:
+    """For an alert that is news: a reminder or a closing needs none."""
+    is_news = alert.event in (Event.OPENED, Event.ESCALATED)
+    return [f"What to do: {advice}"] if is_news and (advice := what_to_do(alert)) else []
 
 
 def headline(alert: Alert) -> str:
@@ -29,6 +40,7 @@ def headline(alert: Alert) -> str:
 def terminal_text(alert: Alert) -> str:
     verdict = typer.style(alert.verdict, fg=COLOURS[alert.verdict], bold=True)
     lines = [printable(f"    {evidence.summary}") for evidence in alert.evidence]
+    lines += [f"    {line}" for line in advice_lines(alert)]
     return "\n".join(
         [f"{alert.time:%Y-%m-%d %H:%M:%S}  {verdict}  {printable(_what(alert))}", *lines]
     )

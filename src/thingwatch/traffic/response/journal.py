@@ -115,7 +115,7 @@ class Journal(Analyzer):
         ):
             client, server = Endpoint(*source), Endpoint(*target)
             sides = (client, server, sent, received), (server, client, received, sent)
-            for kind, (own, peer, *sizes) in zip(_KINDS[topic], sides, strict=True):
+            for kind, (own, peer, up, down) in zip(_KINDS[topic], sides, strict=True):
                 is_device = kind and own.address in census.roster.devices
                 if not (kind and is_device and (device := census.device_at(own, start, end))):
                     continue
@@ -125,7 +125,7 @@ class Journal(Analyzer):
                     device.id,
                     Contact(
                         *(kind, str(peer), protocol, server.port, start // HOUR if topic else 0),
-                        *(start, end, flows, *sizes),
+                        *(start, end, flows, up, down),
                         *(census.passive_dns.name_of(peer.address), points, signs),
                     ),
                 )

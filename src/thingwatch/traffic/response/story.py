@@ -133,11 +133,13 @@ def _lead_up(
     for contact in sorted(contacts, key=lambda each: (each.kind.is_channel, each.first_seen)):
         start, key = moment(contact.first_seen), (contact.peer, contact.port)
         latest = start if contact.kind.is_channel else moment(contact.last_seen)
-        if start > since + AT_ONCE or (latest < since - LEAD_UP and contact.peer not in guilty):
+        earlier = notable.get(key)
+        if earlier and earlier.kind == contact.kind and start <= since + LEAD_UP:
+            notable[key] = earlier.joined(contact)
+        elif start > since + AT_ONCE or (latest < since - LEAD_UP and contact.peer not in guilty):
             continue
-        if not contact.kind.is_channel:
-            is_same = key in notable and notable[key].kind == contact.kind
-            notable[key] = notable[key].joined(contact) if is_same else contact
+        elif not contact.kind.is_channel:
+            notable[key] = contact
         elif contact.port and key not in told and not _is_routine(contact):
             notable.setdefault(key, contact)
 
