@@ -13,10 +13,7 @@ def calibrate(
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The model folder to write.")],
 ) -> None:
-    """Fit a memory model to your own machine.
-
-    Example: thingwatch calibrate model/ clean-dumps/ -o our-model/
-    """
+    """Fit a memory model to your own machine."""
     from thingwatch.learning import verbs
 
     found = verbs.calibrate(model, clean, output)

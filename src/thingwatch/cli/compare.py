@@ -45,10 +45,7 @@ def compare(
     cluster: Cluster = None,
     printed: learning.PrintAs = learning.Printed.TEXT,
 ) -> None:
-    """Run recipes on the same folds, with paired tests.
-
-    Example: thingwatch compare rows.csv --recipe auto --recipe mine:model -o results/
-    """
+    """Run recipes on the same folds, with paired tests."""
     from thingwatch.learning import verbs
 
     comparison = verbs.compare(
