@@ -24,9 +24,9 @@ def blocklist(
 ) -> None:
     """Print the addresses to block, for a firewall.
 
-    They are the controllers of malicious devices, and attackers that got in; never a router, a
-    resolver, a victim or a source that may be forged. No firewall is changed. Exits with 2 if an
-    input could not be read, else 0.
+    They are the controllers of malicious devices, and attackers that got past a login; never a
+    router, a resolver, a victim or a source that may be forged. No firewall is changed. Exits
+    with 2 if an input could not be read, else 0.
     """
     from thingwatch.scanning import response
 

@@ -64,14 +64,15 @@ class Evidence:
 
 
 def advice_of(evidence: "Iterable[Evidence]") -> tuple[str, ...]:
-    """What to do about these findings, with each sentence said once."""
-    pieces = (each.advice for each in evidence if each.advice and each.verdict != Status.CLEAN)
-    said: dict[str, str] = {}
-    for piece in dict.fromkeys(pieces):
-        for sentence in re.split(r"(?<=\.) ", piece):
-            step = sentence.rpartition(": ")[2].lower()  # one with no condition outweighs the rest
-            said[step] = min(said.get(step, sentence), sentence, key=lambda each: ": " in each)
-    return tuple(said.values())
+    """What to do about these findings, gravest first. Of advice that ends alike, one is kept."""
+    by_last_step: dict[str, str] = {}
+    for each in evidence:
+        if each.advice and each.verdict != Status.CLEAN:
+            step = re.split(r"[.:] ", each.advice)[-1].lower()
+            earlier = by_last_step.get(step)
+            if earlier is None or earlier.startswith("Unless"):  # another sign settles the doubt
+                by_last_step[step] = each.advice
+    return tuple(by_last_step.values())
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -127,7 +127,8 @@ def _tag(event: StoryEvent) -> str:
 
 def _peer_cells(peer: StoryPeer) -> list[str]:
     port = "/".join(str(part) for part in (peer.protocol, peer.port) if part) or "-"
-    finding = f"{peer.verdict} {peer.label}" if peer.verdict else ""
+    verdict = "attacker:" if peer.verdict == Status.ATTACKED else peer.verdict
+    finding = f"{verdict} {peer.label}" if verdict else ""
     return [
         f"{peer.name} ({peer.address})" if peer.name else peer.address,
         f"its own {port}" if peer.is_client else port,

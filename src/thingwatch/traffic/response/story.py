@@ -139,7 +139,8 @@ def _lead_up(
         elif start > since + AT_ONCE or (latest < since - LEAD_UP and contact.peer not in guilty):
             continue
         elif not contact.kind.is_channel:
-            notable[key] = contact
+            if contact.kind != ContactKind.LOGIN_TO or key not in told:
+                notable[key] = contact
         elif contact.port and key not in told and not _is_routine(contact):
             notable.setdefault(key, contact)
 
@@ -159,10 +160,9 @@ def _contact_event(device: DeviceVerdict, contact: Contact) -> StoryEvent:
     peer = f"{contact.peer_name} ({contact.peer})" if contact.peer_name else contact.peer
     service = LOGIN_SERVICES.get(contact.port)
     port = f"{protocol_name(contact.protocol)} port {contact.port}"
-    extent = (
-        f"{counted(max(1, contact.flows), 'connection')} over "
-        f"{duration_text((contact.last_seen - contact.first_seen) / SECOND)}"
-    )
+    seconds = (contact.last_seen - contact.first_seen) / SECOND
+    extent = counted(max(1, contact.flows), "connection")
+    extent += f" over {duration_text(seconds)}" if seconds >= 1 else ""
     sizes = f"sent {size_text(contact.sent)} and received {size_text(contact.received)}"
     summary = {
         ContactKind.LOGIN_FROM: f"{service} login session from {peer}: {extent}; it {sizes}",
@@ -243,6 +243,8 @@ def _ranked_peers(contacts: Sequence[Contact], findings: Sequence[Evidence]) -> 
     for each in reversed(findings):  # so that the gravest has the last word
         if each.peer and each.verdict != Status.CLEAN and not has_victim_as_peer(each):
             key = each.peer, each.port, each.role == Role.TARGET
+            if each.port is None:  # it stands for the channels with that peer
+                key = next((other for other in peers if other[::2] == key[::2]), key)
             peer = peers.get(key) or StoryPeer(
                 address=each.peer, name=each.peer_name, port=each.port, is_client=key[2]
             )
