@@ -6,6 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from thingwatch.core.verdict import Evidence, Role, Status
+from thingwatch.traffic.devices.descriptions import vendor_of
 from thingwatch.traffic.devices.inventory import Device
 from thingwatch.traffic.evidence import moment
 from thingwatch.traffic.observation import Example, Observation
@@ -47,6 +48,9 @@ class Alert:
     last_seen: datetime
     evidence: tuple[Evidence, ...]
     flow: Example
+    addresses: tuple[str, ...] = ()
+    vendor: str | None = None
+    type: str | None = None
 
 
 @dataclass(slots=True)
@@ -68,6 +72,8 @@ class Incident:
     addresses: dict[str, str] = field(default_factory=dict)  # the device's, in each case
     revision: int = 0
     told_until: int = 0  # `last_seen` at the latest alert
+    type: str | None = None
+    all_addresses: tuple[str, ...] = ()
 
     @property
     def key(self) -> IncidentKey:
@@ -107,6 +113,7 @@ class Incidents:
             self._close(earlier, now)
         incident = self.open.get(key) or self._begin(key, address, seen, now)
         incident.subject, incident.mac, incident.name = address, device.own_mac, device.name
+        incident.type, incident.all_addresses = device.type, tuple(device.ip_addresses)
         incident.first_seen = min(incident.first_seen, seen.start)
         incident.last_seen = max(incident.last_seen, seen.end)
         incident.score = max(incident.score, seen.score)
@@ -188,6 +195,9 @@ class Incidents:
                 last_seen=moment(incident.last_seen),
                 evidence=incident.evidence,
                 flow=incident.flow,
+                addresses=incident.all_addresses,
+                vendor=vendor_of(incident.mac),
+                type=incident.type,
             )
         )
 
