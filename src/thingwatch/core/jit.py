@@ -5,12 +5,14 @@ import sys
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
 from numba.core import caching, event
 from numba.extending import register_jitable
+from numba.np import numpy_support
 from numpy.typing import NDArray
 
 from thingwatch.core.fingerprint import fingerprint
@@ -25,6 +27,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _STEP = _OPTIONS | {"pipeline_class": StepCompiler}
 _numba: Any = numba
+_numpy_support: Any = numpy_support
 _FunctionCache: Any = caching.FunctionCache
 _CacheFiles: Any = caching.IndexDataCacheFile
 
@@ -51,6 +54,13 @@ def rare_step(function: Function) -> Function:
 def record(**fields: Any) -> np.dtype[np.void]:
     """A structured type, laid out as a C struct."""
     return np.dtype(list(fields.items()), align=True)
+
+
+def _remember_record_types() -> None:
+    """Numba would derive a nested record's type anew each time that it meets one."""
+    derive = _numpy_support.from_struct_dtype
+    remembered = cache(lambda dtype, _is_aligned: derive(dtype))  # equal types may differ in that
+    _numpy_support.from_struct_dtype = lambda dtype: remembered(dtype, dtype.isalignedstruct)
 
 
 class _CheckedCacheFiles(_CacheFiles):  # type: ignore[misc]
@@ -116,3 +126,4 @@ class _CompileNotice(event.Listener):
 
 
 cast(Any, event).register("numba:compile", _CompileNotice())
+_remember_record_types()

@@ -3,6 +3,7 @@
 import numpy as np
 
 from thingwatch.core.jit import Bytes, Records, kernel, rare_step, record, step
+from thingwatch.core.machine import copy_bytes, le64
 from thingwatch.core.slots import (
     ABSENT,
     Slots,
@@ -18,6 +19,7 @@ from thingwatch.core.text import printable
 from thingwatch.traffic.keywords import read_only
 
 NAME_BYTES = 118  # of a longer name, the end is kept
+_WORD = 8
 USED_CREDIT = 8  # a name that was looked up outlasts a flood of names that were not
 _ROW = record(key="i8", credit="u1", length="u1", name=("u1", NAME_BYTES))
 BLANK_NAME = np.zeros(1, _ROW)
@@ -90,8 +92,18 @@ def set_name(slots: Slots, kind: int, high: int, low: int, name: Bytes, blank: R
             release(slots, least_used(slots))
         slot = claim(slots, key, blank[0])
     row, name = slots.rows[slot], name[max(0, len(name) - NAME_BYTES) :]
-    changes, row.length = row.length ^ len(name), len(name)
-    for at in range(len(name)):
-        changes |= row.name[at] ^ name[at]
-        row.name[at] = name[at]
-    return bool(changes)
+    if row.length == len(name) and _starts_with(row.name, name):
+        return False
+    row.length = len(name)
+    copy_bytes(row.name, name)
+    return True
+
+
+@step
+def _starts_with(known: Bytes, name: Bytes) -> bool:
+    changes, whole = 0, len(name) - len(name) % _WORD
+    for at in range(0, whole, _WORD):
+        changes |= le64(known, at) ^ le64(name, at)
+    for at in range(whole, len(name)):
+        changes |= known[at] ^ name[at]
+    return changes == 0
