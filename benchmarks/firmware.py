@@ -78,7 +78,7 @@ def detector(work, _):
 
 def checks(work, _):
     """ELF files, and every other file of the packages that they came from."""
-    paths = [*work.glob("harmless/*ked/*/*"), *work.glob("bookworm-*/unpacked/**/*")]
+    paths = [*work.glob("harmless/*ked/*/*"), *work.glob("bookworm-*/unpacked/*/**/*")]
     paths = [path for path in paths if path.is_file() and not path.is_symlink()]
     paths = [path for path in paths if "-12-" not in str(path) and path.suffix != ".a"]
     fired = Counter()
@@ -105,9 +105,9 @@ def root_of(work, architecture):
     return made_once(work / f"root-{architecture}", make)
 
 
-def containers(work, _, architectures=("armel", "mipsel")):
+def containers(work, _):
     print("| Root | Container | Files | Other verdict than in the folder | Planted signs found |")
-    for architecture in architectures:
+    for architecture in ("armel", "mipsel"):
         root = root_of(work, architecture)
         expected = {v.subject.removeprefix(str(root)): v for v in thingwatch.scan(root)}
         planted = {f"/{name}" for name, _ in FIXTURES.values()}
@@ -151,7 +151,7 @@ def squashfs_of(work, compressor):
         subprocess.run(["mksquashfs", root, image, "-quiet", "-comp", compressor], check=True)
         shutil.rmtree(root)
 
-    root, ratio = work / "large-root", {"xz": 3.0, "gzip": 2.4}[compressor]
+    root, ratio = work / "large-root", {"xz": 4.6, "gzip": 3.6}[compressor]
     return made_once(work / f"large-{compressor}.squashfs", make)
 
 

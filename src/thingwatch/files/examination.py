@@ -6,6 +6,7 @@ from typing import Self
 
 from thingwatch.core.text import counted
 from thingwatch.core.verdict import Evidence, FileVerdict, Status
+from thingwatch.files.detector import RULE as DETECTOR
 
 INSIDE = "!"  # between an image's name and a path in it
 SIGNS_FOR_MALICIOUS = 2
@@ -83,7 +84,8 @@ class Examination:
             sha256=self.sha256,
             verdict=status,
             label=label,
-            score=self.score,
+            # The score is the detector's, and would seem to deny a finding that is not its own.
+            score=self.score if not signs or DETECTOR in {e.rule for e in signs} else None,
             evidence=(*evidence, *self.remarks),
         )
 

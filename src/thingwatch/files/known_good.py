@@ -13,7 +13,7 @@ from thingwatch.files.routing import ROOT_FOLDERS, is_startup_file
 
 RULE = "known-good"
 ADDED, CHANGED, REMOVED = "added", "changed", "removed"
-FEW_PROGRAMS = 5  # more than this, and over half of them differing, is another version
+FEW_PROGRAMS = 5  # more than this, and over half of them changed, is another version
 _GRANTS_ACCESS = re.compile(r"/(passwd|shadow|sudoers|authorized_keys2?)$")
 
 
@@ -39,7 +39,7 @@ class KnownGood:
         changes = [
             (member, self._change(path, member, member is image)) for path, member in members
         ]
-        programs = [change for member, change in changes if member.is_runnable]
+        programs = [change for member, change in changes if member.is_runnable and change != ADDED]
         differing = sum(change is not None for change in programs)
         is_same_version = differing <= max(FEW_PROGRAMS, len(programs) // 2)
         if not is_same_version:

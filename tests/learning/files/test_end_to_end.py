@@ -115,17 +115,18 @@ def test_a_stripped_file_is_explained_by_segment(trained, tmp_path):
     assert explanation.sections[0].sections == ["segment 1 (r--)"]
 
 
-def test_files_unlike_the_training_files_are_unknown(trained, tmp_path):
+def test_files_unlike_the_training_files_are_not_clean(trained, tmp_path):
     (tmp_path / "arm").write_bytes(program(100, machine=ARM, bits=32)[0])
     (tmp_path / "pe").write_bytes(b"MZ" + program(100)[0][2:])
     (tmp_path / "stripes").write_bytes(elf({".text": (bytes(1500) + b"\xff" * 1500) * 8})[0])
-    verdicts = list(scan(tmp_path, model=trained("pairs")))
-    assert [(v.verdict, v.label) for v in verdicts] == [("unknown", None)] * 3
+    *verdicts, stripes = scan(tmp_path, model=trained("pairs"))
+    assert [(v.verdict, v.label) for v in verdicts] == [("unknown", None)] * 2
+    assert stripes.verdict != "clean"
+    assert "unlike the training files" in stripes.evidence[-1].summary
     reasons = [v.evidence[0].summary for v in verdicts]
     assert [text.split(";")[0].split(" (")[0] for text in reasons] == [
         "its format is ELF ARM",
         "its format is PE",
-        "unlike the training files",
     ]
 
 
