@@ -1,4 +1,6 @@
+import os
 import resource
+import shutil
 import sqlite3
 import subprocess
 import time
@@ -7,13 +9,16 @@ from pathlib import Path
 
 import pytest
 
+import thingwatch
 from tests.gateway.home import (
     CAMERA,
     DAY,
     HOUR,
+    ROUTER,
     STRANGER,
     ZEEK_HEADER,
     calls,
+    capture,
     port_scan,
     routine,
     zeek_scan,
@@ -21,6 +26,7 @@ from tests.gateway.home import (
 from tests.gateway.tools import THINGWATCH
 from thingwatch.core.errors import UsageError
 from thingwatch.gateway.settings import load_settings
+from thingwatch.gateway.watch import watch
 from thingwatch.store import allow_rules, incidents, outbox, views
 from thingwatch.store.database import Database, StateError
 from thingwatch.store.retention import Retention, drop_old, make_room
@@ -39,7 +45,7 @@ def test_the_folder_is_private_and_has_one_writer(state):
 
 def test_newer_foreign_and_damaged_files_are_refused_and_left_alone(state):
     with Database(state) as database:
-        database.run("PRAGMA user_version = 2")
+        database.run("PRAGMA user_version = 99")
     with pytest.raises(StateError, match="newer thingwatch"):
         Database(state)
     (state / "state.db").unlink()
@@ -79,7 +85,7 @@ def test_old_rows_go_but_what_is_expected_stays(watched, state, monkeypatch):
 
 def test_a_dead_receiver_cannot_outgrow_the_limit_and_its_loss_is_counted(watched, state):
     alert, posted = watched(port_scan(0)).alerts[0], 0
-    with Database(state) as database:
+    with Database(state, writer=True) as database:
         outbox.OutboxCursor(database, "webhook")
         for _ in range(20):
             with database.transaction():
@@ -108,6 +114,49 @@ def test_a_failing_write_gives_a_clear_error_and_no_corruption(watched, state):
     with Database(state) as database:
         assert database.value("PRAGMA integrity_check") == "ok"
         assert all(each in views.incident_views(database, 1000) for each in before)
+
+
+@pytest.mark.parametrize("fate", ["deleted", "overwritten"])
+def test_a_state_that_is_removed_or_replaced_stops_the_watch(fate, state, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with open(pipe, "r+b", buffering=0) as writer:
+        results = iter(watch(pipe, state=state))
+        writer.write(capture(port_scan(0)))
+        next(results)
+        if fate == "deleted":
+            shutil.rmtree(state)
+        else:
+            (state / "state.db").write_bytes((state / "state.db").read_bytes())
+        with pytest.raises(StateError, match=f"was {fate}"):
+            list(results)
+
+
+def test_what_another_process_marks_is_no_overwriting(state):
+    with Database(state, writer=True) as writer:
+        with Database(state) as other:
+            other.run("INSERT INTO marks VALUES ('large', zeroblob(3000000))")
+        assert writer.value("SELECT count(*) FROM marks") == 1
+
+
+def test_a_capture_that_is_piped_in_twice_is_counted_once(watched, state):
+    def stored(packets):
+        incidents = watched(packets).incidents
+        with Database(state) as database:
+            return len(incidents), views.hour_views(database, 999, None)
+
+    traffic = routine(0, 2 * DAY) + port_scan(HOUR)
+    assert stored(traffic) == stored(traffic)
+    assert stored(traffic + port_scan(2 * HOUR, source=ROUTER, target=STRANGER))[0] == 3
+
+
+def test_a_small_log_that_has_grown_is_counted_once(state, tmp_path):
+    for scans in (1, 2, 2, 3):
+        (log := tmp_path / "conn.log").write_text(
+            ZEEK_HEADER + "".join(map(zeek_scan, range(scans)))
+        )
+        list(thingwatch.scan(log, state=state))
+        with Database(state) as database:
+            assert database.value("SELECT total(flows) FROM activity") == 120 * scans
 
 
 def test_settings_come_from_the_file_and_options_overrule_it(tmp_path):

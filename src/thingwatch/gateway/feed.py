@@ -19,6 +19,7 @@ from thingwatch.traffic.readers.exports.collector import Collector
 from thingwatch.traffic.readers.live.interface import Interface
 from thingwatch.traffic.readers.live.pipe import StoppablePipe
 from thingwatch.traffic.readers.metering import Idle, Reading, metered
+from thingwatch.traffic.readers.openings import openings_of
 from thingwatch.traffic.readers.sources import readings_of
 from thingwatch.traffic.records import SECOND
 
@@ -47,6 +48,7 @@ class Feed:
         self.name = os.fspath(names[0])
         self.summary = Summary()
         self.stop = threading.Event()
+        self.openings: list[str] = []  # of a stream, once its first rows have come
         self.failure: Exception | None = None
         self._settings = settings
         self._listener: Interface | Collector | None = None
@@ -104,7 +106,9 @@ class Feed:
         with open(path, "rb", buffering=0, closefd=not is_stdin, opener=_open_at_once) as file:
             pipe = cast(BinaryIO, StoppablePipe(file.fileno(), self.stop))
             try:
-                yield from readings_of(Source(self.name, pipe), self.summary)
+                for reading in readings_of(Source(self.name, pipe), self.summary):
+                    self.openings = self.openings or openings_of(reading)
+                    yield reading
             except InputError as error:
                 if not self.stop.is_set():  # or else it was stopped before any traffic came
                     raise InputError(f"{self.name}: {cause_of(error)}") from error

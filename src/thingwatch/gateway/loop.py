@@ -10,14 +10,16 @@ from thingwatch.gateway.feed import Feed
 from thingwatch.gateway.settings import WatchSettings
 from thingwatch.scanning.traffic import TrafficJudge
 from thingwatch.store.database import Database
-from thingwatch.store.marks import Pulse
+from thingwatch.store.marks import Pulse, Scanned, get_mark, set_mark
 from thingwatch.store.memory import Memory
 from thingwatch.store.retention import Retention, drop_old, make_room
 from thingwatch.traffic.bookmark import Bookmark
+from thingwatch.traffic.clock import LastTime
 from thingwatch.traffic.records import HOUR
 
 # In seconds of this machine's clock.
 SCORE_EVERY, SAVE_EVERY, TIDY_EVERY = 0.5, 5, 600
+REST_FACTOR, LONGEST_REST = 20, 20  # a large site is saved less often, so that it is kept up with
 MEGABYTES_IN_MEMORY = 16
 
 log = logging.getLogger("thingwatch")
@@ -41,19 +43,25 @@ class Loop:
         self._on_alerts = on_alerts
         has_baselines = settings.baselines and database.folder
         learning = max(1, round(settings.learning_hours * HOUR)) if has_baselines else 0
-        self._memory = Memory(database, learning)
-        self._monitor = judge.monitor(self._memory)
-        self._read = 0
         megabytes = settings.state_megabytes if database.folder else MEGABYTES_IN_MEMORY
         self._retention = Retention(settings.retention_days, megabytes)
+        set_mark(database, self._retention)
+        self._memory = Memory(database, learning)
+        self._monitor = judge.monitor(self._memory)
+        self._monitor.resume(get_mark(database, LastTime) or LastTime())
+        self._scanned: Scanned | None = None  # if the source is a stream
+        self._read = 0
         self._bookmark: Bookmark | None = None  # not yet saved
-        self._saved_at = self._tidied_at = -float("inf")
+        self._saved_at = self._tidied_at = self._rests_until = -float("inf")
         self._drops_told = 0
 
     def run(self) -> list[DeviceVerdict]:
         feed, scored_at = self._feed, time.monotonic()
         self._save()
         for batch in feed.batches():
+            if feed.openings and not self._scanned:
+                self._scanned = get_mark(self._database, Scanned) or Scanned()
+                self._monitor.count_after(self._scanned.counted_until(feed.openings))
             self._monitor.add(batch)
             self._read += batch.read
             self._bookmark = batch.bookmark or self._bookmark
@@ -68,11 +76,13 @@ class Loop:
     def _score(self) -> None:
         self._memory.refresh()
         self._monitor.score()
-        is_due = time.monotonic() >= self._saved_at + SAVE_EVERY
-        if is_due or self._bookmark:
-            self._monitor.learn()
-        if is_due or self._bookmark or self._memory.incidents.alerts:
+        now, began = time.monotonic(), time.thread_time()
+        is_due = bool(self._bookmark) or now >= self._saved_at + SAVE_EVERY
+        if (is_due and now >= self._rests_until) or self._memory.incidents.alerts:
+            self._monitor.learn()  # or else the place in the input would be ahead of the counts
             self._save()
+            rest = min(LONGEST_REST, REST_FACTOR * (time.thread_time() - began))
+            self._rests_until = time.monotonic() + rest
 
     def _save(self, is_last: bool = False) -> None:
         feed, has_alerts = self._feed, bool(self._memory.incidents.alerts)
@@ -85,8 +95,10 @@ class Loop:
             dropped=feed.dropped,
             receivers=self._receivers,
         )
-        marks = filter(None, (pulse, self._retention, self._bookmark))
-        self._memory.save(*marks, is_last=is_last)
+        if self._scanned:
+            self._scanned.note(feed.openings, self._monitor.latest)
+        marks = filter(None, (pulse, self._monitor.last_time, self._scanned, self._bookmark))
+        self._memory.save(self._monitor.latest, *marks, is_last=is_last)
         self._bookmark, self._saved_at = None, time.monotonic()
         if has_alerts:
             self._on_alerts()

@@ -1,6 +1,5 @@
 """`scan --state`: traffic is judged against the baselines of a state folder, and adds to them."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +15,7 @@ from thingwatch.store.retention import Retention, drop_old, make_room
 from thingwatch.traffic.monitor import Monitor
 from thingwatch.traffic.readers.logs.folders import networks_in
 from thingwatch.traffic.readers.networks import MergedInputs, start_of
+from thingwatch.traffic.readers.openings import digest_of
 
 
 def judge_with_state(
@@ -37,7 +37,7 @@ def judge_with_state(
             results += _judged(monitor, group, scanned, own)
             summary.add(own)
             if is_writer:
-                memory.save(scanned, is_last=True)
+                memory.save(monitor.latest, scanned, is_last=True)
         if is_writer:
             retention = get_mark(database, Retention) or Retention()
             drop_old(database, retention)
@@ -54,21 +54,19 @@ def _opened(folder: Path) -> tuple[Database, bool]:
 def _judged(
     monitor: Monitor, names: Sequence[str], scanned: Scanned, summary: Summary
 ) -> Iterator[Result]:
-    inputs, digests = MergedInputs(names, summary), []
+    inputs, digests = MergedInputs(names, summary), list[str]()
+    counted_until = 0
 
-    def note(source: Source) -> None:
-        digests.append(_digest(source))
-        monitor.count_after(max(scanned.until.get(digest, 0) for digest in digests))
+    def note(source: Source, openings: list[str]) -> None:
+        nonlocal counted_until
+        digests.extend(openings)
+        heads = [digest_of(source.head)]  # by which a state of format 1 knows its inputs
+        counted_until = max(counted_until, scanned.counted_until(openings + heads))
+        monitor.count_after(counted_until)
 
     for batch in inputs.batches(True, note):
         monitor.add(batch)
     yield from inputs.errors
     if inputs.read:
         yield from monitor.verdicts(inputs.name, summary)
-    for digest in digests:
-        scanned.note(digest, monitor.latest)
-
-
-def _digest(source: Source) -> str:
-    source.read_head(whole=True)  # a pipe's may be a bare header, which other captures share
-    return hashlib.blake2s(source.head, digest_size=8).hexdigest()
+    scanned.note(digests, monitor.latest)

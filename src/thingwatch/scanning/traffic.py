@@ -52,7 +52,7 @@ class TrafficJudge:
             from thingwatch.intel.refresh import FreshIndicators
 
             engine.context.lists = FreshIndicators(self._intel)
-        return Monitor(engine, memory.incidents, memory.activity)
+        return Monitor(engine, memory.incidents, memory.activity, memory.memories_of(engine).recall)
 
     def judge(self, source: Source, summary: Summary) -> Iterator[DeviceVerdict]:
         engine = self.engine(most_flows(source))

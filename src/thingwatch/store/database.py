@@ -4,7 +4,7 @@ import fcntl
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -35,6 +35,7 @@ class Database:
         self.folder = folder
         self._turn = threading.RLock()
         self._lock: IO[bytes] | None = None
+        self._left_as: tuple[int, ...] | None = None  # the file, after the writer's last use
         if folder:
             if folder.exists() and not folder.is_dir():
                 raise StateError(f"{folder} is a file; the state needs a folder")
@@ -52,13 +53,17 @@ class Database:
             )
         try:
             self._prepare()
+            self._left_as = self._stamp() if writer else None
         except StateError:
             self.close()
             raise
 
     def run(self, statement: str, *values: object) -> list[Any]:
         with self._turn, self._explained():
-            return self._connection.execute(statement, values).fetchall()
+            if self._connection.in_transaction:
+                return self._connection.execute(statement, values).fetchall()
+            with self._guarded():
+                return self._connection.execute(statement, values).fetchall()
 
     def value(self, statement: str, *values: object) -> Any:
         rows = self.run(statement, *values)
@@ -69,14 +74,14 @@ class Database:
 
     def shrink(self) -> None:
         """Give free pages back to the file system."""
-        with self._turn, self._explained():
+        with self._turn, self._explained(), self._guarded():
             self._connection.executescript(
                 "PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)"
             )
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        with self._turn, self._explained(), self._connection:
+        with self._turn, self._explained(), self._guarded(), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             yield
 
@@ -105,7 +110,9 @@ class Database:
         self.run("PRAGMA journal_mode = WAL")
         self.run("PRAGMA synchronous = FULL")
         self.run(f"PRAGMA journal_size_limit = {WAL_BYTES}")
-        self.run(f"PRAGMA wal_autocheckpoint = {WAL_BYTES // self.value('PRAGMA page_size')}")
+        # Only the writer moves the log into the file, so it can tell when something else did.
+        pages = WAL_BYTES // self.value("PRAGMA page_size") if self._lock else 0
+        self.run(f"PRAGMA wal_autocheckpoint = {pages}")
 
     def _version(self) -> int:
         if self._is_blank():
@@ -119,6 +126,27 @@ class Database:
 
     def _is_blank(self) -> bool:
         return not self.value("SELECT count(*) FROM sqlite_master")
+
+    def _stamp(self) -> tuple[int, ...] | None:
+        if self.folder:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                status = (self.folder / FILE).stat()
+                return status.st_ino, status.st_size, status.st_mtime_ns
+        return None
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        """SQLite would go on writing to a file that is gone, or that holds something else."""
+        if self._left_as and (stamp := self._stamp()) != self._left_as:
+            fate = "overwritten" if stamp else "deleted or moved"
+            raise StateError(
+                f"the state in {self.folder} was {fate} while in use; "
+                "stop thingwatch before you remove or restore it"
+            )
+        try:
+            yield
+        finally:
+            self._left_as = self._left_as and (self._stamp() or self._left_as)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -3,15 +3,23 @@
 import time
 from collections.abc import Iterable
 
+from thingwatch.core.verdict import Role
 from thingwatch.store.bodies import dumped, loaded
 from thingwatch.store.database import Database
-from thingwatch.traffic.incidents import Incident, Incidents
+from thingwatch.traffic.incidents import MAX_OPEN, Incident, Incidents
 
 
 def load_incidents(database: Database) -> Incidents:
     rows = database.run("SELECT body FROM incidents WHERE is_open")
+    closed = database.run(
+        "SELECT device, label, role, max(last_seen) AS last FROM incidents WHERE NOT is_open "
+        "GROUP BY device, label, role ORDER BY last DESC LIMIT ?",
+        MAX_OPEN,
+    )
     incidents = Incidents(
-        (loaded(Incident, body) for (body,) in rows), database.last_id("incidents")
+        (loaded(Incident, body) for (body,) in rows),
+        database.last_id("incidents"),
+        (((device, label, Role(role)), last) for device, label, role, last in reversed(closed)),
     )
     incidents.expected = load_expected(database)
     return incidents

@@ -1,5 +1,6 @@
 """Small records that a run leaves: how a watch is doing, and what was scanned."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from thingwatch.store.bodies import Body, dumped, loaded
@@ -21,13 +22,17 @@ class Pulse:
 
 @dataclass(slots=True)
 class Scanned:
-    """Up to what traffic time each of the latest inputs was counted, by a digest of its head."""
+    """Up to what traffic time each of the latest inputs was counted, by their openings."""
 
     until: dict[str, int] = field(default_factory=dict)
 
-    def note(self, digest: str, time: int) -> None:
-        self.until[digest] = max(time, self.until.pop(digest, 0))
-        if len(self.until) > MOST_SCANNED:
+    def counted_until(self, digests: Iterable[str]) -> int:
+        return max((self.until.get(digest, 0) for digest in digests), default=0)
+
+    def note(self, digests: Iterable[str], time: int) -> None:
+        for digest in digests:
+            self.until[digest] = max(time, self.until.pop(digest, 0))
+        while len(self.until) > MOST_SCANNED:
             del self.until[next(iter(self.until))]
 
 

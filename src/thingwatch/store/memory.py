@@ -4,7 +4,9 @@ import time
 
 from thingwatch.store import allow_rules, devices, incidents, outbox, stories
 from thingwatch.store.database import Database
-from thingwatch.store.marks import set_mark
+from thingwatch.store.marks import get_mark, set_mark
+from thingwatch.store.memories import Memories
+from thingwatch.store.retention import MEGABYTE, Retention
 from thingwatch.traffic.allowlist import Allowlist
 from thingwatch.traffic.analyzers.baselines.analyzer import new_activity
 from thingwatch.traffic.engine import Engine
@@ -28,6 +30,7 @@ class Memory:
         self._database = database
         self.activity = new_activity()
         self._saved: dict[int, tuple[int, int]] = {}
+        self._memories: Memories | None = None
         self._allowlist: Allowlist | None = None
         self._rules_seen: object = None
         self._journal: Journal | None = None
@@ -39,6 +42,12 @@ class Memory:
         self._journal = Journal(engine) if self._database.folder else None
         self.refresh()
 
+    def memories_of(self, engine: Engine) -> Memories:
+        """Save this engine's long-running evidence from now on."""
+        megabytes = (get_mark(self._database, Retention) or Retention()).megabytes
+        self._memories = Memories(self._database, engine, round(megabytes * MEGABYTE))
+        return self._memories
+
     def refresh(self) -> None:
         """Take in what the operator has marked since."""
         database = self._database
@@ -48,7 +57,7 @@ class Memory:
             self._allowlist.stored = list(allow_rules.load_rules(database).values())
             self.incidents.expected = incidents.load_expected(database)
 
-    def save(self, *marks: object, is_last: bool = False) -> None:
+    def save(self, now: int, *marks: object, is_last: bool = False) -> None:
         """All or nothing, so that an alert, its incident and the place in a log stay in step."""
         database, inventory = self._database, self.inventory
         silenced = self._allowlist.unsaved if self._allowlist else {}
@@ -64,6 +73,8 @@ class Memory:
             devices.add_activity(database, self.activity)
             incidents.save_incidents(database, self.incidents.changed.values())
             outbox.post(database, self.incidents.alerts)
+            if self._memories and database.folder:
+                self._memories.save(now, is_last)
             for mark in marks:
                 set_mark(database, mark)
         for pending in (inventory.changed, self.activity, self.incidents.changed, silenced):

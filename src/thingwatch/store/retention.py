@@ -4,6 +4,9 @@ import time
 from dataclasses import dataclass
 
 from thingwatch.store.database import WAL_BYTES, Database
+from thingwatch.store.marks import get_mark, set_mark
+from thingwatch.traffic.clock import EARLIEST, LEAP, latest_possible
+from thingwatch.traffic.records import HOUR, SECOND
 
 MEGABYTE, DAY_SECONDS = 1_000_000, 86400
 HEADROOM = 0.75  # of the limit, less the log; the rest is for what one save adds
@@ -41,13 +44,42 @@ class Retention:
     megabytes: float = 256
 
 
+@dataclass(frozen=True, slots=True)
+class Tidied:
+    at: float  # by this machine's clock
+
+
 def drop_old(database: Database, retention: Retention) -> None:
-    oldest = time.time() - retention.days * DAY_SECONDS
+    """Nothing ages while the clock is not set, or by a leap of it."""
+    now = time.time()
     with database.transaction():
         database.run(f"DELETE FROM outbox WHERE {_DELIVERED}")
-        for table, spare in _AGEING:
-            database.run(f"DELETE FROM {table} WHERE written < ? AND {spare}", oldest)
+        if now > EARLIEST / SECOND:
+            _follow_clock(database, now)
+            oldest = now - retention.days * DAY_SECONDS
+            for table, spare in _AGEING:
+                database.run(f"DELETE FROM {table} WHERE written < ? AND {spare}", oldest)
         _tidy(database)
+
+
+def _follow_clock(database: Database, now: float) -> None:
+    """Date the rows that another clock dated by this one."""
+    tidied = get_mark(database, Tidied)
+    before = tidied.at if tidied else database.value("SELECT max(written) FROM devices") or now
+    leap = now - before
+    has_leapt = not -DAY_SECONDS <= leap <= LEAP / SECOND
+    if has_leapt and leap < 0:  # or the timeline would end in the future
+        hour = latest_possible() // HOUR
+        database.run("DELETE FROM activity WHERE written > ? AND hour > ?", now, hour)
+    for table, _ in _AGEING:
+        database.run(f"UPDATE {table} SET written = ? WHERE written < ?", before, EARLIEST / SECOND)
+        if has_leapt:
+            by_old_clock = "written < ?" if leap > 0 else "written > ?"
+            database.run(
+                f"UPDATE {table} SET written = written + ? WHERE {by_old_clock}",
+                *(leap, before + leap / 2 if leap > 0 else now),
+            )
+    set_mark(database, Tidied(now))
 
 
 def make_room(database: Database, retention: Retention) -> None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
 
 from thingwatch.core.addresses import HALVES, packed_address
 from thingwatch.core.jit import Records
@@ -13,18 +14,21 @@ from thingwatch.traffic.analyzers.analyzer import Context
 from thingwatch.traffic.analyzers.registry import ANALYZERS
 from thingwatch.traffic.analyzers.windows.models import TrafficModel
 from thingwatch.traffic.batch import Batch
-from thingwatch.traffic.casebook import Casebook, parties, unsuppressed
+from thingwatch.traffic.casebook import Casebook, parties, strongest_first, unsuppressed
+from thingwatch.traffic.clock import Correction
 from thingwatch.traffic.devices.census import Census, Presence
 from thingwatch.traffic.devices.hosts import CONTACTS_AT_ONCE, MAX_HOSTS
 from thingwatch.traffic.devices.inventory import Device, Inventory
 from thingwatch.traffic.evidence import evidence_of, peer_of
 from thingwatch.traffic.examined import Examined
 from thingwatch.traffic.findings import Endpoint, Finding
+from thingwatch.traffic.lasting import Table, correct_times
 from thingwatch.traffic.verdicts import by_gravity, device_verdict, unattributed
-from thingwatch.traffic.weighing import Attribution, weighed
+from thingwatch.traffic.weighing import AGREEING_WITHIN, Attribution, weighed
 
 COLLECT_EVERY = 1 << 18  # flows and events; no table can lose a finding's row sooner
 EARLY_ROSTER_CALLS = 16
+MOST_RECALLED = 2048
 
 Filter = Callable[[Device, Role, Finding], bool]
 
@@ -52,6 +56,8 @@ class Engine:
         self._casebook = Casebook()
         self._changed: dict[Hashable, Finding] = {}
         self._uncollected = self._roster_calls = 0
+        self._recalled_until = -1
+        self._renewed: set[Hashable] = set()  # the keys of new findings that end before that
 
     def add(self, batch: Batch) -> None:
         self.examined.add(batch)
@@ -103,9 +109,11 @@ class Engine:
         findings = unsuppressed(
             each for each in self._casebook.findings.values() if not each.is_interim
         )
+        recalled = [each for each in findings if self._is_recalled(each)]
+        findings = [each for each in findings if not self._is_recalled(each)]
         self.census.call_roster(findings)
         presences = self.census.presences()
-        by_device = self._attribute(findings)
+        by_device = self._attribute_beside(findings, recalled)
         summary.silenced += self.allowlist.silenced.values()
         for attributions in by_device.values():
             for each in attributions:
@@ -133,6 +141,52 @@ class Engine:
         name = self.census.passive_dns.name_of(peer.address) if peer else None
         return evidence_of(finding, role, attribution.verdict, name)
 
+    def lasting(self) -> dict[str, Table]:
+        """The tables that outlast a restart, by name."""
+        names = self.census.passive_dns
+        return {"dns.names": names.table.slots, "dns.began": names.began} | {
+            f"{type(analyzer).__name__}.{name}": table
+            for analyzer in self.analyzers
+            for name, table in analyzer.lasting().items()
+        }
+
+    def recent_findings(self, now: int) -> list[Finding]:
+        """Those that a later one may yet agree with."""
+        findings = self._casebook.findings.values()
+        recent = (each for each in findings if each.end >= now - AGREEING_WITHIN)
+        return sorted(recent, key=strongest_first)[:MOST_RECALLED]
+
+    def recall(self, findings: Iterable[Finding], until: int) -> None:
+        """Earlier runs' findings are weighed with this one's, but are not its evidence."""
+        self._casebook.add(findings)
+        self._recalled_until = until
+
+    def correct_times(self, correction: Correction) -> None:
+        for table in (*self.lasting().values(), self.census.hosts.slots):
+            correct_times(table, correction)
+        self.census.passive_dns.began[0] = correction(self.census.passive_dns.first_answer)
+        self._recalled_until = correction(self._recalled_until)
+        self._casebook.add(
+            [
+                replace(each, start=correction(each.start), end=correction(each.end), spells=())
+                for each in self._casebook.findings.values()
+                if correction(each.end) != each.end
+            ]
+        )
+
+    def _is_recalled(self, finding: Finding) -> bool:
+        return finding.end <= self._recalled_until and finding.key not in self._renewed
+
+    def _attribute_beside(
+        self, findings: list[Finding], recalled: list[Finding]
+    ) -> dict[int, list[Attribution]]:
+        hosts = {address for finding in findings for address in parties(finding)}
+        related = (each for each in recalled if hosts.intersection(parties(each)))
+        return {
+            device: [each for each in attributions if not self._is_recalled(each.finding)]
+            for device, attributions in self._attribute([*findings, *related]).items()
+        }
+
     def _collect(self, final: bool) -> None:
         self._uncollected = 0
         found = [each for analyzer in self.analyzers for each in analyzer.findings(final)]
@@ -142,6 +196,7 @@ class Engine:
         if not self.context.is_live or final:
             return
         self._changed |= {finding.key: finding for finding in found}
+        self._renewed |= {each.key for each in found if each.end <= self._recalled_until}
         # The roster is slow, so it is called while routers may be unknown, or for an outsider.
         is_young = self._roster_calls < EARLY_ROSTER_CALLS
         news = [each for each, new in zip(found, is_new, strict=True) if new and each.confidence]

@@ -6,6 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from thingwatch.core.verdict import Evidence, Role, Status
+from thingwatch.traffic.clock import Correction
 from thingwatch.traffic.devices.descriptions import vendor_of
 from thingwatch.traffic.devices.inventory import Device
 from thingwatch.traffic.evidence import moment
@@ -87,29 +88,39 @@ class Incident:
 class Incidents:
     """Changes pile up in `changed` and `alerts` until they are saved."""
 
-    def __init__(self, still_open: Iterable[Incident], last_id: int) -> None:
+    def __init__(
+        self,
+        still_open: Iterable[Incident],
+        last_id: int,
+        closed: Iterable[tuple[IncidentKey, int]] = (),
+    ) -> None:
         self.open = {incident.key: incident for incident in still_open}
         self.expected: set[int] = set()  # the ids of the open ones that allow rules cover
         self.changed: dict[int, Incident] = {}
         self.alerts: list[Alert] = []
         self.findings: dict[tuple[int, str], Evidence] = {}  # by device and case
         self.is_silent = False  # a scan records incidents, and alerts nobody
+        self.leapt_at = 0  # when the clock last leapt; what it passed over was no quiet time
         self._last_id = last_id
         self._due: dict[IncidentKey, Event] = {}
         self._since: dict[IncidentKey, int] = {}
-        self._closed: dict[IncidentKey, int] = {}  # when the behaviour was last seen
+        self._closed = dict(closed)  # when the behaviour was last seen
 
     def is_past(self, key: IncidentKey, seen: Observation, now: int) -> bool:
         """The detector brings old windows up again when it needs their room."""
         return seen.end <= self._closed.get(key, -1) <= now
 
+    def holds(self, key: IncidentKey, seen: Observation) -> bool:
+        """Whether an incident tells of this already."""
+        incident = self.open.get(key)
+        is_open = incident is not None and incident.verdict.rank <= seen.verdict.rank
+        return is_open or seen.start <= self._closed.get(key, -1)
+
     def note(self, device: Device, address: str, seen: Observation, now: int) -> None:
         key = (device.id, seen.label, seen.role)
         earlier = self.open.get(key)
         # No rule covers what is noted, so it must not hide in an incident that is expected.
-        if earlier and (
-            seen.start > earlier.last_seen + CLOSES_AFTER or earlier.id in self.expected
-        ):
+        if earlier and (self._is_quiet(earlier, seen.start) or earlier.id in self.expected):
             self._close(earlier, now)
         incident = self.open.get(key) or self._begin(key, address, seen, now)
         incident.subject, incident.mac, incident.name = address, device.own_mac, device.name
@@ -148,8 +159,19 @@ class Incidents:
 
     def close_quiet(self, now: int) -> None:
         for incident in list(self.open.values()):
-            if now > incident.last_seen + CLOSES_AFTER:
+            if self._is_quiet(incident, now):
                 self._close(incident, now)
+
+    def correct_times(self, correction: Correction) -> None:
+        self.leapt_at = correction(self.leapt_at)
+        for incident in self.open.values():
+            times = incident.first_seen, incident.last_seen, incident.told_until
+            if (right := tuple(map(correction, times))) != times:
+                incident.first_seen, incident.last_seen, incident.told_until = right
+                self.changed[incident.id] = incident
+
+    def _is_quiet(self, incident: Incident, now: int) -> bool:
+        return now > max(incident.last_seen, self.leapt_at) + CLOSES_AFTER
 
     def _begin(self, key: IncidentKey, address: str, seen: Observation, now: int) -> Incident:
         if len(self.open) >= MAX_OPEN:

@@ -1,24 +1,41 @@
 """The engine with a memory: it scores as traffic comes, learns devices and keeps incidents."""
 
+from collections.abc import Callable
+
 from thingwatch.core.summary import Summary
 from thingwatch.core.text import counted
 from thingwatch.core.verdict import DeviceVerdict, Status
 from thingwatch.traffic.analyzers.baselines.analyzer import Activity, Baselines
 from thingwatch.traffic.analyzers.baselines.baseline import Phase
 from thingwatch.traffic.batch import Batch
+from thingwatch.traffic.clock import LEAP, Clock, Correction, LastTime, correction_for
 from thingwatch.traffic.engine import Engine
 from thingwatch.traffic.incidents import Incidents
 from thingwatch.traffic.observation import observation_of
 from thingwatch.traffic.pace import Pace
-from thingwatch.traffic.records import HOUR
+from thingwatch.traffic.readers.batch_parts import tables_of, times_of
+from thingwatch.traffic.records import DAY, HOUR
 from thingwatch.traffic.weighing import Attribution
 
 
 class Monitor:
-    """`engine` must be live, with the inventory that the incidents refer to."""
+    """`engine` must be live, with the inventory that the incidents refer to.
 
-    def __init__(self, engine: Engine, incidents: Incidents, activity: Activity) -> None:
+    `recall` fills the engine before the first traffic. It is given that traffic's time and, for
+    an input that may be read again, how much of it is in the state.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        incidents: Incidents,
+        activity: Activity,
+        recall: Callable[[int, int | None], None],
+    ) -> None:
         self.now = self.latest = 0
+        self._clock, self._before = Clock(), 0
+        self._recall = recall
+        self._has_begun = self._is_replay = False
         self.engine = engine
         self._incidents = incidents
         self._baselines = Baselines(engine.context, activity)
@@ -27,21 +44,41 @@ class Monitor:
         engine.analyzers.append(self._baselines)
         engine.filters.append(self._baselines.is_unusual)
 
+    @property
+    def last_time(self) -> LastTime:
+        return LastTime(self._before, self._incidents.leapt_at)
+
+    def resume(self, last: LastTime) -> None:
+        """Go on from where the clock of an earlier watch stood."""
+        self._clock, self._before = Clock(last.now), last.now
+        self._incidents.leapt_at = last.leapt_at
+
     def add(self, batch: Batch) -> None:
+        batch = self._clock.corrected(batch)
         flows, now = batch.flows, batch.now or self.now
+        if not self._has_begun:
+            if not (times := [int(times_of(*table).min()) for table in tables_of(batch)]):
+                return
+            self._begin(min(times))
+        elif now < self.now - DAY:
+            self.learn()  # what the earlier clock stamped, so that it is corrected too
+            self._move_to(now)
         self.engine.add(batch._replace(flows=flows[:0]))
         while len(flows):
-            count, self.now = self._pace.next_stop(flows, now)
+            count, stop = self._pace.next_stop(flows, now)
+            self._move_to(stop)
             self.engine.add_flows(flows[:count])
             flows = flows[count:]
             if self._baselines.is_full or (len(flows) and self.now // HOUR != self._hour):
                 self.learn()
             elif len(flows):
                 self.score()
-        self.now, self.latest = now, max(now, self.latest)
+        self._move_to(now)
+        self.latest = max(now, self.latest)
 
     def count_after(self, time: int) -> None:
         """The coming traffic is in the state up to `time`: judge that part, but add it no more."""
+        self._is_replay = True
         if time == self._baselines.counted_until:
             return
         self.learn()
@@ -79,6 +116,23 @@ class Monitor:
             )
         return verdicts
 
+    def _begin(self, start: int) -> None:
+        self._has_begun = True
+        self._recall(start, self._baselines.counted_until if self._is_replay else None)
+        self._correct(correction_for(self._before, start))
+        self._move_to(start)
+
+    def _move_to(self, now: int) -> None:
+        if self._before and now and not self._before - DAY <= now <= self._before + LEAP:
+            self._correct(correction_for(self._before, now))
+            self._incidents.leapt_at = now
+        self.now, self._before = now, now or self._before
+
+    def _correct(self, correction: Correction) -> None:
+        for part in (self.engine, self.engine.census.inventory, self._incidents):
+            part.correct_times(correction)
+        self.latest, self._scored_at = correction(self.latest), correction(self._scored_at)
+
     def _note_last_word(self, attribution: Attribution) -> None:
         """It sums all of a case's spells, so it only stands in where the incident says less."""
         finding = attribution.finding
@@ -95,7 +149,7 @@ class Monitor:
             return
         if seen.verdict == Status.MALICIOUS:
             self._baselines.review(attribution)
-        if not 0 < seen.end <= self._baselines.counted_until:
+        if not (0 < seen.end <= self._baselines.counted_until and incidents.holds(key, seen)):
             self.engine.census.descriptions.describe(device)
             endpoint = attribution.endpoint
             address = str(endpoint) if any(endpoint.address) else device.address

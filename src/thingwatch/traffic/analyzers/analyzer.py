@@ -12,6 +12,8 @@ from thingwatch.traffic.batch import Batch
 from thingwatch.traffic.devices.census import Census
 from thingwatch.traffic.devices.hosts import MAX_HOSTS
 from thingwatch.traffic.findings import Finding, Rule
+from thingwatch.traffic.lasting import Table
+from thingwatch.traffic.tallies import Tallies
 
 if TYPE_CHECKING:
     from thingwatch.intel.indicators import Indicators
@@ -57,6 +59,11 @@ class Analyzer:
     def findings(self, final: bool) -> Iterable[Finding]:
         """Those that are new or changed since the last call. After a `final` one, none follows."""
         raise NotImplementedError
+
+    def lasting(self) -> dict[str, Table]:
+        """The tables that outlast a restart, by name: unless overridden, its own tallies."""
+        own = vars(self).items()
+        return {name.lstrip("_"): table for name, table in own if isinstance(table, Tallies)}
 
     def notes(self) -> Iterable[str]:
         """Sentences about whatever it had to drop."""

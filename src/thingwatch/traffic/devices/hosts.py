@@ -106,6 +106,10 @@ class HostTable:
     def add_leases(self, clients: Records, times: Records) -> None:
         _add_leases(self._hosts, clients.copy(), times.copy())
 
+    @property
+    def slots(self) -> Slots:
+        return self._hosts.slots
+
     def rows(self) -> Records:
         return live_rows(self._hosts.slots)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from thingwatch.core.addresses import mac_text
 from thingwatch.traffic.analyzers.baselines.baseline import Baseline
+from thingwatch.traffic.clock import Correction
 from thingwatch.traffic.devices.hosts import HANDOVER
 
 MAX_DEVICES = 1 << 15
@@ -85,6 +86,15 @@ class Inventory:
         if len(self.devices) > self._capacity:
             self._drop_one()
         return device
+
+    def correct_times(self, correction: Correction) -> None:
+        for device in self.devices.values():
+            times = device.first_seen, device.last_seen, device.baseline.last
+            if any(correction(time) != time for time in times):
+                device.first_seen, device.last_seen = map(correction, times[:2])
+                device.addresses = {at: correction(time) for at, time in device.addresses.items()}
+                device.baseline.correct_times(correction)
+                self.changed[device.id] = device
 
     def _assign(self, device: Device, address: str, time: int) -> None:
         device.addresses[address] = max(time, device.addresses.get(address, 0))

@@ -22,11 +22,16 @@ _DOT, _COLON, _ZERO, _NINE = b".:09"
 class PassiveDns:
     def __init__(self, capacity: int = MAX_NAMES) -> None:
         self.table = NameTable(capacity)
-        self.first_answer = 0  # its time
+        self.began = np.zeros(1, np.int64)  # an array, so that it can outlast a restart
+
+    @property
+    def first_answer(self) -> int:
+        """Its time, or zero."""
+        return int(self.began[0])
 
     def add(self, batch: Batch) -> None:
         if len(answers := np.ascontiguousarray(batch.dns_answers)):
-            self.first_answer = self.first_answer or int(answers["time"].min()) or 1
+            self.began[0] = self.first_answer or int(answers["time"].min()) or 1
             _add_answers(self.table.slots, answers, read_only(batch.text), suffixes(), BLANK_NAME)
         if len(batch.tls):
             self._add_claims(batch.text, batch.tls["resp"], batch.tls["server_name"])

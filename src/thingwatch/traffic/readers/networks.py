@@ -22,9 +22,12 @@ from thingwatch.traffic.readers.logs import folders
 from thingwatch.traffic.readers.logs.reader import EmptyLogError
 from thingwatch.traffic.readers.logs.zeek import LOGS
 from thingwatch.traffic.readers.metering import Reading, metered
+from thingwatch.traffic.readers.openings import openings_of
 from thingwatch.traffic.readers.sources import first_look, most_flows, readings_of
 
 OPENING_BYTES, COMPARED_BYTES = 1024, 1 << 20
+
+OnOpen = Callable[[Source, list[str]], None]  # with the digests of the input's first rows
 
 
 @dataclass(slots=True)
@@ -68,9 +71,7 @@ class MergedInputs:
         first, *rest = [name for name in self._names if name in read] or self._names
         return f"{first} and {counted(len(rest), 'more file')}" if rest else first
 
-    def batches(
-        self, interim: bool = False, on_open: Callable[[Source], None] | None = None
-    ) -> Iterator[Batch]:
+    def batches(self, interim: bool = False, on_open: OnOpen | None = None) -> Iterator[Batch]:
         inputs = sorted(self._without_copies(self._surveyed()), key=lambda each: each.start)
         self._names = [each.name for each in inputs] or self._names
         capacity = min(MAX_OPEN_FLOWS, sum(each.most_flows for each in inputs))
@@ -150,16 +151,17 @@ class MergedInputs:
         return None
 
     def _readings(
-        self, each: _Input, on_open: Callable[[Source], None] | None, progress: Progress
+        self, each: _Input, on_open: OnOpen | None, progress: Progress
     ) -> Iterator[Reading]:
         own, position = Summary(), 0  # a reader counts in a thread of its own
         try:
             with each.source or open_source(each.name, self._folder) as source:
-                if on_open:
-                    on_open(source)
                 if source.file_type == FileType.EMPTY and not source.damage:
                     raise EmptyLogError("the file is empty")
                 for reading in readings_of(source, own):
+                    if on_open and (openings := openings_of(reading)):
+                        on_open(source, openings)
+                        on_open = None
                     yield reading
                     self._bytes_read += source.position - position
                     position = source.position

@@ -45,7 +45,7 @@ class Baselines(Analyzer):
         return bool(self._waiting)
 
     def add_flows(self, flows: Records, contacts: Records) -> None:
-        while (fitted := self._ledger.add(flows)) < len(flows):
+        while (fitted := self._ledger.add(flows, self.counted_until)) < len(flows):
             flows = flows[fitted:]
             self._waiting.append(self._ledger.take())
 
@@ -82,8 +82,6 @@ class Baselines(Analyzer):
 
     def _learn_from(self, rows: Records) -> None:
         census = self.context.census
-        for column in ("flows", "sent", "received"):
-            rows[column][rows["end"] <= self.counted_until] = 0
         visits = [each for each in visits_of(rows) if each.device[:2] in census.roster.devices]
         spans: dict[tuple[int, int, int], tuple[int, int, bool]] = {}
         for visit in visits:

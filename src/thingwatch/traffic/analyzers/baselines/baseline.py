@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from thingwatch.traffic.analyzers.baselines.visits import FINDING, PEER, Visit
+from thingwatch.traffic.clock import LEAP, Correction
 from thingwatch.traffic.records import DAY, HOUR
 
 LONGEST_COUNTED_GAP = DAY  # a device on batteries sleeps that long; beyond, it is switched off
@@ -85,16 +86,28 @@ class Baseline:
 
     def pass_time(self, since: int, time: int) -> None:
         """The device was active from `since` to `time`."""
-        if self.last > time + STRANGER_MEMORY:
+        if self.last > time + LEAP:
             self.last = time  # a wrong clock must not stop learning for good
         if time <= self.last:
             return
         if self.last and not self.is_tainted(time):
-            self.watched += min(time - self.last, time - since + LONGEST_COUNTED_GAP)
+            gap = 0 if since > self.last + LEAP else LONGEST_COUNTED_GAP
+            self.watched += min(time - self.last, time - since + gap)
         self.last = time
         if self.ready_at is None and self.watched >= self.needed:
             self.ready_at = time
             self.is_varied = sum(key.startswith(PEER) for key in self.usual) > VARIED_PEERS
+
+    def correct_times(self, correction: Correction) -> None:
+        self.last, self.hour = correction(self.last), 0
+        self.ready_at = self.ready_at and correction(self.ready_at)
+        start, end = self.tainted
+        if correction(end) != end:
+            self.tainted = correction(start), correction(end - TAINT_AFTER) + TAINT_AFTER
+        for history in (*self.usual.values(), *self.strange.values()):
+            if correction(history.last) != history.last:
+                history.first, history.last = correction(history.first), correction(history.last)
+                history.slots = []
 
     def meet(self, key: str, visit: Visit, vouched: bool = False) -> History | None:
         """Note a peer or service. Returns its history if it is strange to the device."""

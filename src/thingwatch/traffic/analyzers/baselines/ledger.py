@@ -8,7 +8,7 @@ from thingwatch.core.slots import ABSENT, Slots, claim, digest, find, live_rows,
 from thingwatch.traffic.meter.interim import AGAIN_AFTER
 from thingwatch.traffic.records import ENDPOINT, HOUR, MINUTE, OTH, RSTRH, SH, SHR, TCP, UDP
 
-MAX_ROWS = 1 << 14
+MAX_ROWS = 1 << 16
 SLOT = 5 * MINUTE
 SLOTS_AN_HOUR = HOUR // SLOT
 HIGH_PORTS = 32768  # from here up, ports are picked at random and count as one service
@@ -35,7 +35,7 @@ ROW = record(
     received="i8",
     upload="i8",  # sent outside; of a flow that lasts longer, one hour's share
 )
-_STATE = record(trust_log="?", has_looks="?", blank=ROW)
+_STATE = record(trust_log="?", has_looks="?", counted_until="i8", blank=ROW)
 
 
 class Ledger:
@@ -45,8 +45,12 @@ class Ledger:
         self._state["trust_log"] = home is None
         self._slots = new_slots(ROW, MAX_ROWS)
 
-    def add(self, flows: Records) -> int:
-        """Returns how many fitted; `take` makes room for the rest."""
+    def add(self, flows: Records, counted_until: int = 0) -> int:
+        """Returns how many fitted; `take` makes room for the rest.
+
+        Flows that ended by `counted_until` add nothing to a row's flows and bytes.
+        """
+        self._state["counted_until"] = counted_until or -1
         return _add_flows(self._slots, flows, self._home, self._state)
 
     def take(self) -> Records:
@@ -123,8 +127,10 @@ def _add(slots: Slots, flow: Record, is_orig: bool, is_outside: bool, state: Rec
     is_shown = state.has_looks and flow.duration >= AGAIN_AFTER and other.packets > 0
     if is_outside and flow.provisional == is_shown:
         row.upload += int(own.ip_bytes * (HOUR / max(HOUR, flow.duration)))
-    if not flow.provisional:
+    if flow.provisional:
+        return
+    row.longest = max(row.longest, flow.duration)
+    if flow.start + flow.duration > state.counted_until:
         row.flows += 1
-        row.longest = max(row.longest, flow.duration)
         row.sent += own.ip_bytes
         row.received += other.ip_bytes

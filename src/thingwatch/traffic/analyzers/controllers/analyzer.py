@@ -15,6 +15,7 @@ from thingwatch.traffic.analyzers.controllers.rows import CHANNEL, CLIENT, Sign
 from thingwatch.traffic.contact import CONTACT
 from thingwatch.traffic.findings import ISOLATE, Confidence, Finding, Rule, graded
 from thingwatch.traffic.labels import C2
+from thingwatch.traffic.lasting import Table
 from thingwatch.traffic.ports import PORT_CLASSES
 from thingwatch.traffic.records import FLOW, SECOND
 from thingwatch.traffic.tallies import common_fields, new_tallies
@@ -109,6 +110,10 @@ class Controllers(Analyzer):
             self._note_doubts()
         yield from map(_of_channel, self._table.channels.to_report(final))
         yield from map(_of_client, self._table.clients.to_report(final))
+
+    def lasting(self) -> dict[str, Table]:
+        table = self._table
+        return {"channels": table.channels, "clients": table.clients, "counters": table.counters}
 
     def notes(self) -> Iterable[str]:
         return self._table.channels.losses("channel")

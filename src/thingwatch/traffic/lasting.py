@@ -1,0 +1,145 @@
+"""Turns what the analyzers have counted into bytes that outlast a restart, and back."""
+
+import io
+import json
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from thingwatch.core.jit import Records, kernel, record
+from thingwatch.core.slots import Slots, claim
+from thingwatch.core.verdict import Role, Status
+from thingwatch.traffic.clock import Correction
+from thingwatch.traffic.evidence import evidence_of
+from thingwatch.traffic.findings import Confidence, Endpoint, Finding, Rule
+from thingwatch.traffic.readers.batch_parts import rows_at
+from thingwatch.traffic.tallies import Tallies
+
+Table: TypeAlias = Tallies | Slots | Records
+
+_KEY = record(key="i8")
+_WORTH = ("end", "count", "credit", "level")  # of a row; the last counts most
+_TIMES = ("start", "end", "since", "first_seen", "last_seen")
+
+
+class LayoutError(Exception):
+    """The bytes are damaged, or were written for another kind of row."""
+
+
+def packed(table: Table, most_bytes: int) -> bytes:
+    """Of more rows than `most_bytes` hold, those most worth keeping."""
+    arrays: dict[str, Any] = {}
+    for name, part in _parts(table):
+        if isinstance(part, Slots):
+            arrays[name] = _best_rows(part, most_bytes // part.rows.itemsize)
+            arrays[f"{name}.secret"] = part.state["secret"]
+        elif part.dtype.names:
+            arrays[name] = part
+        else:  # mostly zeros
+            places = np.flatnonzero(part)
+            arrays[name], arrays[f"{name}.shape"] = part.flat[places], np.array(part.shape)
+            arrays[f"{name}.steps"] = np.diff(places, prepend=0).astype(np.uint32)
+    np.savez_compressed(file := io.BytesIO(), **arrays)
+    return file.getvalue()
+
+
+def unpack(body: bytes, table: Table) -> None:
+    """Fill a table that is still empty; after a `LayoutError` it is unchanged."""
+    try:
+        with np.load(io.BytesIO(body), allow_pickle=False) as file:
+            arrays = dict(file)
+        fits = all(_fits(arrays, name, part) for name, part in _parts(table))
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
+        raise LayoutError from error
+    if not fits:
+        raise LayoutError
+    for name, part in _parts(table):
+        stored = arrays[name]
+        if isinstance(part, Slots):
+            part.state["secret"] = arrays[f"{name}.secret"]
+            stored = stored[: len(part.rows)]
+            _index(part._replace(rows=np.zeros(len(stored), _KEY)), stored["key"].astype(_KEY))
+            part.rows[: len(stored)] = stored
+        elif part.dtype.names:
+            part[:] = stored
+        else:
+            part.flat[np.cumsum(arrays[f"{name}.steps"], dtype=np.int64)] = stored
+    if isinstance(table, Tallies):
+        table.state["dropped"] = 0  # it was told then
+
+
+def correct_times(table: Table, correction: Correction) -> None:
+    for _, part in _parts(table):
+        if isinstance(part, Slots):
+            rows = part.rows[: part.state["used"][0]]
+            for name in set(_TIMES) & set(rows.dtype.names or ()):
+                correction.apply(rows[name])
+
+
+def packed_findings(findings: Iterable[Finding]) -> bytes:
+    def plain(finding: Finding) -> dict[str, Any]:
+        values = {each.name: getattr(finding, each.name) for each in fields(finding)}
+        facts = {
+            name: fact if isinstance(fact, int | float | None) else str(fact)
+            for name, fact in finding.facts.items()
+        }
+        return values | {"rule": finding.rule.id, "facts": facts, "is_interim": False}
+
+    def other(value: object) -> object:
+        return value.item() if isinstance(value, np.generic) else str(value)
+
+    return zlib.compress(json.dumps([*map(plain, findings)], default=other).encode())
+
+
+def unpacked_findings(body: bytes, rules: Mapping[str, Rule]) -> list[Finding]:
+    def finding(stored: dict[str, Any]) -> Finding:
+        values = {name: _with_tuples(value) for name, value in stored.items()}
+        values |= {side: Endpoint(*values[side]) for side in ("source", "target")}
+        values |= {"rule": rules[values["rule"]], "confidence": Confidence(values["confidence"])}
+        found = Finding(**values)
+        evidence_of(found, Role.SOURCE, Status.SUSPICIOUS, None)  # its rule may want other facts
+        return found
+
+    try:
+        return [finding(each) for each in json.loads(zlib.decompress(body))]
+    except (zlib.error, KeyError, TypeError, ValueError) as error:
+        raise LayoutError from error
+
+
+def _with_tuples(value: Any) -> Any:
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
+
+
+def _parts(table: Table) -> Iterator[tuple[str, Slots | Records]]:
+    if isinstance(table, Tallies):
+        yield from table._asdict().items()
+    else:
+        yield "whole", table
+
+
+def _best_rows(slots: Slots, most: int) -> Records:
+    rows = slots.rows[: slots.state["used"][0]]
+    chosen = np.flatnonzero(rows["key"])
+    if len(chosen) > most:
+        worth = [rows[name][chosen] for name in _WORTH if name in (rows.dtype.names or ())]
+        chosen = np.sort(chosen[np.lexsort(worth)[len(chosen) - most :]])
+    return rows_at(rows, chosen)
+
+
+def _fits(arrays: Mapping[str, Records], name: str, part: Slots | Records) -> bool:
+    stored = arrays[name]
+    if isinstance(part, Slots):
+        return bool(stored.dtype == part.rows.dtype)
+    shape = stored.shape if part.dtype.names else tuple(arrays[f"{name}.shape"])
+    return bool(stored.dtype == part.dtype and shape == part.shape)
+
+
+@kernel
+def _index(slots: Slots, rows: Records) -> None:
+    """It is given the keys alone, so that it is compiled once for tables of any row."""
+    for row in rows:
+        claim(slots, row.key, row)
