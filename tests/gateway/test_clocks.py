@@ -6,7 +6,6 @@ from tests.gateway.home import (
     CAMERA,
     DAY,
     HOUR,
-    STRANGER,
     ZEEK_HEADER,
     port_scan,
     routine,
@@ -33,7 +32,9 @@ def at(watched, monkeypatch):
 
 
 def attack(start):
-    return routine(start, start + HOUR) + port_scan(start + HOUR, target=STRANGER)
+    return routine(start, start + HOUR) + port_scan(
+        start + HOUR, target=f"198.51.100.{start % 251}"
+    )
 
 
 def test_boots_in_1970_do_not_end_learning(at):
@@ -59,7 +60,7 @@ def test_a_start_with_the_clock_a_year_ahead_loses_nothing(at, state):
     assert [(each.id, each.open) for each in after.incidents] == [(1, False)]
     assert after.devices[CAMERA].last_seen.timestamp() < START + 3 * DAY
     with Database(state) as database:
-        assert views.hour_views(database, 24, None)[-1].hour.timestamp() < START + 3 * DAY
+        assert views.hour_views(database, 24, None)[-1].start.timestamp() < START + 3 * DAY
 
 
 @pytest.mark.parametrize("place", [0, 120, 240])

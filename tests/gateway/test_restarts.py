@@ -17,7 +17,7 @@ from thingwatch.store.database import Database
 from thingwatch.traffic.analyzers.controllers import analyzer as controllers
 
 # A slow bot: no four hours of it are enough.
-BOT = routine(0, DAY) + calls(range(7, DAY, 25 * MINUTE), peer=STRANGER, port=34567)
+BOT = routine(0, DAY) + calls(range(7, DAY, HOUR), peer=STRANGER, port=6667)
 
 
 def pieces(packets, length=4 * HOUR):

@@ -86,6 +86,10 @@ def watch(
     notify_level: Annotated[
         NotifyLevel | None, typer.Option(help="The least verdict to tell. Default: suspicious.")
     ] = None,
+    notices: Annotated[
+        list[str] | None,
+        typer.Option("--notice", help="Also tell of a new-device, or of a silent-device."),
+    ] = None,
     test_alert: Annotated[
         bool, typer.Option("--test-alert", help="Send each receiver a test alert, and exit.")
     ] = False,
@@ -121,6 +125,7 @@ def watch(
         home_net=home_net,
         intel=intel,
         model=model,
+        notices=notices,
         baselines=baselines,
         learning_hours=learning_hours,
         **receivers,

@@ -15,6 +15,7 @@ from thingwatch.store.memory import Memory
 from thingwatch.store.retention import Retention, drop_old, make_room
 from thingwatch.traffic.bookmark import Bookmark
 from thingwatch.traffic.clock import LastTime
+from thingwatch.traffic.notices import Notices
 from thingwatch.traffic.records import HOUR
 
 # In seconds of this machine's clock.
@@ -49,6 +50,7 @@ class Loop:
         self._memory = Memory(database, learning)
         self._monitor = judge.monitor(self._memory)
         self._monitor.resume(get_mark(database, LastTime) or LastTime())
+        self._monitor.notices = Notices(self._memory.inventory, settings.notices)
         self._scanned: Scanned | None = None  # if the source is a stream
         self._read = 0
         self._bookmark: Bookmark | None = None  # not yet saved

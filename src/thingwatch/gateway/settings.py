@@ -19,11 +19,18 @@ from thingwatch.scanning.settings import (
 )
 from thingwatch.store.memory import LEARNING_HOURS
 from thingwatch.store.retention import Retention
+from thingwatch.traffic.notices import Notice
 
 
 def _host_names(hosts: list[str]) -> list[str]:
     """As copied from a browser, a name comes with a scheme and a port."""
     return [urlsplit(host if "//" in host else f"//{host}").hostname or host for host in hosts]
+
+
+def _notices(names: list[str]) -> list[str]:
+    if unknown := set(names) - set(Notice):
+        raise ValueError(f"{min(unknown)!r} is no notice; there are {' and '.join(Notice)}")
+    return names
 
 
 class WatchSettings(Section):
@@ -32,6 +39,7 @@ class WatchSettings(Section):
     follow: Place | None = None
     netflow: str | None = None
     exporters: Texts = []
+    notices: Annotated[Texts, AfterValidator(_notices)] = []
     baselines: bool = True
     learning_hours: float = Field(default=LEARNING_HOURS, gt=0, le=24 * 365)
     retention_days: float = Field(default=Retention().days, gt=0)

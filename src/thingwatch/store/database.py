@@ -113,6 +113,7 @@ class Database:
         # Only the writer moves the log into the file, so it can tell when something else did.
         pages = WAL_BYTES // self.value("PRAGMA page_size") if self._lock else 0
         self.run(f"PRAGMA wal_autocheckpoint = {pages}")
+        self._is_blank()  # a first read takes the lock that keeps others from doing it on closing
 
     def _version(self) -> int:
         if self._is_blank():

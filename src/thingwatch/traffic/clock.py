@@ -71,7 +71,8 @@ class Clock:
             return batch
         times = {name: rows[_stamp(name)] for name, rows in tables_of(batch)}
         if not self.now:
-            self.now = int(np.median(np.concatenate([*times.values()]))) if times else batch.now
+            stamps = np.sort(np.concatenate([*times.values(), [batch.now]]))
+            self.now = int(stamps[(len(stamps) - 1) // 2])
         lowest = min(EARLIEST, self.now - LEAP) if self.now > EARLIEST else -_NEVER
         highest = max(latest_possible(), self.now + LEAP)
         earliest = min((int(each.min()) for each in times.values()), default=batch.now)

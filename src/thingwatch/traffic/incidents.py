@@ -17,6 +17,7 @@ CLOSES_AFTER = DAY
 REMINDS_AFTER, REMINDER_GROWTH = 10 * MINUTE, 4
 NEWS_WHEN_FULL = DAY  # between alerts for cases that push others out of the evidence
 MAX_OPEN, MAX_EVIDENCE = 4096, 8
+NOTICE = "notice"  # the `kind` of an alert that tells of a device, and of no incident
 
 IncidentKey = tuple[int, str, Role]  # a device's id, a label, and the device's part in it
 

@@ -11,6 +11,7 @@ from thingwatch.traffic.batch import Batch
 from thingwatch.traffic.clock import LEAP, Clock, Correction, LastTime, correction_for
 from thingwatch.traffic.engine import Engine
 from thingwatch.traffic.incidents import Incidents
+from thingwatch.traffic.notices import Notices
 from thingwatch.traffic.observation import observation_of
 from thingwatch.traffic.pace import Pace
 from thingwatch.traffic.readers.batch_parts import tables_of, times_of
@@ -34,7 +35,8 @@ class Monitor:
     ) -> None:
         self.now = self.latest = 0
         self._clock, self._before = Clock(), 0
-        self._recall = recall
+        self._recall, self._activity = recall, activity
+        self.notices = Notices(engine.census.inventory, ())
         self._has_begun = self._is_replay = False
         self.engine = engine
         self._incidents = incidents
@@ -61,7 +63,6 @@ class Monitor:
                 return
             self._begin(min(times))
         elif now < self.now - DAY:
-            self.learn()  # what the earlier clock stamped, so that it is corrected too
             self._move_to(now)
         self.engine.add(batch._replace(flows=flows[:0]))
         while len(flows):
@@ -100,6 +101,8 @@ class Monitor:
         self._baselines.learn()
         self.score()
         self._incidents.close_quiet(self.now)
+        senders = sorted({device for device, _ in self._activity})
+        self._incidents.alerts += self.notices.raised(senders, self.now)
 
     def verdicts(self, name: str, summary: Summary) -> list[DeviceVerdict]:
         """Those of a scan; with baselines, less the usual, plus anomalies."""
@@ -121,11 +124,15 @@ class Monitor:
         self._recall(start, self._baselines.counted_until if self._is_replay else None)
         self._correct(correction_for(self._before, start))
         self._move_to(start)
+        self.notices.restart(start)
 
     def _move_to(self, now: int) -> None:
         if self._before and now and not self._before - DAY <= now <= self._before + LEAP:
+            if self.now:
+                self.learn()  # what the earlier clock stamped, so that it is corrected too
             self._correct(correction_for(self._before, now))
             self._incidents.leapt_at = now
+            self.notices.restart(now)
         self.now, self._before = now, now or self._before
 
     def _correct(self, correction: Correction) -> None:

@@ -9,7 +9,7 @@ from thingwatch.core.verdict import Role, Status
 from thingwatch.gateway.alerts.community_id import community_id, protocol_of
 from thingwatch.gateway.alerts.words import plain_alert
 from thingwatch.outputs.json_lines import json_line
-from thingwatch.traffic.incidents import Alert, Event
+from thingwatch.traffic.incidents import NOTICE, Alert, Event
 from thingwatch.traffic.labels import LABELS
 from thingwatch.traffic.records import ICMP, ICMP6, TCP, UDP
 
@@ -59,7 +59,7 @@ class EveFile:
         self._opened().close()  # a wrong path is found now, not at the first alert
 
     def send(self, alert: Alert) -> None:
-        if alert.event == Event.CLOSED:
+        if alert.event == Event.CLOSED or alert.kind == NOTICE:
             return  # a SIEM would take it for one more attack
         line = json_line(eve_event(alert))
         with self._opened() as file:

@@ -11,7 +11,7 @@ from thingwatch.core.text import printable
 from thingwatch.core.verdict import Status
 from thingwatch.gateway.alerts.receiver import TEST, without_markup
 from thingwatch.gateway.alerts.words import advice_lines, headline
-from thingwatch.traffic.incidents import Alert, Event
+from thingwatch.traffic.incidents import NOTICE, Alert, Event
 
 # Apprise's own pictures would have the phone fetch them from the internet.
 _ASSET = AppriseAsset(
@@ -34,12 +34,16 @@ class Notifier:
 
     def send(self, alert: Alert) -> None:
         is_news = alert.event in (Event.OPENED, Event.ESCALATED)
-        if alert.kind != TEST and not (is_news and alert.verdict.rank <= self._least.rank):
+        if alert.kind not in (TEST, NOTICE) and not (
+            is_news and alert.verdict.rank <= self._least.rank
+        ):
             return
         title = f"thingwatch: {alert.subject} is {alert.verdict}"
         lines = [headline(alert), *(printable(each.summary) for each in alert.evidence[1:])]
         lines += advice_lines(alert)
         kind = NotifyType.WARNING if alert.verdict == Status.SUSPICIOUS else NotifyType.FAILURE
+        if alert.kind == NOTICE:
+            title, kind = f"thingwatch: {alert.label.replace('-', ' ')}", NotifyType.INFO
         with quiet_logs():
             is_taken = self._service.notify(
                 without_markup("\n".join(lines)),

@@ -39,7 +39,8 @@ class Syslog:
 
 def _message(alert: Alert, header: str) -> bytes:
     severity = WARNING if alert.verdict == Status.SUSPICIOUS else CRITICAL
-    priority = DAEMON_FACILITY * 8 + (NOTICE if alert.event == Event.CLOSED else severity)
+    is_alarm = alert.verdict.is_finding and alert.event != Event.CLOSED
+    priority = DAEMON_FACILITY * 8 + (severity if is_alarm else NOTICE)
     text = headline(alert).encode("ascii", "backslashreplace")[:LONGEST_TEXT]
     return f"<{priority}>{header} ".encode() + text
 

@@ -9,7 +9,7 @@ from thingwatch.core.text import printable
 from thingwatch.core.verdict import Role, advice_of
 from thingwatch.outputs.json_lines import plain
 from thingwatch.outputs.text import COLOURS
-from thingwatch.traffic.incidents import Alert, Event
+from thingwatch.traffic.incidents import NOTICE, Alert, Event
 
 
 def plain_alert(alert: Alert) -> dict[str, Any]:
@@ -34,11 +34,11 @@ def advice_lines(alert: Alert) -> list[str]:
 
 def headline(alert: Alert) -> str:
     """One line, whatever the device calls itself."""
-    return printable(f"{alert.verdict}: {_what(alert)}: {alert.evidence[0].summary}")
+    return printable(f"{grade(alert)}: {_what(alert)}: {alert.evidence[0].summary}")
 
 
 def terminal_text(alert: Alert) -> str:
-    verdict = typer.style(alert.verdict, fg=COLOURS[alert.verdict], bold=True)
+    verdict = typer.style(grade(alert), fg=COLOURS[alert.verdict], bold=True)
     lines = [printable(f"    {evidence.summary}") for evidence in alert.evidence]
     lines += [f"    {line}" for line in advice_lines(alert)]
     return "\n".join(
@@ -46,7 +46,13 @@ def terminal_text(alert: Alert) -> str:
     )
 
 
+def grade(alert: Alert) -> str:
+    return NOTICE if alert.kind == NOTICE else alert.verdict
+
+
 def _what(alert: Alert) -> str:
     way = "by" if alert.role == Role.SOURCE else "against"
     name = f' "{alert.name}"' if alert.name else ""
+    if alert.kind == NOTICE:
+        return f"{alert.label.replace('-', ' ')} {alert.subject}{name}"
     return f"{alert.label} {way} {alert.subject}{name} (incident {alert.incident} {alert.event})"

@@ -24,6 +24,7 @@ class Device:
     type: str | None = None
     named_by_dhcp: bool = False
     shares_mac: bool = False  # other hosts are behind it, so it does not stand for this one
+    up_since: int | None = None  # for notices: since when it has not paused; zero while it does
     addresses: dict[str, int] = field(default_factory=dict)  # when each was last used
     baseline: Baseline = field(default_factory=Baseline)
 
@@ -93,6 +94,7 @@ class Inventory:
             if any(correction(time) != time for time in times):
                 device.first_seen, device.last_seen = map(correction, times[:2])
                 device.addresses = {at: correction(time) for at, time in device.addresses.items()}
+                device.up_since = device.up_since and correction(device.up_since)
                 device.baseline.correct_times(correction)
                 self.changed[device.id] = device
 
