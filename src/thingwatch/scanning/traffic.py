@@ -47,12 +47,12 @@ class TrafficJudge:
 
     def monitor(self, memory: "Memory") -> Monitor:
         engine = Engine(self._model, self._home, inventory=memory.inventory, live=True)
-        memory.keep(self._set_up(engine))
+        memories = memory.keep(self._set_up(engine))
         if self._intel is not None:
             from thingwatch.intel.refresh import FreshIndicators
 
             engine.context.lists = FreshIndicators(self._intel)
-        return Monitor(engine, memory.incidents, memory.activity, memory.memories_of(engine).recall)
+        return Monitor(engine, memory.incidents, memory.activity, memories.recall)
 
     def judge(self, source: Source, summary: Summary) -> Iterator[DeviceVerdict]:
         engine = self.engine(most_flows(source))

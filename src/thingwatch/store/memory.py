@@ -36,16 +36,13 @@ class Memory:
         self._journal: Journal | None = None
         self._journal_due = 0.0
 
-    def keep(self, engine: Engine) -> None:
-        """Give it the stored rules from now on, and save what it silences and who talks to whom."""
+    def keep(self, engine: Engine) -> Memories:
+        """Give it the stored rules from now on, and save what it sees, silences and counts."""
         self._allowlist, self._rules_seen = engine.allowlist, None
         self._journal = Journal(engine) if self._database.folder else None
-        self.refresh()
-
-    def memories_of(self, engine: Engine) -> Memories:
-        """Save this engine's long-running evidence from now on."""
         megabytes = (get_mark(self._database, Retention) or Retention()).megabytes
         self._memories = Memories(self._database, engine, round(megabytes * MEGABYTE))
+        self.refresh()
         return self._memories
 
     def refresh(self) -> None:

@@ -162,8 +162,9 @@ class Engine:
         self._recalled_until = until
 
     def correct_times(self, correction: Correction) -> None:
-        for table in (*self.lasting().values(), self.census.hosts.slots):
-            correct_times(table, correction)
+        for analyzer in self.analyzers:
+            analyzer.correct_times(correction)
+        correct_times(self.census.hosts.slots, correction)
         self.census.passive_dns.began[0] = correction(self.census.passive_dns.first_answer)
         self._recalled_until = correction(self._recalled_until)
         self._casebook.add(

@@ -9,10 +9,11 @@ import numpy as np
 from thingwatch.core.addresses import Address, in_networks
 from thingwatch.core.jit import Records
 from thingwatch.traffic.batch import Batch
+from thingwatch.traffic.clock import Correction
 from thingwatch.traffic.devices.census import Census
 from thingwatch.traffic.devices.hosts import MAX_HOSTS
 from thingwatch.traffic.findings import Finding, Rule
-from thingwatch.traffic.lasting import Table
+from thingwatch.traffic.lasting import Table, correct_times
 from thingwatch.traffic.tallies import Tallies
 
 if TYPE_CHECKING:
@@ -64,6 +65,11 @@ class Analyzer:
         """The tables that outlast a restart, by name: unless overridden, its own tallies."""
         own = vars(self).items()
         return {name.lstrip("_"): table for name, table in own if isinstance(table, Tallies)}
+
+    def correct_times(self, correction: Correction) -> None:
+        """Called when the clock that dated its rows has turned out to be wrong."""
+        for table in self.lasting().values():
+            correct_times(table, correction)
 
     def notes(self) -> Iterable[str]:
         """Sentences about whatever it had to drop."""

@@ -13,8 +13,10 @@ from thingwatch.core.slots import digest
 from thingwatch.traffic.analyzers.analyzer import Analyzer
 from thingwatch.traffic.analyzers.controllers.analyzer import Controllers
 from thingwatch.traffic.batch import Batch
+from thingwatch.traffic.clock import Correction
 from thingwatch.traffic.engine import Engine
 from thingwatch.traffic.findings import Endpoint, Finding
+from thingwatch.traffic.lasting import correct_times
 from thingwatch.traffic.records import HOUR, TCP
 from thingwatch.traffic.response.contacts import DNS_PORTS, LOGIN_SERVICES, Contact, ContactKind
 from thingwatch.traffic.tallies import Tallies, count_event, new_tallies, tally_for, tally_row
@@ -68,6 +70,10 @@ class Journal(Analyzer):
 
     def findings(self, final: bool) -> Iterable[Finding]:
         return ()
+
+    def correct_times(self, correction: Correction) -> None:
+        for table in self._tables:
+            correct_times(table, correction)
 
     def about(self, addresses: Collection[str]) -> list[tuple[int, Contact]]:
         """The contacts in which these hosts take part, each with the id of its device."""
