@@ -144,7 +144,8 @@ class Engine:
     def lasting(self) -> dict[str, Table]:
         """The tables that outlast a restart, by name."""
         names = self.census.passive_dns
-        return {"dns.names": names.table.slots, "dns.began": names.began} | {
+        own: dict[str, Table] = {"dns.names": names.table.slots, "dns.began": names.began}
+        return own | {
             f"{type(analyzer).__name__}.{name}": table
             for analyzer in self.analyzers
             for name, table in analyzer.lasting().items()
