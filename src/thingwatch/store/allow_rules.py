@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from thingwatch.core.errors import UsageError
 from thingwatch.core.summary import Silenced
-from thingwatch.core.verdict import Role, Status
+from thingwatch.core.verdict import Evidence, Role
 from thingwatch.intel.allow import AllowRule
 from thingwatch.store.bodies import dumped, loaded
 from thingwatch.store.database import Database
@@ -175,11 +175,17 @@ def _covering_each(
     for case, evidence in incident.cases.items():
         address = incident.addresses.get(case, incident.subject)
         device = Party((address, incident.subject), incident.mac, incident.name)
-        rule = covering(rules, device, replace(evidence, role=incident.role))
-        if rule is None and incident.role == Role.TARGET and evidence.peer:
-            as_done = replace(
-                evidence, role=Role.SOURCE, verdict=Status.SUSPICIOUS, peer=address, peer_name=None
-            )
-            about_devices = (each for each in rules if isinstance(each, Expected) or each.device)
-            rule = covering(about_devices, Party((evidence.peer,)), as_done)
-        yield rule
+        yield covering_stored(rules, device, replace(evidence, role=incident.role))
+
+
+def covering_stored(
+    rules: list[AllowRule | Expected], device: Party, evidence: Evidence
+) -> AllowRule | Expected | None:
+    """As the engine does, it also asks whether a victim's attacker is allowed to do that."""
+    rule = covering(rules, device, evidence)
+    if rule or evidence.role != Role.TARGET or not evidence.peer:
+        return rule
+    victim = device.addresses[0]
+    done = replace(evidence, role=Role.SOURCE, verdict=None, peer=victim, peer_name=None)
+    about_devices = (each for each in rules if isinstance(each, Expected) or each.device)
+    return covering(about_devices, Party((evidence.peer,)), done)

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 
 from thingwatch.core.verdict import DeviceVerdict, Evidence, Status
 from thingwatch.intel.allow import AllowRule
-from thingwatch.store.allow_rules import load_rules, load_silenced
+from thingwatch.store.allow_rules import covering_stored, load_rules, load_silenced
 from thingwatch.store.bodies import dumped, loaded
 from thingwatch.store.database import Database
 from thingwatch.store.marks import get_mark, set_mark
-from thingwatch.traffic.allowlist import Party, covering
+from thingwatch.traffic.allowlist import Party
 from thingwatch.traffic.devices.descriptions import vendor_of
 from thingwatch.traffic.devices.inventory import Device
 from thingwatch.traffic.evidence import moment
@@ -93,7 +93,7 @@ def stored_verdicts(
         device = loaded(Device, body)
         party = Party((device.address,), device.own_mac, device.name)
         evidence, open_labels = _evidence(database, device.id)
-        evidence = [each for each in evidence if not covering(rules, party, each)]
+        evidence = [each for each in evidence if not covering_stored(rules, party, each)]
         standing = next((each for each in evidence if (each.label, each.role) in open_labels), None)
         flows = database.value("SELECT total(flows) FROM activity WHERE device = ?", device.id)
         verdicts[device.id] = DeviceVerdict(
