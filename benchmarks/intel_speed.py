@@ -1,6 +1,6 @@
 """What a million synthetic indicators cost: to prepare, to open, and to a scan of each input.
 
-    python -m benchmarks.intel_speed WORK [INPUT...]
+    python -m benchmarks.intel_speed WORK [INPUT...] [--show DEVICE]
 
 Times are seconds of CPU, and the best of three runs. Run nothing else meanwhile.
 """
@@ -50,6 +50,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
     parser.add_argument("inputs", nargs="*", type=Path)
+    parser.add_argument("--show", metavar="DEVICE", help="also time show, for a device in each")
     given = parser.parse_args()
     given.work.mkdir(parents=True, exist_ok=True)
     os.environ["XDG_CACHE_HOME"] = str(given.work.absolute())
@@ -61,3 +62,6 @@ if __name__ == "__main__":
             "{:.2f} s, {:.0f} MB".format(*min(each)) for each in zip(*runs, strict=True)
         )
         print(f"{path.name}: {without}; with the list {with_list}", flush=True)
+        if given.show:
+            best = min(cost("show", given.show, path) for _ in range(RUNS))
+            print("{}: show {:.2f} s, {:.0f} MB".format(path.name, *best), flush=True)

@@ -53,7 +53,7 @@ def test_every_route_but_health_needs_the_token(client):
     assert len(routes) > 15
     for offered in ("", "Bearer ", "Bearer wrong", f"Basic {TOKEN}", "Bearer é".encode()):
         for method, path in routes:
-            url = path.format(device_id=1, incident_id=1)
+            url = path.format(device_id=1, incident_id=1, rule_id=1)
             status = client.request(method, url, headers={"Authorization": offered}).status_code
             assert status == (200 if path == "/healthz" else 401), path
 
@@ -135,13 +135,14 @@ def test_a_rule_that_is_added_holds_for_uploads_until_it_is_removed(client):
 
     assert client.post("/api/allow", json={"label": "scans", "note": ""}).status_code == 422
     rule = client.post("/api/allow", json={"device": CAMERA, "label": "scan", "note": ""}).json()
-    assert gravest()["verdict"] == "clean"
+    assert gravest()["label"] is None
     assert client.delete(f"/api/allow/{rule['id']}").json() == []
     assert gravest()["verdict"] == "malicious"
 
 
 def test_a_firewall_polls_the_blocklist_and_a_mark_takes_a_peer_off_it(client, watched):
-    watched(calls(range(3 * HOUR, 10 * HOUR, 60), peer=STRANGER, port=6667))
+    orders = calls(range(3 * HOUR, 10 * HOUR, 60), peer=STRANGER, port=6667)
+    watched(routine(2 * HOUR, 10 * HOUR) + orders)
     assert client.get("/api/blocklist").text == f"{STRANGER}\n"
     assert client.get("/api/blocklist?devices=true").text.split() == [CAMERA, STRANGER]
     assert STRANGER in client.get("/api/blocklist?format=nftables").text

@@ -4,6 +4,7 @@ Never change what these functions return: the golden values belong to it.
 """
 
 import hashlib
+import socket
 import struct
 
 from tests.files.programs import elf
@@ -16,6 +17,7 @@ from tests.gateway.home import (
     ZEEK_HEADER,
     calls,
     capture,
+    datagram,
     named,
     port_scan,
     routine,
@@ -71,7 +73,15 @@ def program(seed, planted):
 def first_days():
     """Learned devices, and a port scan that is over."""
     packets = named(0, CAMERA, b"porch-cam") + routine(1, 3 * DAY) + routine(7, 3 * DAY, PLUG)
-    return capture(packets + port_scan(DAY, 40))
+    return capture([(time, _as_stored(each)) for time, each in packets] + port_scan(DAY, 40))
+
+
+def _as_stored(packet):
+    """The stored state knows its input by its bytes, and in those the queries were filler."""
+    if packet[9] != 17 or packet[22:24] != (53).to_bytes(2):
+        return packet
+    source, target = socket.inet_ntoa(packet[12:16]), socket.inet_ntoa(packet[16:20])
+    return datagram(source, target, struct.unpack(">HH", packet[20:24]), b"?" * 30)
 
 
 def fourth_day():
