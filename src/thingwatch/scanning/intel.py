@@ -35,10 +35,15 @@ def update_intel(config: PathLike) -> list[FeedUpdate]:
 
 def list_intel(*intel: Paths, config: PathLike | None = None) -> list[IntelList]:
     """The size and age of the given lists, and of the lists and feeds of a settings file."""
-    settings = read_settings(ScanSettings, config)
-    indicators = settings.indicators(*names_in(*intel))
-    if indicators is None:
+    settings, more = read_settings(ScanSettings, config), names_in(*intel)
+    if not (lists := lists_of(settings, *more)):
         raise UsageError("name a list or a folder of them, or a --config with an [intel] section")
+    return lists
+
+
+def lists_of(settings: ScanSettings, *more: PathLike) -> list[IntelList]:
+    if (indicators := settings.indicators(*more)) is None:
+        return []
     present = [
         IntelList(
             each.name,

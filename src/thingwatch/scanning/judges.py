@@ -74,6 +74,15 @@ class Judges:
 
         return [judge for judge in self._given if isinstance(judge, TrafficJudge)] or [self.shipped]
 
+    def sole_detector(self, source: Source) -> "TrafficJudge | None":
+        """The detector, if nothing else wants this input, so that one pass over it is enough."""
+        from thingwatch.scanning.traffic import TrafficJudge
+
+        if not source.file_type.is_traffic:
+            return None
+        first, *others = [each for each in self._given if each.accepts(source)] or [self.shipped]
+        return first if isinstance(first, TrafficJudge) and not others else None
+
     def judge(self, name: str, summary: Summary) -> Iterator[Result]:
         """A bad input gives an `error` verdict, and still goes to the other models."""
         waiting: list[Judge] = []

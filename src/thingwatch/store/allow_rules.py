@@ -78,8 +78,8 @@ def remove_rule(database: Database, rule_id: int) -> bool:
     return existed
 
 
-def expect(database: Database, incident: Incident, note: str) -> None:
-    """Allow what its evidence shows. It is copied, so that its labels outlast the retention."""
+def marks_for(incident: Incident, note: str) -> list[Expected]:
+    """The rules that allow what its evidence shows."""
     rules = [
         Expected(
             address=incident.addresses.get(case, incident.subject),
@@ -94,9 +94,21 @@ def expect(database: Database, incident: Incident, note: str) -> None:
         )
         for case, evidence in incident.cases.items()
     ]
+    return list(dict.fromkeys(rules))
+
+
+def newly_covered(database: Database, added: Iterable[Expected]) -> list[int]:
+    """The ids of the incidents that would become expected, were these rules added."""
+    rules = [*load_rules(database).values(), *added]
+    rows = database.run("SELECT id, body FROM incidents WHERE note IS NULL")
+    return [each for each, body in rows if all(_covering_each(rules, loaded(Incident, body)))]
+
+
+def expect(database: Database, incident: Incident, note: str) -> None:
+    """Add its marks. It is copied, so that its labels outlast the retention."""
     with database.transaction():
         database.run("DELETE FROM allow_rules WHERE incident = ?", incident.id)
-        for rule in dict.fromkeys(rules):
+        for rule in marks_for(incident, note):
             _insert(database, rule, incident.id)
         database.run(
             "REPLACE INTO expected VALUES (?, ?, ?, ?)",

@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 
 from thingwatch.store.bodies import dumped, loaded
 from thingwatch.store.database import Database
+from thingwatch.store.own_names import own_name
 from thingwatch.traffic.incidents import Alert
 
 BATCH_ALERTS = 64
@@ -12,6 +14,7 @@ BATCH_ALERTS = 64
 
 def post(database: Database, alerts: Iterable[Alert]) -> None:
     for alert in alerts:
+        alert = replace(alert, name=own_name(database, alert.device) or alert.name)
         database.run("INSERT INTO outbox (written, body) VALUES (?, ?)", time.time(), dumped(alert))
 
 

@@ -13,7 +13,10 @@ HEADROOM = 0.75  # of the limit, less the log; the rest is for what one save add
 _SHARE_DROPPED = 8
 _DELIVERED = "id <= (SELECT coalesce(min(delivered), id) FROM receivers)"
 _NOT_EXPECTED = "id NOT IN (SELECT id FROM expected)"
-_UNINVOLVED = "id NOT IN (SELECT device FROM expected UNION SELECT device FROM incidents)"
+_UNINVOLVED = (
+    "id NOT IN (SELECT device FROM expected UNION SELECT device FROM incidents "
+    "UNION SELECT device FROM own_names)"
+)
 _AGEING = (
     ("outbox", "1"),
     ("activity", "1"),
@@ -30,6 +33,7 @@ _SPARE = (
     ("contacts", "1"),
     ("silenced", "1"),
     ("findings", "1"),
+    ("incidents", f"NOT is_open AND {_NOT_EXPECTED} AND id IN (SELECT incident FROM reviews)"),
     ("incidents", f"NOT is_open AND {_NOT_EXPECTED}"),
     ("devices", f"learned < 1 AND {_UNINVOLVED}"),
     ("outbox", "1"),
@@ -112,8 +116,9 @@ def _drop_oldest(database: Database, table: str, spare: str) -> bool:
 
 def _tidy(database: Database) -> None:
     """Drop what belonged to dropped devices, and count the alerts that a receiver never got."""
-    for table in ("baselines", "contacts", "findings", "silenced"):
+    for table in ("baselines", "contacts", "findings", "silenced", "own_names"):
         database.run(f"DELETE FROM {table} WHERE device NOT IN (SELECT id FROM devices)")
+    database.run("DELETE FROM reviews WHERE incident NOT IN (SELECT id FROM incidents)")
     gone = (database.value("SELECT min(id) FROM outbox") or database.last_id("outbox") + 1) - 1
     database.run(
         "UPDATE receivers SET lost = lost + ? - delivered, delivered = ? WHERE delivered < ?",

@@ -43,6 +43,8 @@ CREATE TABLE findings (
 CREATE TABLE silenced (
     device INTEGER, name TEXT, written REAL NOT NULL, body TEXT NOT NULL,
     PRIMARY KEY (device, name));
+CREATE TABLE reviews (incident INTEGER PRIMARY KEY, rank INTEGER NOT NULL, until INTEGER NOT NULL);
+CREATE TABLE own_names (device INTEGER PRIMARY KEY, name TEXT NOT NULL);
 CREATE TABLE allow_rules (
     id INTEGER PRIMARY KEY AUTOINCREMENT, incident INTEGER, body TEXT NOT NULL);
 INSERT INTO allow_rules (incident, body)

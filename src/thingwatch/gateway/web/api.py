@@ -2,23 +2,41 @@
 
 from typing import Annotated, TypeVar
 
-from fastapi import APIRouter, HTTPException, Path, Query
+from fastapi import APIRouter, HTTPException, Path, Query, Response
 from fastapi.responses import PlainTextResponse
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
+from thingwatch.core.verdict import Status
 from thingwatch.outputs.expected_labels import labels_text
-from thingwatch.store import allow_rules, views
+from thingwatch.store import allow_rules, reviews, views
 from thingwatch.store import incidents as stored
 from thingwatch.store.database import Database
+from thingwatch.store.own_names import set_own_name
+from thingwatch.traffic.allowlist import Expected
+from thingwatch.traffic.labels import LABELS
 
 LARGEST_ID, MOST_INCIDENTS, MOST_HOURS = 1 << 53, 1000, 24 * 366
+TOTAL_HEADER = "X-Total-Count"
 Id = Annotated[int, Path(ge=0, le=LARGEST_ID)]
+Offset = Annotated[int, Query(ge=0, le=LARGEST_ID)]
 DeviceFilter = Annotated[int | None, Query(ge=0, le=LARGEST_ID)]
+Words = Annotated[str, Query(max_length=200)]
 Item = TypeVar("Item")
 
 
 class Expectation(BaseModel):
     note: str = Field("", max_length=500, description="Why it is harmless.")
+
+
+class MarkPreview(BaseModel):
+    rules: list[Expected]
+    others: list[views.IncidentView]  # the further incidents that these rules would cover
+
+
+class Naming(BaseModel):
+    model_config = ConfigDict(str_strip_whitespace=True)
+
+    name: str = Field(max_length=80, pattern=r"^\P{Cc}*$", description="An empty one removes it.")
 
 
 def api_routes(database: Database) -> APIRouter:
@@ -30,13 +48,27 @@ def api_routes(database: Database) -> APIRouter:
         return views.status_view(database)
 
     @routes.get("/devices")
-    def devices() -> list[views.DeviceView]:
-        """Every device, gravest first."""
-        return views.device_views(database)
+    def devices(
+        response: Response,
+        verdict: Status | None = None,
+        search: Words = "",
+        limit: Annotated[int, Query(ge=1, le=LARGEST_ID)] = LARGEST_ID,
+        offset: Offset = 0,
+    ) -> list[views.DeviceView]:
+        """Gravest first, then the latest. `search` looks in names, makers, types and addresses."""
+        found = views.device_ids(database, verdict, search)
+        response.headers[TOTAL_HEADER] = str(len(found))
+        return views.device_views(database, found[offset : offset + limit])
 
     @routes.get("/devices/{device_id}")
     def device(device_id: Id) -> views.DeviceView:
-        return _found(next(iter(views.device_views(database, device_id)), None))
+        return _found(next(iter(views.device_views(database, [device_id])), None))
+
+    @routes.put("/devices/{device_id}/name")
+    def name_device(device_id: Id, body: Naming) -> views.DeviceView:
+        """Give it a name of your own, for the page and for alerts."""
+        set_own_name(database, device(device_id).id, body.name)
+        return device(device_id)
 
     @routes.get("/devices/{device_id}/baseline")
     def baseline(device_id: Id) -> views.BaselineView:
@@ -45,17 +77,56 @@ def api_routes(database: Database) -> APIRouter:
 
     @routes.get("/incidents")
     def incidents(
+        response: Response,
         device: DeviceFilter = None,
         is_open: Annotated[bool | None, Query(alias="open")] = None,
+        reviewed: bool | None = None,
+        expected: bool | None = None,
+        standing: bool | None = None,
+        verdict: Status | None = None,
+        label: Words = "",
+        search: Words = "",
         limit: Annotated[int, Query(ge=1, le=MOST_INCIDENTS)] = 200,
-        offset: Annotated[int, Query(ge=0, le=LARGEST_ID)] = 0,
+        offset: Offset = 0,
     ) -> list[views.IncidentView]:
-        """Open incidents by gravity, then the others from the latest back."""
-        return views.incident_views(database, limit, offset, device, is_open)
+        """Standing incidents by gravity, then the others from the latest back."""
+        wanted = views.IncidentFilter(
+            device=device,
+            is_open=is_open,
+            reviewed=reviewed,
+            expected=expected,
+            standing=standing,
+            verdict=verdict,
+            label=label or None,
+            search=search or None,
+        )
+        response.headers[TOTAL_HEADER] = str(views.incident_count(database, wanted))
+        return views.incident_views(database, limit, offset, wanted)
 
     @routes.get("/incidents/{incident_id}")
     def incident(incident_id: Id) -> views.IncidentView:
-        return _found(next(iter(views.incident_views(database, 1, only=incident_id)), None))
+        found = views.incident_views(database, 1, wanted=views.IncidentFilter(id=incident_id))
+        return _found(next(iter(found), None))
+
+    @routes.put("/incidents/{incident_id}/reviewed")
+    def review(incident_id: Id) -> views.IncidentView:
+        """Say that it has been dealt with, as far as it has gone. This silences nothing."""
+        reviews.review(database, incident_id)
+        return incident(incident_id)
+
+    @routes.delete("/incidents/{incident_id}/reviewed")
+    def withdraw_review(incident_id: Id) -> views.IncidentView:
+        reviews.withdraw_review(database, incident_id)
+        return incident(incident_id)
+
+    @routes.get("/incidents/{incident_id}/expected")
+    def preview_mark(incident_id: Id) -> MarkPreview:
+        """What marking it as expected would silence. This changes nothing."""
+        rules = allow_rules.marks_for(_found(stored.load_incident(database, incident_id)), "")
+        others = [
+            each for each in allow_rules.newly_covered(database, rules) if each != incident_id
+        ]
+        return MarkPreview(rules=rules, others=[incident(each) for each in others])
 
     @routes.put("/incidents/{incident_id}/expected")
     def expect(incident_id: Id, body: Expectation | None = None) -> views.IncidentView:
@@ -75,6 +146,11 @@ def api_routes(database: Database) -> APIRouter:
     ) -> list[views.HourView]:
         """Flows and bytes by the hour, back from the latest traffic."""
         return views.hour_views(database, hours, device)
+
+    @routes.get("/behaviours")
+    def behaviours() -> dict[str, str]:
+        """What a device does, for each `label` that an incident can have."""
+        return {name: label.meaning for name, label in LABELS.items()}
 
     @routes.get("/labels", response_class=PlainTextResponse)
     def labels() -> str:

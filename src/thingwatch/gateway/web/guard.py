@@ -18,7 +18,7 @@ from thingwatch.core.text import size_text
 COOKIE, PAGE_HEADER = "thingwatch", "x-page-key"
 UPLOADS = "/api/scans"
 # These show nothing of the network; "/" checks the token itself, to offer the sign-in form.
-OPEN_PATHS = ("/", "/sign-in", "/page/page.css", "/page/icon.svg", "/healthz")
+OPEN_PATHS = ("/", "/sign-in", "/page/sign-in.js", "/page/page.css", "/page/icon.svg", "/healthz")
 BARE_PATHS = ("/", "/sign-out", "/openapi.json")
 SMALL_BODY = 16_000
 HEADERS = {
@@ -39,13 +39,19 @@ def key_of(token: str, purpose: str) -> str:
     return hmac.new(token.encode(), purpose.encode(), "sha256").hexdigest()
 
 
+def cookie_name(request: Request) -> str:
+    """One for each port, so that two servers on one host do not sign each other out."""
+    _, _, port = request.headers.get("host", "").rpartition(":")
+    return f"{COOKIE}-{port}" if port.isascii() and port.isdecimal() else COOKIE
+
+
 def is_allowed(request: Request, token: str) -> bool:
     scheme, _, offered = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         return is_token(offered, token)
     path = request.scope["path"]
     is_bare = path in BARE_PATHS or path.startswith("/page/")
-    return is_token(request.cookies.get(COOKIE, ""), key_of(token, COOKIE)) and (
+    return is_token(request.cookies.get(cookie_name(request), ""), key_of(token, COOKIE)) and (
         is_bare or is_token(request.headers.get(PAGE_HEADER, ""), key_of(token, PAGE_HEADER))
     )
 

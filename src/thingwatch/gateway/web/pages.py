@@ -6,7 +6,14 @@ from urllib.parse import parse_qs
 from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
 
-from thingwatch.gateway.web.guard import COOKIE, PAGE_HEADER, is_allowed, is_token, key_of
+from thingwatch.gateway.web.guard import (
+    COOKIE,
+    PAGE_HEADER,
+    cookie_name,
+    is_allowed,
+    is_token,
+    key_of,
+)
 
 FOLDER = Path(__file__).with_name("page")
 COOKIE_SECONDS = 30 * 86400
@@ -19,9 +26,14 @@ def page_routes(secret: str) -> APIRouter:
         if not is_token(offered, secret):
             return _form(was_wrong=True)
         response = RedirectResponse(f"/#key={key_of(secret, PAGE_HEADER)}", 303)
-        key, is_secure = key_of(secret, COOKIE), request.url.scheme == "https"
+        is_secure = request.headers.get("origin", str(request.url)).startswith("https:")
         response.set_cookie(
-            COOKIE, key, COOKIE_SECONDS, httponly=True, samesite="strict", secure=is_secure
+            cookie_name(request),
+            key_of(secret, COOKIE),
+            COOKIE_SECONDS,
+            httponly=True,
+            samesite="lax",  # so that a link from elsewhere works; the cookie alone opens no data
+            secure=is_secure,
         )
         return response
 
@@ -39,9 +51,9 @@ def page_routes(secret: str) -> APIRouter:
         return signed_in(request, form.get("token", [""])[0])
 
     @routes.post("/sign-out")
-    def sign_out() -> Response:
+    def sign_out(request: Request) -> Response:
         response = RedirectResponse("/", 303)
-        response.delete_cookie(COOKIE)
+        response.delete_cookie(cookie_name(request))
         return response
 
     return routes

@@ -11,6 +11,7 @@ from thingwatch.gateway.settings import Settings
 from thingwatch.gateway.web.api import DeviceFilter, Id
 from thingwatch.intel.allow import AllowRule
 from thingwatch.outputs.blocklists import BlocklistFormat, blocklist_text
+from thingwatch.scanning.intel import IntelList, lists_of
 from thingwatch.store import allow_rules, stories
 from thingwatch.store.allow_rules import AllowRuleView
 from thingwatch.store.database import Database
@@ -61,5 +62,10 @@ def response_routes(database: Database, settings: Settings) -> APIRouter:
         """For a firewall to poll. `devices` adds the malicious devices to their peers."""
         found = stories.stored_blocklist(database, devices, settings.allow)
         return blocklist_text(found.addresses, form)
+
+    @routes.get("/intel")
+    def intel() -> list[IntelList]:
+        """The indicator lists and feeds of the settings, with their sizes and ages."""
+        return lists_of(settings)
 
     return routes

@@ -2,27 +2,30 @@
 
 import tempfile
 import threading
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel
-from starlette.requests import ClientDisconnect
 
-from thingwatch.core.source import open_source
-from thingwatch.core.text import printable, size_text
-from thingwatch.core.verdict import Verdict
+from thingwatch.core.errors import input_fault
+from thingwatch.core.summary import Summary
+from thingwatch.core.text import printable
+from thingwatch.core.verdict import Result, RowVerdicts, Verdict, unreadable
 from thingwatch.gateway.settings import Settings
+from thingwatch.gateway.web.body import Body, BodySource
 from thingwatch.gateway.web.guard import UPLOADS
 from thingwatch.outputs.json_lines import plain, plain_summary
 from thingwatch.scanning.judges import Judges
-from thingwatch.scanning.scan import Scan
 from thingwatch.store.allow_rules import load_rules
 from thingwatch.store.database import Database
 from thingwatch.store.retention import MEGABYTE
+from thingwatch.traffic.advice import advice_for
 
-MOST_VERDICTS = 500
+USUAL_VERDICTS, MOST_VERDICTS = 500, 50_000
 MOST_EXPANSION = 10  # times the upload limit, once decompressed
 _BODY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 
@@ -32,6 +35,7 @@ class ScanView(BaseModel):
 
     verdicts: list[dict[str, Any]]
     summary: dict[str, Any]
+    advice: list[list[str]]  # what to do, for each verdict
 
 
 def upload_routes(database: Database, settings: Settings) -> APIRouter:
@@ -39,58 +43,86 @@ def upload_routes(database: Database, settings: Settings) -> APIRouter:
 
     @routes.post(UPLOADS, openapi_extra={"requestBody": {"required": True, "content": _BODY}})
     async def scan_upload(
-        request: Request, name: Annotated[str, Query(min_length=1, max_length=255)] = "upload"
+        request: Request,
+        name: Annotated[str, Query(min_length=1, max_length=255)] = "upload",
+        limit: Annotated[int, Query(ge=1, le=MOST_VERDICTS)] = USUAL_VERDICTS,
     ) -> ScanView:
         """Scan the request's body: a capture, a log, firmware, or what a served model takes."""
         if not turn.acquire(blocking=False):
             raise HTTPException(429, "another upload is being scanned; try again shortly")
         try:
-            with tempfile.NamedTemporaryFile(prefix="thingwatch-") as file:
-                async for chunk in request.stream():
-                    file.write(chunk)
-                file.flush()
-                return await run_in_threadpool(
-                    _scanned, file.name, printable(name), database, settings
-                )
-        except ClientDisconnect:
-            raise HTTPException(400, "the upload was cut short") from None
+            upload = _Upload(Body(request.stream()), printable(name), database, settings)
+            return await run_in_threadpool(upload.scan, limit)
         finally:
             turn.release()
 
     return routes
 
 
-def _scanned(path: str, name: str, database: Database, settings: Settings) -> ScanView:
-    _refuse_bomb(Path(path), MOST_EXPANSION * settings.serve.upload_megabytes * MEGABYTE)
-    allow = [*settings.allow, *load_rules(database).values()]
-    judges = Judges(settings.model, settings.home_net, intel=settings.indicators(), allow=allow)
-    run = Scan([path], judges)
-    kept: list[Verdict] = []
-    for verdict in run:
-        kept.append(verdict)
-        if len(kept) == 2 * MOST_VERDICTS:
-            kept = _gravest(kept)
-    return ScanView(
-        verdicts=[_renamed(plain(verdict), path, name) for verdict in _gravest(kept)],
-        summary=_renamed(plain_summary(run.summary), path, name),
-    )
+class _Upload:
+    def __init__(self, body: Body, name: str, database: Database, settings: Settings) -> None:
+        self._body = body
+        self._name = name
+        self._stored_as = name
+        self._database = database
+        self._settings = settings
+        self._summary = Summary()
+        self._most_bytes = MOST_EXPANSION * settings.serve.upload_megabytes * MEGABYTE
+
+    def scan(self, limit: int) -> ScanView:
+        kept: list[Verdict] = []
+        for result in self._results():
+            self._summary.count(result)
+            for verdict in result if isinstance(result, RowVerdicts) else (result,):
+                kept.append(verdict)
+                if len(kept) == 2 * limit:
+                    kept = _gravest(kept, limit)
+        kept = _gravest(kept, limit)
+        return ScanView(
+            verdicts=[self._renamed(plain(verdict)) for verdict in kept],
+            summary=self._renamed(plain_summary(self._summary)),
+            advice=[advice_for(verdict.evidence) for verdict in kept],
+        )
+
+    def _results(self) -> Iterator[Result]:
+        settings, body = self._settings, self._body
+        allow = [*settings.allow, *load_rules(self._database).values()]
+        judges = Judges(settings.model, settings.home_net, intel=settings.indicators(), allow=allow)
+        self._summary.notes += [] if judges.intel is None else judges.intel.notes
+        start = body.block()
+        detector = judges.sole_detector(self._source(start))
+        if body.has_ended or detector is None:  # a small file gets small tables, if it is stored
+            yield from self._judge_stored(judges, chain(start, body.rest()))
+            return
+        source = self._source(chain(start, body.rest()))
+        try:
+            yield from detector.judge(source, self._summary)
+        except Exception as error:
+            yield unreadable(self._name, input_fault(error))
+        body.finish()
+        source.check_size()
+
+    def _judge_stored(self, judges: Judges, chunks: Iterable[bytes]) -> Iterator[Result]:
+        with tempfile.NamedTemporaryFile(prefix="thingwatch-") as file:
+            file.writelines(chunks)
+            self._body.finish()
+            file.seek(0)
+            source = self._source(iter(partial(file.read, MEGABYTE), b""))
+            while source.compressed and source.read(MEGABYTE):
+                source.check_size()
+            self._stored_as = file.name
+            yield from judges.judge(file.name, self._summary)
+
+    def _source(self, chunks: Iterable[bytes]) -> BodySource:
+        return BodySource(self._name, iter(chunks), self._most_bytes)
+
+    def _renamed(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._renamed(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [self._renamed(each) for each in value]
+        return value.replace(self._stored_as, self._name) if isinstance(value, str) else value
 
 
-def _refuse_bomb(path: Path, most: float) -> None:
-    with open_source(path) as source:
-        size = 0
-        while source.compressed and (more := source.read(MEGABYTE)):
-            if (size := size + len(more)) > most:
-                raise HTTPException(413, f"decompressed, it is larger than {size_text(most)}")
-
-
-def _gravest(verdicts: list[Verdict]) -> list[Verdict]:
-    return sorted(verdicts, key=lambda verdict: verdict.verdict.rank)[:MOST_VERDICTS]
-
-
-def _renamed(value: Any, path: str, name: str) -> Any:
-    if isinstance(value, dict):
-        return {key: _renamed(each, path, name) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_renamed(each, path, name) for each in value]
-    return value.replace(path, name) if isinstance(value, str) else value
+def _gravest(verdicts: list[Verdict], limit: int) -> list[Verdict]:
+    return sorted(verdicts, key=lambda verdict: verdict.verdict.rank)[:limit]

@@ -1,100 +1,124 @@
 // The pieces that views are made of.
 
-import { api, counted, h, size, when } from "./tools.js";
+import { refresh } from "./api.js";
+import { Component, createElement } from "./preact.js";
+import { during, joined } from "./words.js";
 
-const HOUR = 3600e3, TICKS = 5, MOST_LANES = 12;
-const DEEDS = {
-  c2: "keeps calling a server", scan: "is scanning", flood: "is flooding", "brute-force": "is guessing passwords",
-  beacon: "beacons to a new peer", "new-service": "has a new service", volume: "sends far more than usual",
-};
-const SUFFERINGS = { scan: "is being scanned", flood: "is being flooded", "brute-force": "is under password guessing" };
-const PHASES = {
-  off: "off", learning: "learning", ready: "learned", varied: "volume only: too many peers", paused: "paused: malicious",
-};
+export const FINDINGS = ["malicious", "attacked", "suspicious"];
+
+// A shape is a component, or a tag with classes, as in "p.card". Strings become text, never markup.
+export function h(shape, attributes, ...children) {
+  if (typeof shape !== "string") return createElement(shape, attributes, ...children);
+  const [tag, ...classes] = shape.split(".");
+  return createElement(tag, { class: classes.join(" ") || null, ...attributes }, ...children);
+}
 
 export const tag = (verdict) => h(`span.tag.${verdict}`, {}, verdict);
 export const empty = (text) => h("p.card.soft", {}, text);
-export const evidenceList = (evidence) => h("ul", {}, evidence.map((item) => h("li", {}, item.summary)));
-const title = (incident) => (incident.role === "source" ? DEEDS : SUFFERINGS)[incident.label] ?? incident.label;
-const tone = (incident) => (incident.expected ? "settled" : incident.verdict);
-const deviceLink = (id, name) => h("a", { href: `#/devices/${id}` }, h("bdi", {}, name));
-const headline = (incident) => [deviceLink(incident.device, incident.name ?? incident.subject), ` ${title(incident)}`];
+export const problem = (text) => text && h("p.problem", { role: "alert" }, text);
+export const warning = (text) => h("p.card.finding.suspicious", {}, text);
+export const address = (text) => text && h("bdi.address", {}, text);
+export const chips = (items) => (items.length ? h("div.chips", {}, items.map(address)) : "–");
+export const heading = (title, ...rest) => h("div.row.heading", {}, h("h1", {}, title), ...rest);
+export const section = (title, ...content) => h("section", {}, h("h2", {}, title), ...content);
+export const deviceLink = (id, name) => h("a", { href: `#/devices/${id}` }, h("bdi", {}, name));
 
-export function phase(device) {
-  const bar = device.baseline === "learning" && h("progress", { value: device.learned, title: `${Math.floor(device.learned * 100)}%` });
-  return h("span.tight", {}, PHASES[device.baseline], bar);
+export const facts = (pairs) =>
+  h("dl.card", {}, Object.entries(pairs).map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]));
+
+export const tile = (count, text, tone, href) =>
+  h(`${href ? "a" : "div"}.card.${count ? tone : "none"}`, { href }, h("b", {}, count.toLocaleString()), " ", text);
+
+export function evidenceList(evidence, withLabels = false) {
+  const inOrder = evidence.toSorted((one, other) => Date.parse(one.start) - Date.parse(other.start) || 0);
+  return h("ul.evidence", {}, inOrder.map(({ label, summary, start, end }) =>
+    h("li", {}, withLabels && label && h("b", {}, `${label}: `), h("bdi", {}, summary), " ", start && h("span.soft", {}, during(start, end)))));
 }
 
+export function advice(all) {
+  const steps = [...new Set(all)].filter((step) => !all.some((other) => other !== step && other.includes(step)));
+  return steps.length > 0 && h("div.advice", {}, h("b", {}, "What to do"), steps.map((step) => h("p", {}, step)));
+}
+
+export const identity = ({ name, mac, vendor, type }, main) =>
+  [name && address(main), h("bdi.soft", {}, joined(type, vendor, mac))];
+
+// A row is its key and then its cells. On a phone, each cell stands under its heading.
 export function table(headings, rows) {
-  const line = (cell, cells) => h("tr", {}, cells.map((content) => h(cell, {}, content)));
-  return h("section.card", {}, h("table", {}, line("th", headings), rows.map((cells) => line("td", cells))));
+  const cell = (content, at) => h("td", { "data-heading": headings[at] }, content);
+  return h("div.card", {}, h("table", {},
+    h("thead", {}, h("tr", {}, headings.map((text) => h("th", { scope: "col" }, text)))),
+    h("tbody", {}, rows.map(([key, ...cells]) => h("tr", { key }, cells.map(cell))))));
 }
 
-export function deviceTable(devices) {
-  if (!devices.length) return empty("No device to show.");
-  return table(
-    ["Device", "Verdict", "Address", "MAC", "Baseline", "Last seen"],
-    devices.map((device) => [
-      deviceLink(device.id, device.name ?? device.address), tag(device.verdict), h("span.address", {}, device.address),
-      h("span.address.soft", {}, device.mac ?? "–"), phase(device), h("span.tight", {}, when(device.last_seen)),
-    ]),
-  );
+function linkWith(query) {
+  const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
+  return `${location.hash.split("?")[0]}?${given}`;
 }
 
-export function incidentCard(incident) {
-  const problem = h("span.problem", { role: "alert" });
-  const mark = (options) =>
-    api(`incidents/${incident.id}/expected`, options).then(
-      () => dispatchEvent(new Event("marked")),
-      (error) => problem.replaceChildren(error.message),
-    );
-  const ask = () => {
-    const note = h("input", { placeholder: "Why is it harmless? (optional)", ariaLabel: "Note", maxLength: 500 });
-    const onsubmit = (event) => {
+// Filters live in the address, so that Back and a copied link keep them.
+export function filters(...controls) {
+  const onInput = ({ currentTarget }) => {
+    history.replaceState(history.state, "", linkWith(Object.fromEntries(new FormData(currentTarget))));
+    refresh();
+  };
+  return h("form.row.filters", { role: "search", onInput, onSubmit: (event) => event.preventDefault() }, ...controls);
+}
+
+export const searchBox = (query, placeholder) =>
+  h("input", { type: "search", name: "search", "aria-label": "Search", placeholder, maxLength: 200, defaultValue: query.search ?? "" });
+
+export const choice = (query, name, label, options) =>
+  h("select", { name, "aria-label": label },
+    Object.entries(options).map(([value, text]) => h("option", { value, defaultSelected: value === (query[name] ?? "") }, text)));
+
+export const verdictChoice = (query, verdicts) =>
+  choice(query, "verdict", "Verdict", { "": "Any verdict", ...Object.fromEntries(verdicts.map((each) => [each, each])) });
+
+export const offsetIn = (query) => Math.max(0, Math.trunc(query.offset) || 0);
+
+export function pager(query, length, total) {
+  const offset = offsetIn(query), link = (text, to) => h("a", { href: linkWith({ ...query, offset: to }) }, text);
+  const last = Math.min(total, offset + length);
+  return (total > length || offset > 0) && h("div.row.pager", {},
+    offset > 0 && link("Previous", Math.max(0, offset - length)),
+    offset < total && h("span.soft", {}, `${(offset + 1).toLocaleString()} to ${last.toLocaleString()} of ${total.toLocaleString()}`),
+    last < total && link("Next", offset + length));
+}
+
+// A button or a form whose work may fail, and which then says why beside itself.
+export class Action extends Component {
+  render({ shape = "button", act, children }, { cause }) {
+    const run = async (event) => {
       event.preventDefault();
-      mark({ method: "PUT", headers: { "Content-Type": "application/json" }, body: JSON.stringify({ note: note.value }) });
+      try {
+        await act(event.currentTarget);
+        this.setState({ cause: null });
+      } catch ({ message }) {
+        this.setState({ cause: `That was not done: ${message}.` });
+      }
     };
-    const cancel = h("button", { type: "button", onclick: () => { form.remove(); action.hidden = false; } }, "Cancel");
-    const form = h("form.row", { onsubmit }, note, h("button.primary", {}, "Silence for this device"), cancel);
-    action.hidden = true;
-    card.append(form);
-    note.focus();
-  };
-  const action = incident.expected
-    ? h("button.end", { onclick: () => mark({ method: "DELETE" }) }, "Alert again")
-    : h("button.end", { onclick: ask }, "Mark as expected");
-  const state = incident.expected ? "expected" : incident.open ? "open" : "closed";
-  const card = h(`article.card.finding.${incident.open ? tone(incident) : "settled"}`, {},
-    h("header.row", {},
-      tag(incident.verdict), h("h3", {}, headline(incident)),
-      incident.name && h("span.address.soft", {}, incident.subject), action),
-    evidenceList(incident.evidence),
-    h("div.soft", {}, `Incident ${incident.id} · ${state} · ${when(incident.first_seen)} to ${when(incident.last_seen)}`,
-      incident.note && [" · ", h("bdi", {}, incident.note)]),
-    problem);
-  return card;
+    return [h(shape, shape.startsWith("form") ? { onSubmit: run } : { type: "button", onClick: run }, children), problem(cause)];
+  }
 }
 
-export function timeline(hours, incidents) {
-  if (!hours.length) return empty("No traffic yet.");
-  const start = Date.parse(hours[0].start), length = Date.parse(hours.at(-1).start) + HOUR - start;
-  const bar = (shape, from, to, hint, height = 1) => {
-    const [left, right] = [from, to].map((time) => Math.min(1, Math.max(0, (time - start) / length)));
-    const element = h(shape, { title: hint });
-    Object.assign(element.style, { left: `${left * 100}%`, width: `${(right - left) * 100}%`, height: `${height * 100}%` });
-    return element;
-  };
-  const most = Math.max(1, ...hours.map((hour) => hour.flows));
-  const bars = hours.map((hour) => {
-    const hint = `${when(hour.start)}: ${counted(hour.flows, "flow")}, ${size(hour.sent)} sent, ${size(hour.received)} received`;
-    return bar("i", Date.parse(hour.start), Date.parse(hour.start) + 0.85 * HOUR, hint, Math.sqrt(hour.flows / most));
-  });
-  const lanes = incidents.filter((incident) => Date.parse(incident.last_seen) >= start).slice(0, MOST_LANES).map((incident) => [
-    h("div", {}, headline(incident)),
-    h("div.track", {}, bar(`i.${tone(incident)}`, Date.parse(incident.first_seen), Date.parse(incident.last_seen), incident.evidence[0].summary)),
-  ]);
-  const ticks = Array.from({ length: TICKS }, (_, at) => h("span", {}, when(start + (length * at) / (TICKS - 1))));
-  return h("section.card.timeline", {},
-    h("div.soft", { title: "Heights follow the square root" }, `Flows an hour, up to ${most.toLocaleString()}`), h("div.track.bars", {}, bars),
-    lanes, h("div", {}), h("div.ticks.soft", {}, ticks));
+// A button that opens a form. Escape closes it, and the keyboard returns to the button.
+export class Asking extends Component {
+  close = () => this.setState({ isOpen: false }, () => this.button?.focus());
+
+  async open() {
+    const preview = await this.props.preview?.();
+    this.setState({ isOpen: true, preview }, () => this.box.querySelector("input").focus());
+  }
+
+  render({ label, field, confirm, act }, { isOpen, preview }) {
+    const submit = (form) => act(form.elements[0].value).then(this.close);
+    return [
+      h(Action, { act: (button) => ((this.button = button), this.open()) }, label),
+      isOpen && h("div.asking", { ref: (box) => (this.box = box ?? this.box), onKeyDown: ({ key }) => key === "Escape" && this.close() },
+        preview,
+        h(Action, { shape: "form.row", act: submit },
+          h("input", field), h("button.primary", {}, confirm), h("button", { type: "button", onClick: this.close }, "Cancel"))),
+    ];
+  }
 }

@@ -1,0 +1,95 @@
+"""Uploads that are large enough to be scanned while they arrive."""
+
+import asyncio
+import gzip
+import threading
+
+import httpx
+import pytest
+
+import thingwatch
+from tests.gateway.home import HOUR, ZEEK_HEADER, capture, port_scan, routine, zeek_scan
+from thingwatch.gateway.settings import load_settings
+from thingwatch.gateway.web import body
+from thingwatch.gateway.web.app import web_app
+from thingwatch.outputs.json_lines import plain, plain_summary
+from thingwatch.scanning.traffic import TrafficJudge
+from thingwatch.store.database import Database
+
+TOKEN = "a-token-for-the-tests"
+CAPTURE = capture(routine(0, 20 * HOUR) + port_scan(HOUR))
+LOG = (ZEEK_HEADER + "".join(map(zeek_scan, range(20)))).encode()
+
+
+@pytest.fixture
+def post(monkeypatch):
+    monkeypatch.setattr(body, "BLOCK_BYTES", 1000)
+
+    def send(chunks, query="name=sent", megabytes=1):
+        async def request():
+            settings = load_settings(None, {"upload_megabytes": megabytes})
+            with Database(None) as database:
+                transport = httpx.ASGITransport(web_app(database, settings, TOKEN))
+                async with httpx.AsyncClient(transport=transport) as client:
+                    return await client.post(
+                        f"http://127.0.0.1/api/scans?{query}",
+                        content=chunks,
+                        headers={"Authorization": f"Bearer {TOKEN}"},
+                    )
+
+        return asyncio.run(request())
+
+    return send
+
+
+async def in_pieces(content):
+    for at in range(0, len(content), 777):
+        yield content[at : at + 777]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [CAPTURE, gzip.compress(CAPTURE), CAPTURE[:-9], LOG, bytes(range(256)) * 20],
+    ids=["capture", "compressed", "cut short", "log", "no traffic"],
+)
+def test_it_gives_what_scan_gives(post, content, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "sent").write_bytes(content)
+    run = thingwatch.scan("sent")
+    result = post(in_pieces(content)).json()
+    assert result["verdicts"] == [plain(verdict) for verdict in run]
+    assert result["summary"] == plain_summary(run.summary)
+
+
+def test_the_scan_begins_before_the_body_ends(post, monkeypatch):
+    begun, judge = threading.Event(), TrafficJudge.judge
+    monkeypatch.setattr(TrafficJudge, "judge", lambda *given: begun.set() or judge(*given))
+
+    async def held_back():
+        yield CAPTURE[:-100]
+        assert await asyncio.to_thread(begun.wait, 50)
+        yield CAPTURE[-100:]
+
+    assert post(held_back()).json()["verdicts"][0]["verdict"] == "malicious"
+
+
+def test_a_limit_met_halfway_gives_no_verdict(post):
+    assert post(in_pieces(CAPTURE), megabytes=len(CAPTURE) / 2e6).status_code == 413
+    swollen = post(in_pieces(gzip.compress(capture(port_scan(0, 1) * 30_000))), megabytes=0.1)
+    assert "decompressed" in swollen.json()["detail"]
+
+
+def test_a_stalled_upload_is_given_up(post, monkeypatch):
+    monkeypatch.setattr(body, "STALLED_SECONDS", 0.1)
+
+    async def stalled():
+        yield CAPTURE[:5000]
+        await asyncio.Event().wait()
+
+    assert post(stalled()).status_code == 408
+
+
+def test_the_gravest_are_listed_and_all_are_counted(post):
+    result = post(LOG, "limit=3").json()
+    assert (len(result["verdicts"]), len(result["advice"])) == (3, 3)
+    assert sum(result["summary"]["verdicts"].values()) == 20
