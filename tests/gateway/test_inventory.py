@@ -60,6 +60,7 @@ def test_an_incident_stands_until_it_is_both_over_and_reviewed(client, state):
     went_on = stored.incident(1, last_seen=stored.BEGIN + DAY * SECOND, is_open=False)
     stored.store(state, incidents=[went_on])
     assert now() == ("malicious", 1)
+    assert client.get("devices/1/story").json()["device"]["verdict"] == "malicious"
     client.put("incidents/1/reviewed")
     assert now() == ("clean", 0)
     client.delete("incidents/1/reviewed")

@@ -76,13 +76,15 @@ def test_an_operator_signs_in_reads_names_and_marks(page, watched, start, state)
     expect(page.locator(".counts .malicious")).to_have_text("1 malicious device")
     infected = page.locator(".finding.malicious")
     expect(infected).to_contain_text(f"300 probes to {PLUG}")
-    expect(infected.locator(".advice")).to_contain_text("device off the network")
+    expect(infected.locator(".advice")).to_contain_text("off the network")
     expect(page.locator(".timeline i.malicious")).to_be_visible()
     infected.get_by_text(NAME).click()
     expect(page.locator("h1")).to_have_text(NAME)
     expect(page.locator("main")).to_contain_text("maker.example")
     expect(page.locator("dl").first).to_contain_text("2023")
     expect(page.locator("dl").first).to_contain_text("UTC")
+    expect(page.locator(".story")).to_contain_text(f"300 probes to {PLUG}")
+    expect(page.locator("tr", has_text="api.maker.example")).to_contain_text("9 flows")
     assert page.locator("main img").count() == 0
 
     page.get_by_text("Give it a name").click()
@@ -162,6 +164,16 @@ def test_filters_and_back_keep_ones_place(page, server):
     page.go_back()
     expect(page.get_by_label("Verdict")).to_have_value("suspicious")
     assert page.evaluate("scrollY") == place
+
+
+def test_the_blocklist_is_shown_and_saved(page, server):
+    sign_in(page, f"{server.url}#/lists", server.token)
+    expect(page.locator("tbody")).to_contain_text(f"{stored.CONTROLLER}c2 of 10.20.100.10")
+    page.get_by_label("Whom to list").select_option("true")
+    expect(page.get_by_text("malicious device: c2").first).to_be_visible()
+    with page.expect_download() as download:
+        page.get_by_text("Save as a list").click()
+    assert {stored.CONTROLLER, "10.20.100.101"} <= set(download.value.path().read_text().split())
 
 
 def test_the_keyboard_alone_reviews_and_marks(page, server):

@@ -2,6 +2,14 @@
 
 from thingwatch.store.database import Database
 
+WITH_REVIEWS = (
+    "incidents i LEFT JOIN reviews r "
+    "ON r.incident = i.id AND r.rank <= i.rank AND r.until >= i.last_seen"
+)
+IS_EXPECTED, IS_REVIEWED = "(i.note IS NOT NULL)", "(r.incident IS NOT NULL)"
+# A standing incident gives its device a verdict.
+IS_STANDING = f"(NOT {IS_EXPECTED} AND (is_open OR NOT {IS_REVIEWED}))"
+
 
 def review(database: Database, incident_id: int) -> None:
     """An incident that then goes on, or grows graver, needs another review."""

@@ -11,6 +11,8 @@ from thingwatch.store.allow_rules import covering_stored, load_rules, load_silen
 from thingwatch.store.bodies import dumped, loaded
 from thingwatch.store.database import Database
 from thingwatch.store.marks import get_mark, set_mark
+from thingwatch.store.own_names import own_name
+from thingwatch.store.reviews import IS_STANDING, WITH_REVIEWS
 from thingwatch.traffic.allowlist import Party
 from thingwatch.traffic.devices.descriptions import vendor_of
 from thingwatch.traffic.devices.inventory import Device
@@ -67,7 +69,7 @@ def device_story(
 def stored_blocklist(
     database: Database, devices: bool = False, configured: Sequence[AllowRule] = ()
 ) -> Blocklist:
-    """Peers stay listed as long as their findings are kept; devices, while an incident is open."""
+    """Peers stay listed as long as their findings are kept; devices, while an incident stands."""
     involved = database.run("SELECT DISTINCT device FROM incidents")
     verdicts = [
         verdict
@@ -85,16 +87,16 @@ def stored_blocklist(
 def stored_verdicts(
     database: Database, configured: Sequence[AllowRule] = (), only: int | None = None
 ) -> dict[int, DeviceVerdict]:
-    """By device id. The verdict is that of its open incidents; the evidence, all that is kept."""
+    """By device id. The verdict is that of its standing incidents; the evidence, all kept."""
     rules = [*configured, *load_rules(database).values()]
     verdicts = {}
     where = "" if only is None else f"WHERE id = {int(only)}"
     for (body,) in database.run(f"SELECT body FROM devices {where}"):
         device = loaded(Device, body)
         party = Party((device.address,), device.own_mac, device.name)
-        evidence, open_labels = _evidence(database, device.id)
+        evidence, that_stand = _evidence(database, device.id)
         evidence = [each for each in evidence if not covering_stored(rules, party, each)]
-        standing = next((each for each in evidence if (each.label, each.role) in open_labels), None)
+        standing = next((each for each in evidence if (each.label, each.role) in that_stand), None)
         flows = database.value("SELECT total(flows) FROM activity WHERE device = ?", device.id)
         verdicts[device.id] = DeviceVerdict(
             source=str(database.folder),
@@ -107,7 +109,7 @@ def stored_verdicts(
             last_seen=moment(device.last_seen),
             flows=int(flows),
             addresses=_current_addresses(device),
-            name=device.name,
+            name=own_name(database, device.id) or device.name,
             vendor=vendor_of(device.own_mac),
             type=device.type,
         )
@@ -167,11 +169,13 @@ def _evidence(database: Database, device_id: int) -> tuple[list[Evidence], set[o
     """Gravest first; and the label and role of each incident that stands."""
     cases: dict[str, Evidence] = {}
     standing: set[object] = set()
-    for body, note in database.run("SELECT body, note FROM incidents WHERE device = ?", device_id):
+    for body, note, stands in database.run(
+        f"SELECT body, note, {IS_STANDING} FROM {WITH_REVIEWS} WHERE device = ?", device_id
+    ):
         incident = loaded(Incident, body)
         if note is None:
             cases |= {name: replace(e, role=incident.role) for name, e in incident.cases.items()}
-            standing |= {(incident.label, incident.role)} if incident.is_open else set()
+            standing |= {(incident.label, incident.role)} if stands else set()
     for name, body in database.run("SELECT name, body FROM findings WHERE device = ?", device_id):
         cases.setdefault(name, loaded(Evidence, body))
     return sorted(cases.values(), key=_rank), standing

@@ -2,15 +2,16 @@
 
 import json
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from thingwatch.core.verdict import Evidence, Role, Status
+from thingwatch.core.verdict import Evidence, Role, Status, advice_of
 from thingwatch.store.bodies import loaded
 from thingwatch.store.database import Database
 from thingwatch.store.devices import load_device
 from thingwatch.store.marks import Pulse, get_mark
-from thingwatch.traffic.advice import advice_for
+from thingwatch.store.reviews import IS_EXPECTED, IS_REVIEWED, IS_STANDING, WITH_REVIEWS
 from thingwatch.traffic.analyzers.baselines.baseline import TAINT_BEFORE, Phase
 from thingwatch.traffic.analyzers.baselines.visits import PEER, SERVED, USED
 from thingwatch.traffic.devices.descriptions import vendor_of
@@ -20,21 +21,15 @@ from thingwatch.traffic.incidents import Incident
 from thingwatch.traffic.labels import LABELS
 from thingwatch.traffic.observation import Example
 from thingwatch.traffic.records import HOUR
+from thingwatch.traffic.response.story import advised
 
 SILENT_SECONDS = 30  # after which a watch that has not saved counts as stopped
 _STATUSES = list(Status)  # by rank
-_INCIDENTS = (
-    "incidents i "
-    "LEFT JOIN reviews r ON r.incident = i.id AND r.rank <= i.rank AND r.until >= i.last_seen "
-    "LEFT JOIN own_names n ON n.device = i.device"
-)
-_EXPECTED, _REVIEWED = "(i.note IS NOT NULL)", "(r.incident IS NOT NULL)"
-# A standing incident gives its device a verdict.
-_STANDING = f"(NOT {_EXPECTED} AND (is_open OR NOT {_REVIEWED}))"
+_INCIDENTS = f"{WITH_REVIEWS} LEFT JOIN own_names n ON n.device = i.device"
 _DEVICES = (
     f"(SELECT d.*, o.name AS own_name, coalesce(gravest, {Status.CLEAN.rank}) AS rank "
     "FROM devices d LEFT JOIN own_names o ON o.device = d.id LEFT JOIN "
-    f"(SELECT i.device, min(i.rank) AS gravest FROM {_INCIDENTS} WHERE {_STANDING} GROUP BY 1) g "
+    f"(SELECT i.device, min(i.rank) AS gravest FROM {_INCIDENTS} WHERE {IS_STANDING} GROUP BY 1) g "
     "ON g.device = d.id)"
 )
 _INCIDENT_WORDS = (
@@ -81,7 +76,7 @@ class IncidentView:
     role: Role
     score: float
     title: str
-    advice: list[str]
+    advice: tuple[str, ...]
     open: bool
     reviewed: bool
     expected: bool
@@ -141,9 +136,9 @@ class IncidentFilter:
             "i.id = ?": self.id,
             "i.device = ?": self.device,
             "is_open = ?": self.is_open,
-            f"{_REVIEWED} = ?": self.reviewed,
-            f"{_EXPECTED} = ?": self.expected,
-            f"{_STANDING} = ?": self.standing,
+            f"{IS_REVIEWED} = ?": self.reviewed,
+            f"{IS_EXPECTED} = ?": self.expected,
+            f"{IS_STANDING} = ?": self.standing,
             "i.rank = ?": self.verdict and self.verdict.rank,
             "i.label = ?": self.label,
             f"instr(lower({_INCIDENT_WORDS}), lower(trim(?)))": self.search,
@@ -239,8 +234,8 @@ def incident_views(
     """Standing ones first, gravest first; then the latest."""
     found, values = (wanted or IncidentFilter()).as_sql()
     rows = database.run(
-        f"SELECT i.body, i.note, {_REVIEWED}, n.name FROM {found} ORDER BY "
-        f"CASE WHEN {_STANDING} THEN i.rank ELSE ? END, i.last_seen DESC, i.id LIMIT ? OFFSET ?",
+        f"SELECT i.body, i.note, {IS_REVIEWED}, n.name FROM {found} ORDER BY "
+        f"CASE WHEN {IS_STANDING} THEN i.rank ELSE ? END, i.last_seen DESC, i.id LIMIT ? OFFSET ?",
         *(*values, Status.CLEAN.rank, limit, offset),
     )
     return [
@@ -255,7 +250,7 @@ def incident_views(
             role=incident.role,
             score=round(incident.score, 4),
             title=_title(incident),
-            advice=advice_for(replace(item, role=incident.role) for item in incident.evidence),
+            advice=_advice([incident]),
             open=incident.is_open,
             reviewed=bool(reviewed),
             expected=note is not None,
@@ -268,6 +263,17 @@ def incident_views(
         for body, note, reviewed, own_name in rows
         for incident in [loaded(Incident, body)]
     ]
+
+
+def device_advice(database: Database, device_id: int) -> tuple[str, ...]:
+    """What to do about its standing incidents, the gravest first."""
+    return _advice(incident_views(database, -1, 0, IncidentFilter(device=device_id, standing=True)))
+
+
+def _advice(incidents: Iterable[Incident | IncidentView]) -> tuple[str, ...]:
+    return advice_of(
+        advised(replace(item, role=each.role)) for each in incidents for item in each.evidence
+    )
 
 
 def _title(incident: Incident) -> str:

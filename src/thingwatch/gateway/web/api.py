@@ -70,6 +70,11 @@ def api_routes(database: Database) -> APIRouter:
         set_own_name(database, device(device_id).id, body.name)
         return device(device_id)
 
+    @routes.get("/devices/{device_id}/advice")
+    def advice(device_id: Id) -> tuple[str, ...]:
+        """What to do about its standing incidents."""
+        return views.device_advice(database, device(device_id).id)
+
     @routes.get("/devices/{device_id}/baseline")
     def baseline(device_id: Id) -> views.BaselineView:
         """What has been learned as usual for a device."""

@@ -15,6 +15,7 @@ from thingwatch.scanning.intel import IntelList, lists_of
 from thingwatch.store import allow_rules, stories
 from thingwatch.store.allow_rules import AllowRuleView
 from thingwatch.store.database import Database
+from thingwatch.traffic.response.blocklist import Blocklist
 from thingwatch.traffic.response.story import Story
 
 
@@ -60,8 +61,12 @@ def response_routes(database: Database, settings: Settings) -> APIRouter:
         devices: bool = False,
     ) -> str:
         """For a firewall to poll. `devices` adds the malicious devices to their peers."""
-        found = stories.stored_blocklist(database, devices, settings.allow)
-        return blocklist_text(found.addresses, form)
+        return blocklist_text(blocklist_entries(devices).addresses, form)
+
+    @routes.get("/blocklist/entries")
+    def blocklist_entries(devices: bool = False) -> Blocklist:
+        """Why each address is listed, and why others are spared."""
+        return stories.stored_blocklist(database, devices, settings.allow)
 
     @routes.get("/intel")
     def intel() -> list[IntelList]:

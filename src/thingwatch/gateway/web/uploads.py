@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from thingwatch.core.errors import input_fault
 from thingwatch.core.summary import Summary
 from thingwatch.core.text import printable
-from thingwatch.core.verdict import Result, RowVerdicts, Verdict, unreadable
+from thingwatch.core.verdict import Result, RowVerdicts, Verdict, advice_of, unreadable
 from thingwatch.gateway.settings import Settings
 from thingwatch.gateway.web.body import Body, BodySource
 from thingwatch.gateway.web.guard import UPLOADS
@@ -23,7 +23,6 @@ from thingwatch.scanning.judges import Judges
 from thingwatch.store.allow_rules import load_rules
 from thingwatch.store.database import Database
 from thingwatch.store.retention import MEGABYTE
-from thingwatch.traffic.advice import advice_for
 
 USUAL_VERDICTS, MOST_VERDICTS = 500, 50_000
 MOST_EXPANSION = 10  # times the upload limit, once decompressed
@@ -35,7 +34,7 @@ class ScanView(BaseModel):
 
     verdicts: list[dict[str, Any]]
     summary: dict[str, Any]
-    advice: list[list[str]]  # what to do, for each verdict
+    advice: list[tuple[str, ...]]  # what to do, for each verdict
 
 
 def upload_routes(database: Database, settings: Settings) -> APIRouter:
@@ -81,7 +80,7 @@ class _Upload:
         return ScanView(
             verdicts=[self._renamed(plain(verdict)) for verdict in kept],
             summary=self._renamed(plain_summary(self._summary)),
-            advice=[advice_for(verdict.evidence) for verdict in kept],
+            advice=[advice_of(verdict.evidence) for verdict in kept],
         )
 
     def _results(self) -> Iterator[Result]:

@@ -2,10 +2,11 @@
 
 import { silencedTable } from "./allow.js";
 import { change, get, getPage } from "./api.js";
-import { incidentPart, isStanding } from "./incidents.js";
+import { incidentPart } from "./incidents.js";
 import {
   Asking, FINDINGS, address, advice, chips, deviceLink, empty, facts, filters, h, heading, offsetIn, pager, searchBox, section, table, tag, verdictChoice,
 } from "./parts.js";
+import { events, peers } from "./story.js";
 import { timeline } from "./timeline.js";
 import { counted, during, size, when } from "./words.js";
 
@@ -30,22 +31,26 @@ export async function devices({ id, query }) {
 }
 
 async function device(id) {
-  const [it, usual, found, hours, silenced] = await Promise.all(
-    [`devices/${id}`, `devices/${id}/baseline`, `incidents?device=${id}`, `timeline?device=${id}`, `silenced?device=${id}`].map(get));
+  const path = `devices/${id}`;
+  const [it, usual, steps, story, found, hours] = await Promise.all(
+    [path, `${path}/baseline`, `${path}/advice`, `${path}/story`, `incidents?device=${id}`, `timeline?device=${id}`].map(get));
+  const block = steps.length && story.block.length ? [`Block ${story.block.join(", ")}.`] : [];
   return [
     heading(h("bdi", {}, it.name ?? it.address), tag(it.verdict), h("span.wide", {}),
       h(Asking, {
-        label: it.own_name ? "Rename" : "Give it a name", confirm: "Save", act: (name) => change("PUT", `devices/${id}/name`, { name }),
+        label: it.own_name ? "Rename" : "Give it a name", confirm: "Save", act: (name) => change("PUT", `${path}/name`, { name }),
         field: { "aria-label": "Name", placeholder: "Leave it empty for the name that it announces", maxLength: 80, defaultValue: it.own_name ?? "" },
       })),
-    advice(found.filter(isStanding).flatMap((incident) => incident.advice)),
+    advice([...steps, ...block]),
     facts({
       Addresses: chips(it.addresses), MAC: address(it.mac), Maker: it.vendor, Type: it.type && h("bdi", {}, it.type),
       "Calls itself": it.announced_name && h("bdi", {}, it.announced_name), Seen: during(it.first_seen, it.last_seen), Baseline: phase(it),
     }),
     section("Timeline", timeline(hours, found)),
+    events(story),
+    peers(story),
     found.length > 0 && section("Incidents", h("div.card", {}, found.map((incident) => incidentPart(incident)))),
-    silenced.length > 0 && section("Silenced by allow rules", silencedTable(silenced)),
+    story.silenced.length > 0 && section("Silenced by allow rules", silencedTable(story.silenced)),
     it.baseline !== "off" && section("What is usual for it",
       facts({ Peers: chips(usual.peers), Uses: chips(usual.uses), Serves: chips(usual.serves), "Peak upload": `${size(usual.peak_upload)} in an hour` })),
   ];

@@ -16,7 +16,7 @@ const STATES = {
   expected: ["Expected", { expected: "true" }],
 };
 
-export const isStanding = (incident) => !incident.expected && (incident.open || !incident.reviewed);
+const isStanding = (incident) => !incident.expected && (incident.open || !incident.reviewed);
 export const tone = (incident) => (isStanding(incident) ? incident.verdict : "settled");
 export const headline = (incident, words) => [deviceLink(incident.device, incident.name ?? incident.subject), ` ${words}`];
 

@@ -1,7 +1,7 @@
 // The blocklist that thingwatch writes, and the indicator lists that it reads.
 
-import { getSeldom } from "./api.js";
-import { empty, h, heading, section, table } from "./parts.js";
+import { get, getSeldom, getText, save } from "./api.js";
+import { Action, address, choice, empty, filters, h, heading, section, table } from "./parts.js";
 import { age, sum, when } from "./words.js";
 
 const OLD_MILLISECONDS = 7 * 86400e3;
@@ -16,10 +16,25 @@ function listRow({ name, path, indicators, left_out, updated }) {
   ];
 }
 
-export async function lists() {
-  const intel = await getSeldom("intel");
+function blocklist({ entries, spared }, query, withDevices) {
+  const rows = (some) => some.map((entry) => [entry.address, address(entry.address), entry.reason]);
+  const saving = (label, format, name) =>
+    h(Action, { act: async () => save(await getText(`blocklist?format=${format}&devices=${withDevices}`), name) }, label);
+  return section("Blocklist",
+    filters(
+      choice(query, "devices", "Whom to list", { "": "Peers of malicious findings", true: "The malicious devices too" }), h("span.wide", {}),
+      saving("Save as a list", "plain", "blocklist.txt"), saving("Save for nftables", "nftables", "thingwatch.nft")),
+    entries.length ? table(["Address", "Why"], rows(entries)) : empty("There is nothing to block."),
+    spared.length > 0 && table(["Left out", "Why"], rows(spared)),
+    h("p.soft", {}, "thingwatch changes no firewall. One can poll ", h("code", {}, "/api/blocklist"), " with the token."));
+}
+
+export async function lists({ query }) {
+  const withDevices = query.devices === "true";
+  const [blocked, intel] = await Promise.all([get(`blocklist/entries?devices=${withDevices}`), getSeldom("intel")]);
   return [
     heading("Lists"),
+    blocklist(blocked, query, withDevices),
     section("Indicator lists and feeds",
       intel.length ? table(["List", "Updated", "Indicators", "Left out"], intel.map(listRow)) : empty("The settings that serve was given name no list or feed."),
       h("p.soft", {}, "Feeds are fetched only by ", h("code", {}, "thingwatch intel update"), ".")),

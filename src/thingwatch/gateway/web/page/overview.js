@@ -14,17 +14,21 @@ function troubles({ receivers, dropped }) {
   return dropped ? [...lines, `The kernel dropped ${counted(dropped, "packet")}, which went unexamined.`] : lines;
 }
 
-const deviceCard = (device, incidents) =>
+const deviceCard = ({ device, incidents, steps }) =>
   h(`div.card.finding.${device.verdict}`, { key: device.id },
     h("header.row", {}, h("h2", {}, deviceLink(device.id, device.name ?? device.address)), tag(device.verdict), identity(device, device.address)),
-    advice(incidents.flatMap((incident) => incident.advice)),
+    advice(steps),
     h("div", {}, incidents.map((incident) => incidentPart(incident))));
+
+async function withIncidents(device) {
+  const [incidents, steps] = await Promise.all([`incidents?device=${device.id}&standing=true`, `devices/${device.id}/advice`].map(get));
+  return { device, incidents, steps };
+}
 
 export async function overview({ status }) {
   const known = sum(status.verdicts), troubled = known - status.verdicts.clean;
   const [{ items }, hours] = await Promise.all([getPage("devices", { limit: MOST_DEVICES }), getSeldom("timeline", known * 10)]);
-  const devices = items.filter((device) => FINDINGS.includes(device.verdict));
-  const incidents = await Promise.all(devices.map(({ id }) => get(`incidents?device=${id}&standing=true`)));
+  const devices = await Promise.all(items.filter((device) => FINDINGS.includes(device.verdict)).map(withIncidents));
   const quiet = known ? "No device needs attention" : "Nothing has been watched yet";
   return [
     h("h1", {}, troubled ? `${counted(troubled, "device")} ${troubled === 1 ? "needs" : "need"} attention` : quiet),
@@ -35,8 +39,8 @@ export async function overview({ status }) {
     troubles(status).map(warning),
     h("div.counts", {}, Object.entries(status.verdicts).map(([verdict, count]) =>
       tile(count, `${verdict} ${count === 1 ? "device" : "devices"}`, verdict, `#/devices?verdict=${verdict}`))),
-    h("div", {}, devices.map((device, at) => deviceCard(device, incidents[at]))),
+    h("div", {}, devices.map(deviceCard)),
     troubled > devices.length && h("a", { href: "#/devices" }, `And ${counted(troubled - devices.length, "more device")}`),
-    section("Timeline", timeline(hours, incidents.flat())),
+    section("Timeline", timeline(hours, devices.flatMap(({ incidents }) => incidents))),
   ];
 }

@@ -35,10 +35,7 @@ export function evidenceList(evidence, withLabels = false) {
     h("li", {}, withLabels && label && h("b", {}, `${label}: `), h("bdi", {}, summary), " ", start && h("span.soft", {}, during(start, end)))));
 }
 
-export function advice(all) {
-  const steps = [...new Set(all)].filter((step) => !all.some((other) => other !== step && other.includes(step)));
-  return steps.length > 0 && h("div.advice", {}, h("b", {}, "What to do"), steps.map((step) => h("p", {}, step)));
-}
+export const advice = (sentences) => sentences.length > 0 && h("p.advice", {}, h("b", {}, "What to do: "), sentences.join(" "));
 
 export const identity = ({ name, mac, vendor, type }, main) =>
   [name && address(main), h("bdi.soft", {}, joined(type, vendor, mac))];

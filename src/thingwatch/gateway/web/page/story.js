@@ -1,0 +1,37 @@
+// A device's story and its peers, as `thingwatch show` tells them.
+
+import { address, empty, h, section, table, tag } from "./parts.js";
+import { counted, during, size } from "./words.js";
+
+const MOST_EVENTS = 30, MOST_PEERS = 12;
+
+// The first rows, with the others behind a line that opens.
+function folded(draw, rows, most, noun) {
+  const rest = rows.slice(most);
+  return [draw(rows.slice(0, most)), rest.length > 0 && h("details", {}, h("summary", {}, counted(rest.length, `more ${noun}`)), draw(rest))];
+}
+
+const eventItem = ({ start, end, summary, verdict, label, technique, tcpdump, wireshark }) =>
+  h(`li.${verdict && verdict !== "clean" ? verdict : "none"}`, { key: `${start} ${tcpdump} ${label}` },
+    h("div.soft", {}, during(start, end)),
+    verdict && [verdict === "clean" ? h("span.soft", {}, "supporting") : tag(verdict), " ", h("b", {}, `${label}: `)],
+    h("bdi", {}, summary),
+    h("details.soft", {}, h("summary", {}, "Find its packets"),
+      h("div", {}, "tcpdump: ", h("code", {}, tcpdump)), h("div", {}, "Wireshark: ", h("code", {}, wireshark)), technique && `ATT&CK ${technique}`));
+
+const peerRow = (peer) => [
+  `${peer.address} ${peer.port} ${peer.is_client}`,
+  [peer.name && h("div", {}, h("bdi", {}, peer.name)), address(peer.address)],
+  `${peer.is_client ? "its own " : ""}${[peer.protocol, peer.port].filter(Boolean).join("/")}`,
+  peer.protocol && [counted(peer.flows, "flow"), h("div.soft", {}, `${size(peer.sent)} sent, ${size(peer.received)} received`)],
+  peer.shared_with.length > 0 && peer.shared_with.join(", "),
+  (peer.verdict || peer.signs) && [peer.verdict && [tag(peer.verdict), ` ${peer.label} `], h("div.soft", {}, peer.signs)],
+];
+
+export const events = (story) =>
+  story.events.length > 0 && section("What happened", folded((some) => h("ol.card.story", {}, some.map(eventItem)), story.events, MOST_EVENTS, "event"));
+
+export function peers(story) {
+  const draw = (some) => table(["Peer", "Port", "Traffic", "Also talks to it", "Why it ranks here"], some.map(peerRow));
+  return section("Whom it talks to, likeliest controller first", story.peers.length ? folded(draw, story.peers, MOST_PEERS, "peer") : empty("No peer is on record."));
+}
