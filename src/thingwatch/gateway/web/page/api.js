@@ -1,6 +1,6 @@
 // Asking the server.
 
-const PATIENCE = 10e3;
+const PATIENCE = 10e3, LONG_PATIENCE = 120e3;
 const remembered = new Map();
 
 // Signing in ends at "#key=". Unlike a cookie, what is stored here is for this port alone.
@@ -31,7 +31,10 @@ export const getText = async (path) => (await ask(path)).text();
 
 // For what is slow to work out, and slow to change.
 export async function getSeldom(path, milliseconds = 60e3) {
-  if (!(remembered.get(path)?.until > Date.now())) remembered.set(path, { value: await get(path), until: Date.now() + milliseconds });
+  if (!(remembered.get(path)?.until > Date.now())) {
+    const response = await ask(path, { signal: AbortSignal.timeout(LONG_PATIENCE) });
+    remembered.set(path, { value: await response.json(), until: Date.now() + milliseconds });
+  }
   return remembered.get(path).value;
 }
 
@@ -42,9 +45,8 @@ export async function getPage(path, filters) {
 
 export const refresh = () => dispatchEvent(new Event("refresh"));
 
-export async function change(method, path, body) {
-  await ask(path, { method, headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
-  remembered.clear();
+export async function change(method, paths, body) {
+  for (const path of [paths].flat()) await ask(path, { method, headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
   refresh();
 }
 

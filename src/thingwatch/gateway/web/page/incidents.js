@@ -67,9 +67,7 @@ export async function incidents({ query }) {
     getSeldom("behaviours"),
   ]);
   const waiting = items.filter((each) => !each.reviewed && !each.expected);
-  const reviewAll = async () => {
-    for (const { id } of waiting) await change("PUT", `incidents/${id}/reviewed`);
-  };
+  const reviewAll = () => change("PUT", waiting.map(({ id }) => `incidents/${id}/reviewed`));
   return [
     heading(counted(total, "incident"), h("span.wide", {}),
       waiting.length > 1 && h(Action, { act: reviewAll }, `Mark these ${waiting.length} as reviewed`),

@@ -7,6 +7,7 @@ import { timeline } from "./timeline.js";
 import { counted, sum, when } from "./words.js";
 
 const MOST_DEVICES = 10;
+const TIMELINE_LAG = 10; // milliseconds for each device, since it sums them all
 
 function troubles({ receivers, dropped }) {
   const lines = receivers.filter(({ error, lost }) => error || lost).map(({ name, waiting, lost, error }) =>
@@ -27,7 +28,7 @@ async function withIncidents(device) {
 
 export async function overview({ status }) {
   const known = sum(status.verdicts), troubled = known - status.verdicts.clean;
-  const [{ items }, hours] = await Promise.all([getPage("devices", { limit: MOST_DEVICES }), getSeldom("timeline", known * 10)]);
+  const [{ items }, hours] = await Promise.all([getPage("devices", { limit: MOST_DEVICES }), getSeldom("timeline", known * TIMELINE_LAG)]);
   const devices = await Promise.all(items.filter((device) => FINDINGS.includes(device.verdict)).map(withIncidents));
   const quiet = known ? "No device needs attention" : "Nothing has been watched yet";
   return [
