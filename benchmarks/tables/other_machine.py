@@ -31,17 +31,16 @@ def main(data: Path, scratch: Path) -> None:
     fewer = [pl.col(f"svcscan.{name}") - count for name, count in FEWER.items()]
     clean = training.filter(Class="Benign").sample(CLEAN_DUMPS, seed=0).with_columns(fewer)
     model, calibrated = scratch / "model", scratch / "calibrated"
-    print("| Recipe | Machine | Benign | Malware |\n|---|---|---|---|")
-    for recipe in ("boosted-trees,trees=60", "auto"):
-        thingwatch.train(training, model, recipe=recipe, test=test)
-        thingwatch.calibrate(model, clean, calibrated)
-        for machine, dumps, folder in (
-            ("the same", test, model),
-            ("six services fewer", test.with_columns(fewer), model),
-            ("that one, calibrated", test.with_columns(fewer), calibrated),
-        ):
-            cells = (cell(dumps.filter(Class=name), folder) for name in ("Benign", "Malware"))
-            print(f"| `{recipe}` | {machine} | {' | '.join(cells)} |", flush=True)
+    thingwatch.train(training, model, recipe="boosted-trees,trees=60", test=test)
+    thingwatch.calibrate(model, clean, calibrated)
+    print("| Machine | Benign: flagged, unknown | Malware: flagged, unknown |\n|---|---|---|")
+    for machine, dumps, folder in (
+        ("the training machine", test, model),
+        ("six services fewer", test.with_columns(fewer), model),
+        ("that one, calibrated", test.with_columns(fewer), calibrated),
+    ):
+        cells = (cell(dumps.filter(Class=name), folder) for name in ("Benign", "Malware"))
+        print(f"| {machine} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

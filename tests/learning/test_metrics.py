@@ -8,7 +8,7 @@ from sklearn import metrics as reference
 from thingwatch.learning import plots
 from thingwatch.learning.comparison import Estimate, PairedTest
 from thingwatch.learning.metrics import Scores, macro_f1, score
-from thingwatch.learning.report import ReportTable, Section, render, score_sections
+from thingwatch.learning.report import ReportSection, ReportTable, render, score_sections
 
 RANDOM = np.random.default_rng(0)
 TRUTH = RANDOM.choice(3, 3000, p=[0.6, 0.3, 0.1])
@@ -97,7 +97,7 @@ def test_a_long_name_is_drawn_whole():
 
 def test_names_stay_text_in_the_report():
     names = ["<script>x</script>", "$\\frac{$", "_\x1b[2J"]
-    own = Section(
+    own = ReportSection(
         names[0], [names[0], ReportTable.of({names[0]: 1}), plots.bars(names[0], {names[1]: 1}, "")]
     )
     page = render(names[0], [own, *score_sections(score(TRUTH, PROBABILITIES, names))], [names[0]])

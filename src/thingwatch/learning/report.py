@@ -47,14 +47,14 @@ class ReportTable:
 
 
 @dataclass(frozen=True, slots=True)
-class Section:
+class ReportSection:
     """A heading, then paragraphs, tables and pictures in order. All text is escaped."""
 
     title: str
     parts: Sequence[str | ReportTable | Picture]
 
 
-def score_sections(scores: Scores, title: str = "Test scores") -> list[Section]:
+def score_sections(scores: Scores, title: str = "Test scores") -> list[ReportSection]:
     """Every metric and plot of one set of predictions."""
     found = scores.metrics()
     overall = {name: found[key] for key, name in _OVERALL.items()}
@@ -67,17 +67,17 @@ def score_sections(scores: Scores, title: str = "Test scores") -> list[Section]:
     for mean in ("macro", "weighted"):
         rows.append([f"({mean} mean)", *(found.get(f"{mean}_{key}", "") for key in _PER_CLASS)])
     return [
-        Section(
+        ReportSection(
             title, [ReportTable.of(overall), ReportTable(["Class", *_PER_CLASS.values()], rows)]
         ),
-        Section(
+        ReportSection(
             f"{title}: plots",
             [plots.confusion(scores), plots.curves(scores), plots.calibration(scores)],
         ),
     ]
 
 
-def render(title: str, sections: Sequence[Section], warnings: Sequence[str] = ()) -> str:
+def render(title: str, sections: Sequence[ReportSection], warnings: Sequence[str] = ()) -> str:
     """The page. `warnings` stand at its top, before any score."""
     pages = pages_in("thingwatch.learning")
     pages.filters |= {"shown": _shown, "base64": lambda png: base64.b64encode(png).decode()}

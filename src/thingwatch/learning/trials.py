@@ -48,7 +48,7 @@ class Experiment:
 
 
 @dataclass(frozen=True, slots=True)
-class Trial:
+class ComparisonTrial:
     """One recipe on one fold with one seed. It names its data, so another process can run it."""
 
     label: str
@@ -73,10 +73,10 @@ class TrialResult:
 def run_trials(
     experiment: Experiment,
     requests: Mapping[str, TrainRequest],
-    run: Callable[[Trial], TrialResult],
+    run: Callable[[ComparisonTrial], TrialResult],
 ) -> Comparison:
     trials = [
-        Trial(
+        ComparisonTrial(
             label + CUSTOMARY * customary,
             replace(request, seed=seed, cluster=None),
             customary,
@@ -114,7 +114,7 @@ def run_trials(
     return Comparison(scores, list(notes), experiment.folds, runs, pooled)
 
 
-def _row(trial: Trial, result: TrialResult) -> dict[str, Any]:
+def _row(trial: ComparisonTrial, result: TrialResult) -> dict[str, Any]:
     metrics = result.scores.metrics()
     return {
         "recipe": trial.label,

@@ -111,7 +111,8 @@ def test_a_dump_with_nothing_in_it_or_cut_short_is_not_clean(model, tmp_path):
     assert verdicts(tmp_path, model) == ["unknown", "error"]
 
 
-def test_version_1_without_a_header(model, tmp_path):
+@pytest.mark.parametrize(("title", "end"), [("", "\r\n"), ("Dumps of May\n", ",\n")])
+def test_version_1_without_a_header(model, tmp_path, title, end):
     rows = pl.concat([dumps(0, 5, 1), dumps(1, 5, 1)]).select(
         pl.Series(["a.raw", "b.raw"]),
         *(
@@ -119,7 +120,8 @@ def test_version_1_without_a_header(model, tmp_path):
             for name in volmemlyzer.VERSION_1
         ),
     )
-    rows.write_csv(tmp_path / "v1.csv", include_header=False, line_terminator="\r\n")
+    text = rows.write_csv(include_header=False, line_terminator=end)
+    (tmp_path / "v1.csv").write_text(title + text)
     found = [(row.subject, row.verdict) for row in thingwatch.scan(tmp_path, model=model)]
     assert (rows.width, found) == (64, [("a.raw", "clean"), ("b.raw", "malicious")])
 

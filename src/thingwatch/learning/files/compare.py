@@ -16,7 +16,7 @@ from thingwatch.learning.files.task import Labelled
 from thingwatch.learning.fold_files import fold_columns, write_folds
 from thingwatch.learning.loop import parameter_count
 from thingwatch.learning.metrics import score
-from thingwatch.learning.trials import Experiment, Trial, TrialResult, run_trials
+from thingwatch.learning.trials import ComparisonTrial, Experiment, TrialResult, run_trials
 
 TIMED_FILES = 32
 _NOTES = {
@@ -61,7 +61,7 @@ class _ImageTrials:
     def __init__(self) -> None:
         self._read: dict[str, Labelled] = {}
 
-    def __call__(self, trial: Trial) -> TrialResult:
+    def __call__(self, trial: ComparisonTrial) -> TrialResult:
         plan, fold = (
             ImageTrainingPlan(trial.request),
             (trial.fold, trial.folds) if trial.folds else None,

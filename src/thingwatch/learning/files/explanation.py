@@ -11,7 +11,7 @@ from thingwatch.files.byte_image import Pixels
 from thingwatch.files.image import png_of
 from thingwatch.learning import plots
 from thingwatch.learning.plots import Picture
-from thingwatch.learning.report import ReportTable, Section, render
+from thingwatch.learning.report import ReportSection, ReportTable, render
 from thingwatch.models.card import ModelCard
 
 SHOWN_SIZE = 448
@@ -52,18 +52,20 @@ def explanation_page(
         "Recipe": card.recipe,
     }
     sections = [
-        Section("Verdict", [ReportTable.of(facts), *(e.summary for e in explanation.evidence)])
+        ReportSection(
+            "Verdict", [ReportTable.of(facts), *(e.summary for e in explanation.evidence)]
+        )
     ]
     if pictured:
         caption = "What the model saw, and Grad-CAM's heat on it: red spoke most for the class"
-        sections.append(Section("Image", [Picture(caption, _overlay(*pictured))]))
+        sections.append(ReportSection("Image", [Picture(caption, _overlay(*pictured))]))
     if explanation.ranges:
-        sections.append(Section("Byte ranges", [_table(explanation.ranges)]))
+        sections.append(ReportSection("Byte ranges", [_table(explanation.ranges)]))
     if explanation.sections:
         shares = {f"{s.sections[0]} at {s.start:#x}": s.share for s in explanation.sections}
         chart = plots.bars("Heat by section", shares, "share of the heat")
-        sections.append(Section("Sections", [_table(explanation.sections), chart]))
-    sections.append(Section("Limits", card.limits))
+        sections.append(ReportSection("Sections", [_table(explanation.sections), chart]))
+    sections.append(ReportSection("Limits", card.limits))
     return render(explanation.subject, sections)
 
 

@@ -23,7 +23,7 @@ from thingwatch.learning.files.task import Task
 from thingwatch.learning.loop import parameter_count
 from thingwatch.learning.metrics import Scores
 from thingwatch.learning.plots import Picture
-from thingwatch.learning.report import ReportTable, Section, render, score_sections
+from thingwatch.learning.report import ReportSection, ReportTable, render, score_sections
 from thingwatch.models.card import ModelCard
 
 FEW_TEST_FILES = 100
@@ -76,7 +76,7 @@ def measured(card: ModelCard, deployed: Deployed) -> tuple[dict[str, Any], str]:
     facts = model | {"test files called unknown": metrics["test"]["unknown"]} | notes
     sections += [
         _data_section(task),
-        Section(
+        ReportSection(
             "Model",
             [
                 ReportTable.of({name.replace("_", " "): value for name, value in facts.items()}),
@@ -84,7 +84,7 @@ def measured(card: ModelCard, deployed: Deployed) -> tuple[dict[str, Any], str]:
                 *(plots.learning(m.history, m.blueprint.architecture) for m in networks),
             ],
         ),
-        Section("Limits", card.limits),
+        ReportSection("Limits", card.limits),
     ]
     title = f"{card.recipe}: {len(task.classes)} classes of files"
     return metrics, render(title, sections, warnings)
@@ -196,12 +196,12 @@ def _warnings(task: Task, split: dict[str, Any]) -> list[str]:
     ]
 
 
-def _data_section(task: Task) -> Section:
+def _data_section(task: Task) -> ReportSection:
     intake = task.data.intake
     parts = [Counter(task.labels[rows]) for rows in (task.training, task.validation, task.test)]
     counts = [[name, *(part[n] for part in parts)] for n, name in enumerate(task.classes)]
     made = intake.encoding.model_dump(include=None if intake.encoding_known else {"size"})
-    return Section(
+    return ReportSection(
         "Data",
         [
             ReportTable(["Class", "Training", "Validation", "Test"], counts),

@@ -22,7 +22,7 @@ from thingwatch.learning.tables.setup import (
     profile_for,
     recipe_for,
 )
-from thingwatch.learning.trials import Experiment, Trial, TrialResult, run_trials
+from thingwatch.learning.trials import ComparisonTrial, Experiment, TrialResult, run_trials
 
 
 def compare_tables(experiment: Experiment) -> Comparison:
@@ -63,7 +63,7 @@ class _TableTrials:
     def _customary(self) -> DataProfile:
         return customary_profile(self.profile, choices_for(self._request, self._settings))
 
-    def __call__(self, trial: Trial) -> TrialResult:
+    def __call__(self, trial: ComparisonTrial) -> TrialResult:
         request, profile = trial.request, self._customary if trial.customary else self.profile
         recipe, test = recipe_for(request), held_out_tables(request)
         plan = replace(plan_for(request, recipe.settings), folds=trial.folds, fold=trial.fold)

@@ -6,7 +6,7 @@ import numpy as np
 
 from thingwatch.core.text import size_text
 from thingwatch.learning import plots
-from thingwatch.learning.report import ReportTable, Section, render, score_sections
+from thingwatch.learning.report import ReportSection, ReportTable, render, score_sections
 from thingwatch.learning.tables.fit import TrainedModel
 from thingwatch.learning.tables.fitting import correlations
 from thingwatch.learning.tables.outcome import TrainingResult
@@ -27,13 +27,13 @@ def report_of(card: ModelCard, trained: TrainedModel, outcome: TrainingResult) -
         _features(trained, outcome),
         *_attack(metrics),
         _training(card, trained),
-        Section("Limits", card.limits),
+        ReportSection("Limits", card.limits),
     ]
     title = f"{card.recipe} on {metrics['dataset']}: {metrics['target']}"
     return render(title, sections, metrics["warnings"])
 
 
-def _summary(metrics: dict[str, Any]) -> Section:
+def _summary(metrics: dict[str, Any]) -> ReportSection:
     test, cost, best = metrics["test"], metrics["cost"], metrics["baselines"]["best_column"]
     facts = {
         "Test accuracy": test["accuracy"],
@@ -49,12 +49,12 @@ def _summary(metrics: dict[str, Any]) -> Section:
             f"{cost['scoring_cpu_seconds_per_row'] * 1e6:.1f} CPU microseconds a row"
         ),
     }
-    return Section("Summary", [ReportTable.of(facts), *test["notes"]])
+    return ReportSection("Summary", [ReportTable.of(facts), *test["notes"]])
 
 
-def _columns(metrics: dict[str, Any]) -> Section:
+def _columns(metrics: dict[str, Any]) -> ReportSection:
     dropped = metrics["dropped_columns"]
-    return Section(
+    return ReportSection(
         "Columns",
         [
             ReportTable.of(dropped, ("Left out", "Why")) if dropped else "No column was left out.",
@@ -68,7 +68,7 @@ def _columns(metrics: dict[str, Any]) -> Section:
     )
 
 
-def _split(split: dict[str, Any]) -> Section:
+def _split(split: dict[str, Any]) -> ReportSection:
     facts = {
         "Read": split["read"],
         **{f"Skipped: {reason}": count for reason, count in split["skipped"].items()},
@@ -86,7 +86,7 @@ def _split(split: dict[str, Any]) -> Section:
             f"and trees and preprocessing on a class-balanced sample of {sampled:,} rows."
         )
     classes = split["classes"]
-    return Section(
+    return ReportSection(
         "Data and split",
         [
             text,
@@ -100,7 +100,7 @@ def _split(split: dict[str, Any]) -> Section:
     )
 
 
-def _features(trained: TrainedModel, outcome: TrainingResult) -> Section:
+def _features(trained: TrainedModel, outcome: TrainingResult) -> ReportSection:
     names, classes = trained.model.spec.columns.names, trained.model.classes
     training = trained.training_set.training
     training = training[:: -(-len(training) // MOST_PLOTTED_ROWS)]
@@ -109,7 +109,7 @@ def _features(trained: TrainedModel, outcome: TrainingResult) -> Section:
     top, correlated = ranked[:MOST_FEATURES], np.sort(ranked[:MOST_CORRELATED])
     top_names, correlated_names = ([names[at] for at in chosen] for chosen in (top, correlated))
     unit = "fall in the true class's probability when the column is shuffled"
-    return Section(
+    return ReportSection(
         "Features",
         [
             plots.bars("Feature importance", dict(zip(top_names, overall[top], strict=True)), unit),
@@ -129,7 +129,7 @@ def _features(trained: TrainedModel, outcome: TrainingResult) -> Section:
     )
 
 
-def _attack(metrics: dict[str, Any]) -> list[Section]:
+def _attack(metrics: dict[str, Any]) -> list[ReportSection]:
     if not metrics.get("under_attack"):
         return []
     text = (
@@ -137,13 +137,13 @@ def _attack(metrics: dict[str, Any]) -> list[Section]:
         "whether or not a real program could. It is measured on a few hundred held-out rows."
     )
     return [
-        Section(
+        ReportSection(
             "Under attack", [text, ReportTable.of(metrics["under_attack"], ("Attack", "Accuracy"))]
         )
     ]
 
 
-def _training(card: ModelCard, trained: TrainedModel) -> Section:
+def _training(card: ModelCard, trained: TrainedModel) -> ReportSection:
     members = list(zip(trained.model.spec.members, trained.learners, strict=True))
     learners = ReportTable(
         ("Learner", "Weight", "Epochs or rounds kept", "Parameters", "Preprocessing"),
@@ -168,7 +168,7 @@ def _training(card: ModelCard, trained: TrainedModel) -> Section:
         **card.settings,
         **{f"threshold: {k}": v for k, v in card.thresholds.items()},
     }
-    return Section(
+    return ReportSection(
         "Training",
         [
             learners,

@@ -24,7 +24,7 @@ from thingwatch.learning.traffic.examples import (
 from thingwatch.learning.traffic.fit import fit_detector
 from thingwatch.learning.traffic.train import detector_settings, refuse_shared
 from thingwatch.learning.trees import forest_of, forest_to_onnx
-from thingwatch.learning.trials import Experiment, Trial, TrialResult, run_trials
+from thingwatch.learning.trials import ComparisonTrial, Experiment, TrialResult, run_trials
 from thingwatch.traffic.readers.labels import BENIGN
 
 _NOTE = "These are the device detector's scores on real windows; --level flow judges single flows."
@@ -81,7 +81,7 @@ class _DetectorTrials:
         refuse_shared(self.recordings, tests)
         return tests
 
-    def __call__(self, trial: Trial) -> TrialResult:
+    def __call__(self, trial: ComparisonTrial) -> TrialResult:
         settings, seed = detector_settings(trial.request), trial.request.seed
         training, test = self.recordings, self._tests
         if trial.folds:

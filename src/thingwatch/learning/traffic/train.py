@@ -8,7 +8,7 @@ from thingwatch.core.errors import InputError, UsageError
 from thingwatch.learning import plots
 from thingwatch.learning.metrics import Scores
 from thingwatch.learning.recipes.traffic import DetectorSettings
-from thingwatch.learning.report import ReportTable, Section, render, score_sections
+from thingwatch.learning.report import ReportSection, ReportTable, render, score_sections
 from thingwatch.learning.request import TrainRequest
 from thingwatch.learning.traffic.evaluate import add_scores, require_windows
 from thingwatch.learning.traffic.examples import (
@@ -164,12 +164,12 @@ def _report(card: ModelCard, fitted: Fitted, scores: Scores) -> str:
         for name, booster in fitted.boosters.items()
     ]
     sections = [
-        Section(
+        ReportSection(
             "Data",
             [ReportTable.of(facts), ReportTable(["Head", *windows[WINDOW_MODELS[0].name]], counts)],
         ),
         *score_sections(scores, "Scores on real windows"),
-        Section(
+        ReportSection(
             "Model",
             [
                 ReportTable.of(card.thresholds),

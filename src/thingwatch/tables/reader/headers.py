@@ -27,4 +27,5 @@ def known_header(row: Sequence[str]) -> list[str] | None:
     labels = len(row) - len(KDD_FEATURES)
     if 0 <= labels <= 2 and row[1].strip().lower() in ("tcp", "udp", "icmp"):
         return [*KDD_FEATURES, *("label", "difficulty")[:labels]]
-    return None
+    ends_with_separator = len(row) > len(KDD_FEATURES) and not row[-1].strip()
+    return known_header(row[:-1]) if ends_with_separator and row[-2].strip() else None

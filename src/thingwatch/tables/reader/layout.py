@@ -39,8 +39,6 @@ def layout_of(lines: Sequence[str]) -> CsvLayout:
         if not widths:
             continue
         width = max(widths, key=lambda width: widths[width] * width)
-        if _is_data(rows[0][1]) and (names := known_header(rows[0][1])):
-            return CsvLayout(separator, names, 0)
         above = []
         for end, row in rows:
             if len(row) >= width - 1 and filled_cells(row) > width / 2 and _is_data(row):
@@ -49,6 +47,8 @@ def layout_of(lines: Sequence[str]) -> CsvLayout:
         end, header = max(above, key=lambda line: filled_cells(line[1]), default=(0, []))
         if filled_cells(header) > max(width / 2, 1) or (len(header) == width and header[1]):
             found.append((min(len(header), width), CsvLayout(separator, header, end)))
+        elif names := known_header(row):
+            return CsvLayout(separator, names, above[-1][0] if above else 0)
         else:
             # A decimal comma adds at most one field a cell, so a header under `;` outweighs this.
             found.append((width // 2, None))
