@@ -2,6 +2,7 @@
 
 import re
 from functools import cache, lru_cache
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from thingwatch.core.jit import Bytes, Records, kernel, rare_step, record, step
 from thingwatch.core.machine import folded_product
 from thingwatch.traffic.keywords import read_only
 
-SUFFIX, WILDCARD, EXCEPTION, DYNAMIC_DNS, REPUTATION = (1 << bit for bit in range(5))
+SUFFIX, WILDCARD, EXCEPTION, DYNAMIC_DNS, UPDATE_SERVER, REPUTATION = (1 << bit for bit in range(6))
 # Anyone can have a name under these at once, for nothing and unnamed.
 _DYNAMIC_SERVICES = """
     3322.org bounceme.net chickenkiller.com ddns.net ddnsfree.com ddnsking.com duckdns.org
@@ -20,10 +21,12 @@ _DYNAMIC_SERVICES = """
     portmap.host portmap.io publicvm.com redirectme.net servebeer.com serveftp.com servehttp.com
     serveo.net sytes.net tcp.ngrok.io ydns.eu zapto.org
 """
+# The services' own hosts, which routers and cameras report their address to.
+_UPDATE_HOSTS = "api checkip checkipv6 dynupdate ip1 ipv4 ipv6 members myip update www"
 # Security products ask these about files and hosts, with the question encoded in the name.
 _REPUTATION_SERVICES = """
     abuseat.org avast.com barracudabrts.com barracudacentral.org cymru.com dnswl.org e5.sk eset.com
-    in-addr.arpa ip6.arpa mailshell.net mcafee.com senderbase.org sonicwall.com sophosxl.com
+    arpa mailshell.net mcafee.com senderbase.org sonicwall.com sophosxl.com
     sophosxl.net spamcop.net spamhaus.net spamhaus.org surbl.org trellix.com trendmicro.com
     uribl.com webcfs00.com
 """
@@ -42,11 +45,13 @@ def suffixes() -> Records:
     """The list as a hash table for `registered`."""
     rules = _RULE.findall(Path(PSLFILE).read_bytes())
     table = np.zeros(_CELLS, _CELL)
+    services, hosts = _DYNAMIC_SERVICES.encode().split(), _UPDATE_HOSTS.encode().split()
     for flags, names in (
         (SUFFIX, [name for mark, name in rules if not mark]),
         (WILDCARD, [name for mark, name in rules if mark == b"*."]),
         (EXCEPTION, [name for mark, name in rules if mark == b"!"]),
-        (SUFFIX | DYNAMIC_DNS, _DYNAMIC_SERVICES.encode().split()),
+        (SUFFIX | DYNAMIC_DNS, services),
+        (UPDATE_SERVER, [b"%s.%s" % pair for pair in product(hosts, services)]),
         (REPUTATION, _REPUTATION_SERVICES.encode().split()),
     ):
         _fill(table, np.frombuffer(b"\n" + b"\n".join(names), np.uint8), flags)
@@ -108,6 +113,16 @@ def registered(table: Records, name: Bytes) -> tuple[int, int, int]:
         if labels >= _DEEPEST_RULE and not (wants_label or is_under_wildcard):
             break
     return (0, value, found) if wants_label else (start, domain, found)
+
+
+@step
+def is_dynamic(table: Records, name: Bytes) -> bool:
+    """Whether it is a customer's name at a dynamic-DNS service."""
+    dots = 0
+    for byte in name:
+        dots += byte == _DOT
+    flags = registered(table, name)[2]
+    return dots > 1 and flags & (DYNAMIC_DNS | UPDATE_SERVER) == DYNAMIC_DNS
 
 
 @kernel

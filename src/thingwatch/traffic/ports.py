@@ -43,11 +43,18 @@ _CLASSES = {
 # Logins and management interfaces that worms look for, and that no client tries on many hosts.
 _WORM_TARGETS = (
     21, 22, 23, 26, 135, 139, 445, 1023, 1433, 2222, 2323, 2375, 3306, 3389, 5358, 5555, 5900, 6379,
-    7547, 8291, 9527, 23231, 34567, 37215, 37777, 49152, 52869, 60001,
+    7547, 8291, 9527, 23231, 34567, 37215, 37777, 52869, 60001,
 )  # fmt: skip
 
 PORT_CLASSES = np.zeros(1 << 16, np.uint8)
 for _class, _ports in _CLASSES.items():
     PORT_CLASSES[list(_ports)] = _class
+# Bots hide on these, whose services use UDP alone; trackers on 6969 have names.
+_NOT_TCP = (
+    67, 68, 123, 137, 138, 161, 162, 500, 546, 547, 1701, 1812, 1813, 1900, 2055, 3544, 3702, 4500,
+    5351, 5353, 6969, 41641, 51820, *range(33434, 33535),
+)  # fmt: skip
+UDP_AND_TCP_CLASSES = np.stack([PORT_CLASSES, PORT_CLASSES])
+UDP_AND_TCP_CLASSES[1, list(_NOT_TCP)] = PortClass.UNUSUAL
 IS_WORM_TARGET = np.zeros(1 << 16, np.bool_)
 IS_WORM_TARGET[list(_WORM_TARGETS)] = True

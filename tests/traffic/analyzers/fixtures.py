@@ -94,7 +94,8 @@ def poisoning(_, spoofer=DEVICE):
 def _ids_alert(_):
     ends = {"src_ip": DEVICE, "src_port": 40000, "dest_ip": PEER, "dest_port": 4444, "proto": "TCP"}
     start, end = "2026-01-01T00:00:00.000000+0000", "2026-01-01T01:00:00.000000+0000"
-    alert = {"signature_id": 9, "signature": "An example rule", "category": "", "severity": 1}
+    alert = {"signature_id": 9, "signature": "An example rule", "severity": 1}
+    alert["category"] = "A Network Trojan was detected"
     counts = {
         "pkts_toserver": 90,
         "pkts_toclient": 90,
@@ -186,6 +187,7 @@ FIXTURES = {
     "check-in": lambda _: dialogue(
         0, b">hello|KITCHEN|owner|Windows 10 Pro|US|v2|", b"<ok", port=5050
     ),
+    "bot-greeting": lambda _: dialogue(0, b">\0\0\0\1", b">\0\0", b"<\0\0", port=38241),
     "arp-spoofing": poisoning,
     "arp-sweep": lambda _: joined(
         arp(n / 50, mac(20), DEVICE, f"192.168.1.{n}") for n in range(1, 255)

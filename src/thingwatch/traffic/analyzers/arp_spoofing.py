@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from thingwatch.core.addresses import Address, address_text, mac_text
+from thingwatch.core.addresses import Address, address_text, in_networks, mac_text, networks
 from thingwatch.core.jit import Records
 from thingwatch.core.recent import Recent
 from thingwatch.traffic.analyzers.analyzer import Analyzer, Context
@@ -21,6 +21,7 @@ from thingwatch.traffic.records import HOUR, MINUTE, SECOND
 MAX_ENTRIES, MAX_CLAIMS, MAX_GATEWAYS, MOST_OF_ONE = 1 << 15, 1024, 64, 8
 ANSWER_TIME, HOLDING_TIME = 10 * SECOND, HOUR
 INSISTENT, INSISTENT_TIME, REPEATED, PAUSE = 15, 20 * SECOND, 5, 5 * MINUTE
+_LINK_LOCAL = networks(["169.254.0.0/16", "fe80::/10"])
 _GROUP_BIT = 1 << 40
 _ROUTER_MAC_PREFIXES = (0x00005E00, 0x00000C07, 0x00000C9F)  # VRRP's, and HSRP's two
 
@@ -50,6 +51,7 @@ class _Claim:
     asked: int = 0
     holder: int = 0  # the other MAC that has the address
     is_contested: bool = False  # and that MAC went on claiming it
+    first_mac: int | None = None  # that was seen to send from the address
     reported: tuple[object, ...] = field(default_factory=tuple)
 
 
@@ -92,8 +94,9 @@ class ArpSpoofing(Analyzer):
 
     def findings(self, final: bool) -> Iterator[Finding]:
         is_changed, self._is_changed = self._is_changed, False
-        for (mac, (_, address)), claim in self._claims.items() if is_changed or final else ():
-            finding = self._judged(mac, address, claim)
+        for (mac, place), claim in self._claims.items() if is_changed or final else ():
+            claim.first_mac = None if final else claim.first_mac
+            finding = self._judged(mac, place, claim)
             if finding and claim.reported != (
                 state := (finding.count, finding.confidence, finding.source)
             ):
@@ -144,7 +147,8 @@ class ArpSpoofing(Analyzer):
         holders[mac] = time
         self._addresses.obtain(mac, lambda: Recent(MOST_OF_ONE))[address] = time
 
-    def _judged(self, mac: int, address: Address, claim: _Claim) -> Finding | None:
+    def _judged(self, mac: int, place: Place, claim: _Claim) -> Finding | None:
+        vlan, address = place
         is_insistent = (
             claim.told_everyone >= INSISTENT and claim.end - claim.start >= INSISTENT_TIME
         )
@@ -153,11 +157,14 @@ class ArpSpoofing(Analyzer):
         others = [
             each
             for each in self._addresses.get(mac, ())
-            if each != address and bool(each[0]) == bool(address[0])
+            if each != address
+            and bool(each[0]) == bool(address[0])
+            and not in_networks(_LINK_LOCAL, *each)
         ]
-        own = next((each for each in others if not self._is_claimed(mac, each)), None)
-        first_mac = self.context.census.hosts.first_mac(address)
-        holder = claim.holder or (first_mac if first_mac != mac else 0)
+        own = next((each for each in others if not self._is_claimed(mac, (vlan, each))), None)
+        if claim.first_mac is None:
+            claim.first_mac = self.context.census.hosts.first_mac(address)
+        holder = claim.holder or (claim.first_mac if claim.first_mac != mac else 0)
         took_over = (
             mac in self._gateways
             and min(self._gateways.values()) < claim.start <= self._gateways[mac] + MINUTE
@@ -170,6 +177,7 @@ class ArpSpoofing(Analyzer):
             holds = bool(others) or is_repeated
         else:  # a proxy has many addresses, and its askers may be out of view
             holds = is_repeated and 0 < len(others) < MOST_OF_ONE - 1
+            holds = holds and not address[0]  # and so has any IPv6 host
         if not holds:
             return None
         count = claim.told_victim + claim.told_everyone
@@ -194,8 +202,6 @@ class ArpSpoofing(Analyzer):
             case=(ARP_SPOOFING.id, mac, address),
         )
 
-    def _is_claimed(self, mac: int, address: Address) -> bool:
-        return any(
-            claim.told_victim and (claimer, place[1]) == (mac, address)
-            for (claimer, place), claim in self._claims.items()
-        )
+    def _is_claimed(self, mac: int, place: Place) -> bool:
+        claim = self._claims.get((mac, place))
+        return bool(claim and claim.told_victim)

@@ -36,6 +36,9 @@ _RUN = re.compile(
     + rb"(?:chmod\s{1,4}(?:[0-7]{3,4}|[ugoa]{0,3}\s?x)\s|\./\w|/tmp/\w|(?:ba)?sh\b)",
     re.IGNORECASE,
 )
+_SQL_INJECTION = "an SQL injection"
+_WHOLE_QUERY = re.compile(rb"(?:^|=)\s{0,4}(?:select|with)\s", re.IGNORECASE)
+_LOG = re.compile(rb"(?:\d+ )?<\d{1,3}>|CEF:|LEEF:|MSH\|")
 _OTHERS = {
     "a shell command": re.compile(
         _START
@@ -52,7 +55,7 @@ _OTHERS = {
         rb"\.\.[/\\][^\s]{0,200}?(?:etc/(?:passwd|shadow)|win\.ini|bin/(?:ba)?sh|cmd\.exe)",
         re.IGNORECASE,
     ),
-    "an SQL injection": re.compile(
+    _SQL_INJECTION: re.compile(
         rb"['\"\d)]\s{0,4}union\s{1,4}(?:all\s{1,4})?select\s", re.IGNORECASE
     ),
     "PHP code that runs a command": re.compile(
@@ -83,7 +86,14 @@ def attack_in(sent: bytes) -> Attack | None:
             runs = bool(_RUN.search(text, fetch.end()))
             what = f"a command that fetches from {host} with {tool}{' and runs it' if runs else ''}"
             return Attack(what, runs, host, int(place["port"]) if place["port"] else None)
-    return next((Attack(what) for what, pattern in _OTHERS.items() if pattern.search(text)), None)
+    what = next((what for what, pattern in _OTHERS.items() if pattern.search(text)), None)
+    is_query = what == _SQL_INJECTION and _WHOLE_QUERY.search(text)  # to a database, openly
+    return Attack(what) if what and not is_query else None
+
+
+def is_log(data: bytes) -> bool:
+    """Logs quote commands, and join fields as bots do."""
+    return bool(_LOG.match(data))
 
 
 def loader_step_in(line: bytes) -> Attack | None:

@@ -114,7 +114,7 @@ def _add(domains: Tallies, messages: Records, text: Bytes, table: Records) -> No
         start, domain, flags = registered(table, name)
         if not flags & SUFFIX and _last_label(name) >= DATA_LABEL:
             start, domain = len(name), 0
-        if start > SHORTEST_DATA and not flags & REPUTATION and name[0] != _UNDERSCORE:
+        if start > SHORTEST_DATA and not flags & REPUTATION:
             _add_name(domains, message, name, start, domain)
 
 
@@ -129,12 +129,14 @@ def _last_label(name: Bytes) -> int:
 @rare_step
 def _add_name(domains: Tallies, message: Record, name: Bytes, start: int, domain: int) -> None:
     value = dots = 0
-    is_address = True
+    is_address, is_service, previous = True, False, _DOT
     for byte in name[:start]:
+        is_service |= byte == _UNDERSCORE and previous == _DOT  # as in DKIM and DNS-SD
+        previous = byte + 0
         value = hash_byte(value, byte + 0)
         is_address &= dots >= _ADDRESS_DOTS or byte == _DOT or _ZERO <= byte <= _NINE
         dots += byte == _DOT
-    if is_address and dots >= _ADDRESS_DOTS:
+    if (is_address and dots >= _ADDRESS_DOTS) or (is_service and start < LONG_NAME):
         return
     asker, resolver, time = message.orig, message.resp, message.time
     key = digest(domains.slots, mix(asker.high, asker.low), domain, 0)

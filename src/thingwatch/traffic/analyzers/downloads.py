@@ -32,6 +32,7 @@ _BOT_NAME = re.compile(
 )
 _UPDATE_PATH = re.compile(
     rb"(?i)/filestreamingservice/|/msdownload/|update|upgrade|firmware|^/data/"
+    rb"|/[a-z\d-]+(?:\.[a-z\d-]+){0,6}\.(?:com|net|org|cn)/"  # a cache names the site in the path
 )
 
 PROGRAM_DOWNLOAD = Rule(
@@ -57,18 +58,22 @@ class Downloads(EventAnalyzer):
             for response in http[is_served]:
                 if what := _program_in(batch, response):
                     uri = batch.bytes_of(response["uri"])
-                    self._report(response, what, bool(_UPDATE_PATH.search(uri)))
+                    is_named = not response["host"]["length"] and self._is_named(response)
+                    self._report(response, what, is_named or bool(_UPDATE_PATH.search(uri)))
         starts = payloads["data"].copy()
         starts["length"] = np.minimum(starts["length"], len(_ELF_MAGIC)) * ~payloads["is_orig"]
         for at in _MAGIC.rows_in(batch.text, starts):
             event, is_home = payloads[at], self.context.is_home(payloads["resp"][at : at + 1])[0]
             if batch.bytes_of(event["data"]).startswith(_ELF_MAGIC) and not is_home:
-                name = self.context.census.passive_dns.name_of(ends_of(event)[1].address)
-                self._report(event, _ELF, name is not None)
+                self._report(event, _ELF, self._is_named(event))
+
+    def _is_named(self, event: Record) -> bool:
+        return self.context.census.passive_dns.name_of(ends_of(event)[1].address) is not None
 
     def _report(self, event: Record, what: str, may_be_update: bool) -> None:
         confidence = Confidence.HINT if may_be_update else Confidence.PROBABLE
-        self.report_event(PROGRAM_DOWNLOAD, confidence, event, facts={"what": what})
+        fields = {"facts": {"what": what}, "innocent_cause": "an update" if may_be_update else None}
+        self.report_event(PROGRAM_DOWNLOAD, confidence, event, **fields)
 
 
 def _program_in(batch: Batch, response: Record) -> str | None:

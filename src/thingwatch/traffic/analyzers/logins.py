@@ -40,7 +40,11 @@ SSH_LEAST_SENT, SSH_LEAST_RECEIVED, SSH_MOST_RECEIVED = 600, 900, 6000  # up to 
 FAILURE_DELAY = SECOND  # servers wait before they refuse a password
 LEAST_DIALOGUE, MOST_DIALOGUE = 8, 1500  # bytes of a Telnet or FTP login
 FTP_LOGIN_BYTES = 50  # USER, PASS and QUIT; a transfer takes more commands
-UNAUTHORIZED = 401
+_REFUSALS, FIRST_ERROR = (401, 403, 429), 400  # HTTP statuses
+STALE_SIZES = 2  # a poller may ask for two things
+FEWEST_CONNECTIONS = 4  # in one, an SSH agent may fail with each of its keys
+# A full client that is done this soon ran a command: a refusal would have held it up.
+FULL_CLIENT_SENT, QUICK_COMMAND = 2500, 5 * SECOND // 2
 SSH, FTP, TELNET, HTTP = (SERVICES.index(name) for name in ("ssh", "ftp", "telnet", "http"))
 _NAMES = {SSH: "SSH", FTP: "FTP", TELNET: "Telnet", HTTP: "HTTP"}
 _SSH_PORTS, _TELNET_PORTS, _FTP_PORT = (22, 2222), (23, 2323), 21
@@ -96,6 +100,8 @@ _ROW = tally_row(
     scope="u1",
     service="u1",
     is_breached="?",
+    is_at_home="?",  # both ends
+    logins="i8",  # that did not succeed, however many attempts each stands for
     refused="i8",  # logins that were seen to fail
     unsettled="i8",  # those that were seen, but not how they ended
     succeeded="i8",
@@ -135,10 +141,11 @@ def _http_logins(http: Records) -> Records:
     if not len(http):
         return http
     http = http[http["is_response"] & http["has_credentials"]]
+    http = http[np.isin(http["status_code"], _REFUSALS) | (http["status_code"] < FIRST_ERROR)]
     logins = np.zeros(len(http), events.LOGIN)
     for field in ("time", "orig", "resp", "protocol"):
         logins[field] = http[field]
-    is_refused = http["status_code"] == UNAUTHORIZED
+    is_refused = http["status_code"] >= FIRST_ERROR
     logins["outcome"] = np.where(is_refused, LoginOutcome.FAILED, LoginOutcome.SUCCEEDED)
     logins["service"], logins["auth_attempts"] = HTTP, 1
     return logins
@@ -176,9 +183,14 @@ def _finding(row: Record) -> Finding:
 
 def _is_stale_password(row: Record) -> bool:
     """In plain text, one password makes every session the same size. SSH pads them all."""
-    is_one_size = int(row["sizes"]).bit_count() <= 1 and row["service"] != SSH
-    is_slow = row["count"] * SECOND < FASTEST_STALE_PASSWORD * (row["end"] - row["start"])
-    return bool(is_one_size and is_slow and row["service"] != TELNET)
+    is_alike = int(row["sizes"]).bit_count() <= STALE_SIZES and row["service"] != SSH
+    is_poller = row["service"] != TELNET or (row["is_at_home"] and not row["refused"])
+    return bool(is_alike and is_poller and _is_slow(row["count"], row["end"] - row["start"]))
+
+
+@step
+def _is_slow(attempts: int, duration: int) -> bool:
+    return attempts * SECOND < FASTEST_STALE_PASSWORD * duration
 
 
 @kernel
@@ -191,6 +203,8 @@ def _add_logins(rows: Tallies, logins: Records, home: Records) -> None:
             if login.outcome == LoginOutcome.SUCCEEDED:
                 _add_success(rows, row, login.time)
                 continue
+            row.is_at_home = not is_inbound and in_networks(home, login.resp.high, login.resp.low)
+            row.logins += 1
             is_refused = login.outcome == LoginOutcome.FAILED
             burst = INBOUND_BURST if is_inbound else BURST if is_refused else SESSION_BURST
             if is_refused:
@@ -221,6 +235,7 @@ def _add_sessions(rows: Tallies, flows: Records, contacts: Records) -> None:
             key = _key(rows, source, target, scope)
             row = _row(rows, key, source, target, scope, contact.start, service)
             row.sessions += 1
+            row.is_at_home = contact.source_is_home and contact.target_is_home
             row.sizes |= 1 << int(contact.counts[Count.SENT]) % 64
             pace = (
                 burst
@@ -239,7 +254,9 @@ def _login_service(flow: Record, contact: Record) -> int:
     sent, received = contact.counts[Count.SENT], contact.counts[Count.RECEIVED]
     if service == SSH or (not service and port in _SSH_PORTS):
         is_login = sent >= SSH_LEAST_SENT and SSH_LEAST_RECEIVED <= received <= SSH_MOST_RECEIVED
-        return SSH if is_login and flow.duration >= FAILURE_DELAY else 0
+        is_full_client = contact.source_is_home and sent >= FULL_CLIENT_SENT
+        shortest = QUICK_COMMAND if is_full_client else FAILURE_DELAY
+        return SSH if is_login and flow.duration >= shortest else 0
     if not LEAST_DIALOGUE <= sent <= MOST_DIALOGUE or received > MOST_DIALOGUE:
         return 0
     if service == TELNET or (not service and port in _TELNET_PORTS):
@@ -297,7 +314,7 @@ def _assess(
     other = source if row.scope == VICTIM else target
     count_distinct(rows.seen, row, other.high, other.low)
     if row.scope == PAIR:
-        holds = row.burst >= GUESSES
+        holds = row.burst >= GUESSES and max(row.logins, row.sessions) >= FEWEST_CONNECTIONS
     elif row.scope == VICTIM:
         holds = row.count >= CROWD_GUESSES and row.distinct >= CROWD_SOURCES
         holds = holds and (burst == INBOUND_BURST or row.burst >= CROWD_GUESSES)
@@ -306,6 +323,8 @@ def _assess(
     if not row.level and (not holds or row.succeeded * GUESSES_A_SUCCESS > row.count):
         return
     # Without an outcome, only a server that hangs up, or is nobody's own, rules out a job.
-    is_plain = 2 * row.refused >= row.count or burst > SESSION_BURST
+    is_plain = 2 * row.refused >= row.count or (burst > SESSION_BURST and not row.is_at_home)
+    if row.is_at_home and row.scope == PAIR and _is_slow(row.count + 0, row.end - row.start):
+        is_plain = False  # it may yet be a stale password
     is_certain = is_plain and row.count >= CERTAIN_GUESSES and row.burst >= 2 * GUESSES
     reach_level(rows, row, Confidence.PROBABLE.value + is_certain, end)

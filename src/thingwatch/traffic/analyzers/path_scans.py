@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from thingwatch.core.jit import Record, Records
 from thingwatch.core.recent import Recent
 from thingwatch.traffic.analyzers.analyzer import Context
 from thingwatch.traffic.analyzers.event_analyzer import EventAnalyzer, ends_of
@@ -14,6 +15,7 @@ from thingwatch.traffic.records import MINUTE
 MAX_PAIRS = 1024
 PATHS, WITHIN = 100, 5 * MINUTE
 NOT_FOUND = 404
+COMPARED_FROM, MISSING_SHARE = 20, 0.8  # paths; a media player finds most of what it asks for
 
 PATH_SCAN = Rule(
     id="path-scan",
@@ -31,6 +33,8 @@ PATH_SCAN = Rule(
 @dataclass(slots=True)
 class _Misses:
     start: int
+    missed: int = 0
+    responses: int = 0
     paths: set[int] = field(default_factory=set)  # hashed, and no more than make a scan
 
 
@@ -48,6 +52,7 @@ class PathScans(EventAnalyzer):
             return
         # Maps, players and package managers miss many paths too, on sites that they name.
         is_by_address = are_addresses(batch.text, missed["host"])
+        compared = set()
         for response in missed[is_by_address | self.context.is_home(missed["resp"])]:
             client, server = ends_of(response)
             key, time = (*client.address, *server), int(response["time"])
@@ -55,6 +60,11 @@ class PathScans(EventAnalyzer):
             if misses is None or (len(misses.paths) < PATHS and time - misses.start > WITHIN):
                 misses = _Misses(time)
             self._misses[key] = misses
+            if len(misses.paths) >= COMPARED_FROM and key not in compared:
+                compared.add(key)
+                _compare(misses, batch.http, response)
+            if misses.missed < MISSING_SHARE * misses.responses and len(misses.paths) < PATHS:
+                continue
             if len(misses.paths) == PATHS:
                 self.report_event(PATH_SCAN, Confidence.PROBABLE, response)
                 continue
@@ -63,3 +73,11 @@ class PathScans(EventAnalyzer):
                 self.report_event(
                     PATH_SCAN, Confidence.PROBABLE, response, count=PATHS, start=misses.start
                 )
+
+
+def _compare(misses: _Misses, http: Records, response: Record) -> None:
+    """Count what else this client got from this server."""
+    same = http["is_response"] & (http["orig"]["low"] == response["orig"]["low"])
+    statuses = http["status_code"][same & (http["resp"]["low"] == response["resp"]["low"])]
+    misses.missed += int((statuses == NOT_FOUND).sum())
+    misses.responses += len(statuses)

@@ -4,6 +4,7 @@ from thingwatch.traffic.analyzers.analyzer import Analyzer
 from thingwatch.traffic.analyzers.arp_spoofing import ArpSpoofing
 from thingwatch.traffic.analyzers.arp_sweeps import ArpSweeps
 from thingwatch.traffic.analyzers.baselines.analyzer import Baselines
+from thingwatch.traffic.analyzers.bot_protocols import BotProtocols
 from thingwatch.traffic.analyzers.controllers.analyzer import Controllers
 from thingwatch.traffic.analyzers.dns_tunnels import DnsTunnels
 from thingwatch.traffic.analyzers.downloads import Downloads
@@ -39,6 +40,7 @@ ANALYZERS: tuple[type[Analyzer], ...] = (
     PathScans,
     Downloads,
     RemoteAccess,
+    BotProtocols,
     ArpSpoofing,
     ArpSweeps,
     RogueDhcp,

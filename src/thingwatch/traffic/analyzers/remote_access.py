@@ -2,6 +2,7 @@
 
 import re
 
+from thingwatch.traffic.analyzers.commands import is_log
 from thingwatch.traffic.analyzers.event_analyzer import EventAnalyzer
 from thingwatch.traffic.batch import Batch
 from thingwatch.traffic.findings import ISOLATE, Confidence, Rule
@@ -54,7 +55,6 @@ _SYSTEM_FIELD = re.compile(
     rb"(?i)\|[^|\n]{0,12}(?:win(?:dows)? ?(?:xp|vista|server|7|8|10|11|20\d\d)"
     rb"|android \d|linux \d)[^|\n]{0,60}\|"
 )
-_SYSLOG = re.compile(rb"(?:\d+ )?<\d{1,3}>|CEF:|LEEF:|MSH\|")  # logs have bars too
 
 
 class RemoteAccess(EventAnalyzer):
@@ -74,6 +74,6 @@ class RemoteAccess(EventAnalyzer):
             elif (
                 data.count(b"|") >= REPORT_FIELDS
                 and _SYSTEM_FIELD.search(data)
-                and not _SYSLOG.match(data)
+                and not is_log(data)
             ):
                 self.report_event(CHECK_IN, Confidence.PROBABLE, event)

@@ -28,9 +28,11 @@ from thingwatch.traffic.tallies import (
 )
 
 MAX_SWEEPERS = 1 << 14
+HIGHEST_SYSTEM_PORT = 1023
 PORTS = 8  # the most that one sweep is summed over
 SMTP, UNDER_WAY = 25, 15  # a port; hosts
 FAILING, ON_FEW_PORTS = 0.75, 0.8
+STRAY_PEERS = 10  # of so many file sharers, fewer than one listen on a port that worms try
 WORM, FEW_PORTS, MIRAI, MAIL = range(4)
 # For each kind: the hosts that make it probable and certain, and the time in which they must come.
 _LIMITS = np.array([(25, 100, DAY), (80, 0, 2 * HOUR), (3, 3, DAY), (30, 0, HOUR)])
@@ -85,7 +87,7 @@ SPAM = Rule(
     can_be_usual=True,
 )
 _CAUSES = {FEW_PORTS: "peer-to-peer software", MAIL: "a mail server"}
-_ROW = tally_row(kind="i8", answered="i8", ports=("i4", PORTS), tries=("i8", PORTS))
+_ROW = tally_row(kind="i8", answered="i8", elsewhere="i8", ports=("i4", PORTS), tries=("i8", PORTS))
 
 
 class Sweeps(Analyzer):
@@ -171,6 +173,8 @@ def _add(
                 applies = is_mirai if kind == MIRAI else port == SMTP and not contact.is_probe
             if applies:
                 _count(sweepers, contact, kind)
+            elif kind == WORM and contact.is_probe and port > HIGHEST_SYSTEM_PORT:
+                _count_elsewhere(sweepers, contact)
 
 
 @step
@@ -178,6 +182,13 @@ def _is_sweeping(sweepers: Tallies, contact: Record) -> bool:
     """Worms try web interfaces too, but so does a browser in an outage. So these only add to it."""
     slot = find(sweepers.slots, digest(sweepers.slots, contact.source_lineage, WORM, 0))
     return bool(slot != ABSENT and sweepers.slots.rows[slot].distinct >= UNDER_WAY)
+
+
+@step
+def _count_elsewhere(sweepers: Tallies, contact: Record) -> None:
+    slot = find(sweepers.slots, digest(sweepers.slots, contact.source_lineage, WORM, 0))
+    if slot != ABSENT:
+        sweepers.slots.rows[slot].elsewhere += 1
 
 
 @rare_step
@@ -201,6 +212,8 @@ def _count(sweepers: Tallies, contact: Record, kind: int) -> None:
         sweepers.seen, row, target.high, target.low if is_ipv4(target.high, target.low) else 0
     )
     holds = kind >= MIRAI or (on_few_ports and row.count >= FAILING * (row.count + row.answered))
+    if kind == WORM and target.port > HIGHEST_SYSTEM_PORT:
+        holds = holds and row.count * STRAY_PEERS >= row.elsewhere
     level = int(row.distinct >= probable) + int(0 < certain <= row.distinct)
     reach_level(sweepers, row, level * holds, contact.end)
 

@@ -115,10 +115,17 @@ class HostTable:
 
     def first_mac(self, address: Address) -> int:
         """The MAC that was first seen to send from this address, or zero."""
+        own = self._rows_of(address)
+        own = own[own["has_sent"]]
+        return int(own["at"]["mac"][own["first_seen"].argmin()]) if len(own) else 0
+
+    def was_seen_before(self, address: Address, time: int) -> bool:
+        return bool((self._rows_of(address)["first_seen"] < time).any())
+
+    def _rows_of(self, address: Address) -> Records:
         rows = self._hosts.slots.rows[: self._hosts.slots.state["used"][0]]
         own = rows[np.flatnonzero(rows["at"]["low"] == address[1])]
-        own = own[own["has_sent"] & (own["at"]["high"] == address[0])]
-        return int(own["at"]["mac"][own["first_seen"].argmin()]) if len(own) else 0
+        return np.asarray(own[own["at"]["high"] == address[0]])
 
     def is_router(self, mac: int) -> bool:
         """Whether outside IPv4 hosts are reached through this MAC."""

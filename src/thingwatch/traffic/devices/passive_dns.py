@@ -7,7 +7,7 @@ from thingwatch.core.jit import Bytes, Records, kernel
 from thingwatch.core.slots import Slots
 from thingwatch.traffic.batch import Batch
 from thingwatch.traffic.devices.names import BLANK_NAME, NameTable, set_name
-from thingwatch.traffic.domains import DYNAMIC_DNS, registered, suffixes
+from thingwatch.traffic.domains import is_dynamic, suffixes
 from thingwatch.traffic.keywords import read_only
 
 MAX_NAMES = 1 << 16
@@ -64,7 +64,7 @@ def _add_answers(
         name = text[answer.query.start : answer.query.start + answer.query.length]
         kind = ANSWERED if answer.is_matched else OVERHEARD
         is_new = set_name(slots, kind, answer.high, answer.low, name, blank)
-        if is_new and answer.is_matched and registered(table, name)[2] & DYNAMIC_DNS:
+        if is_new and answer.is_matched and is_dynamic(table, name):
             set_name(slots, kind + DYNAMIC, answer.high, answer.low, name, blank)
 
 

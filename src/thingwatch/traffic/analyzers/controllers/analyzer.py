@@ -12,11 +12,12 @@ from thingwatch.traffic.analyzers.analyzer import Analyzer, Context
 from thingwatch.traffic.analyzers.controllers import points
 from thingwatch.traffic.analyzers.controllers.channels import Channels, add_flows
 from thingwatch.traffic.analyzers.controllers.rows import CHANNEL, CLIENT, Sign
+from thingwatch.traffic.analyzers.controllers.well_known import WELL_KNOWN
 from thingwatch.traffic.contact import CONTACT
 from thingwatch.traffic.findings import ISOLATE, Confidence, Finding, Rule, graded
 from thingwatch.traffic.labels import C2
 from thingwatch.traffic.lasting import Table
-from thingwatch.traffic.ports import PORT_CLASSES
+from thingwatch.traffic.ports import UDP_AND_TCP_CLASSES
 from thingwatch.traffic.records import FLOW, SECOND
 from thingwatch.traffic.tallies import common_fields, new_tallies
 from thingwatch.traffic.weighing import STRONG_HINT
@@ -97,7 +98,8 @@ class Controllers(Analyzer):
             new_tallies(CHANNEL, context.capacity(MAX_CHANNELS)),
             new_tallies(CLIENT, context.capacity(MAX_CLIENTS)),
             self._names.table.slots,
-            PORT_CLASSES,
+            UDP_AND_TCP_CLASSES,
+            WELL_KNOWN,
             np.zeros(COUNTERS, np.uint8),
         )
 
@@ -193,6 +195,8 @@ def _innocent_cause(signs: int) -> str | None:
         return "somebody's chat client" if signs & Sign.NAMED else None
     if signs & Sign.DEAD and not signs & Sign.CONTROL_PORT:
         return "calling a cloud service that is down, retired or blocked by a firewall"
+    if signs & Sign.DYNAMIC_NAME and not signs & Sign.CONTROL_PORT:
+        return "harmless, if that name is your own"
     return None
 
 

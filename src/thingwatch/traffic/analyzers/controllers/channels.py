@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from thingwatch.core.addresses import is_group, is_ipv4, is_unspecified
+from thingwatch.core.addresses import IPV4_MAPPED, in_networks, is_group, is_ipv4, is_unspecified
 from thingwatch.core.jit import Record, Records, kernel, rare_step, step
 from thingwatch.core.slots import ABSENT, Slots, digest, find
 from thingwatch.traffic.analyzers.controllers import points
@@ -25,6 +25,7 @@ WEIGHED_EACH_TIME = 512  # sessions; beyond, at every sixteenth
 NAMELESS_PEERS, NAMELESS_PEERS_UNSEEN_DNS = 8, 12
 ADMITTED_ONE_IN, CROWDED_SHARE = 8, 2  # of a sweep's targets, once the table is half full
 _FULL_BIN = 255
+_SHARED_ADDRESSES = IPV4_MAPPED | 0x64400000  # 100.64.0.0/10
 _IRC = SERVICES.index("irc")
 _COMMON_SERVICES = sum(
     1 << SERVICES.index(name)
@@ -48,7 +49,8 @@ class Channels(NamedTuple):
     channels: Tallies
     clients: Tallies
     names: Slots
-    port_classes: Records
+    port_classes: Records  # for UDP, and for TCP
+    well_known: Records
     counters: Records  # hashed: the clients of each server, and the servers of a client's port
 
 
@@ -82,7 +84,8 @@ def _add(table: Channels, flow: Record, contact: Record, first_answer: int) -> i
         or (contact.is_turned and not contact.is_one_way)
     ):
         return ABSENT
-    port_class = table.port_classes[server.port & 0xFFFF]
+    server_is_home = server_is_home or _are_neighbours(client, server)
+    port_class = _class_of(table, contact.protocol, server)
     is_irc = flow.service == _IRC
     if server_is_home and not (
         client_is_home and (is_irc or port_class == PortClass.REMOTE_CONTROL)
@@ -138,6 +141,20 @@ def _add(table: Channels, flow: Record, contact: Record, first_answer: int) -> i
 
 
 @step
+def _are_neighbours(client: Record, server: Record) -> bool:
+    """On one public subnet, or on a carrier's or a mesh VPN's shared addresses."""
+    if not is_ipv4(server.high, server.low):
+        return bool(client.high == server.high)
+    return bool(client.low >> 8 == server.low >> 8 or server.low >> 22 == _SHARED_ADDRESSES >> 22)
+
+
+@step
+def _class_of(table: Channels, protocol: int, server: Record) -> int:
+    port_class: int = table.port_classes[int(protocol == TCP), server.port & 0xFFFF] + 0
+    return port_class
+
+
+@step
 def _add_session(channel: Record, flow: Record, is_answered: bool) -> bool:
     """Parallel connections are one session, and so are the retries of one SYN."""
     gap, port = abs(flow.start - channel.session_start), flow.orig.at.port
@@ -185,7 +202,7 @@ def _client_of(table: Channels, channel: Record) -> Record:
 @rare_step
 def _introduce(table: Channels, channel: Record, is_first_answer: bool, is_new: bool) -> None:
     """Count the channel towards what is known of its client and of its server."""
-    is_control_port = table.port_classes[channel.target.port & 0xFFFF] == PortClass.REMOTE_CONTROL
+    is_control_port = _class_of(table, channel.protocol, channel.target) == PortClass.REMOTE_CONTROL
     if is_first_answer if is_control_port else is_new and channel.count == ESTABLISHED:
         for counter in _counters_of(table, channel):
             table.counters[counter] = min(_FULL_BIN, table.counters[counter] + 1)
@@ -193,7 +210,7 @@ def _introduce(table: Channels, channel: Record, is_first_answer: bool, is_new: 
         return
     client, port = _client_of(table, channel), channel.target.port
     _look_up_names(table, channel)
-    port_class = table.port_classes[port & 0xFFFF]
+    port_class = _class_of(table, channel.protocol, channel.target)
     if port_class == PortClass.UNUSUAL and not has(channel, Sign.NAMED.value):
         if channel.end // DAY > client.day + 1:
             client.day = channel.end // DAY
@@ -249,10 +266,13 @@ def _weigh(table: Channels, channel: Record, first_answer: int) -> None:
     if not has(channel, Sign.NAMED.value):
         _look_up_names(table, channel)
         client.named += has(channel, Sign.NAMED.value) and has(channel, Sign.COUNTED.value)
-    port_class = table.port_classes[channel.target.port & 0xFFFF] + 0
+    port_class = _class_of(table, channel.protocol, channel.target)
     server, service = _counters_of(table, channel)
     clients, siblings = table.counters[server] + 0, table.counters[service] - 1
     level = points.weigh(channel, client, port_class, first_answer, clients, siblings)
+    if level and in_networks(table.well_known, channel.target.high, channel.target.low):
+        channel.signs |= Sign.NAMED
+        level, channel.points = points.NO_LEVEL, 0
     if channel.level or level:
         channel.level = min(channel.level, max(level, points.HINT))  # what was told is withdrawn
         reach_level(table.channels, channel, level, channel.end)

@@ -31,6 +31,7 @@ REGULAR_SHARE, DEAD_SHARE = 0.7, 0.9
 GAP_BINS, SIZE_BINS = 4, 2  # a factor of four holds a jitter of 50%, but under half of random gaps
 SOME_NAMES, SWEPT_SERVERS = 10, 4
 SHARING_PORTS, SHARING_CLIENTS, REDUNDANT_PEERS = 20, 4, 2
+_ORDINARY_AT_HOME = (23, 2323, 2404)  # consoles, and IEC 60870-5-104
 _SCORED = (
     Sign.UNNAMED | Sign.UNUSUAL_PORT | Sign.CONTROL_PORT | Sign.STEADY | Sign.ALIKE | Sign.HELD
     | Sign.DEAD
@@ -84,6 +85,11 @@ def weigh(
         port_class = PortClass.SERVICE.value  # a worm's Telnet sessions with its victims
     if port_class == PortClass.UNUSUAL and shares_files(client):
         port_class = PortClass.FILE_SHARING.value
+    if port_class == PortClass.REMOTE_CONTROL and not has(channel, Sign.IRC | Sign.DYNAMIC_NAME):
+        if has(channel, Sign.NAMED.value) and has(channel, Sign.CLAIMED.value):
+            port_class = PortClass.ALTERNATE_WEB.value  # a site that is asked for by its name
+        elif shares_files(client):
+            port_class = PortClass.UNUSUAL.value  # some peer listens on any port
     oddness = _oddness_of_port(channel, client, port_class)
     if not has(channel, Sign.AT_HOME.value):
         is_past_grace = first_answer > 0 and channel.end >= first_answer + DNS_GRACE
@@ -121,11 +127,10 @@ def _signs_agree(channel: Record) -> bool:
 
 @step
 def _oddness_of_port(channel: Record, client: Record, port_class: int) -> float:
-    if port_class == PortClass.REMOTE_CONTROL:
-        is_own_console = has(channel, Sign.AT_HOME.value) and channel.target.port % 100 == 23
-        if not is_own_console:
-            channel.signs |= Sign.CONTROL_PORT
-            return CONTROL_PORT
+    is_ordinary = has(channel, Sign.AT_HOME.value) and channel.target.port in _ORDINARY_AT_HOME
+    if port_class == PortClass.REMOTE_CONTROL and not is_ordinary:
+        channel.signs |= Sign.CONTROL_PORT
+        return CONTROL_PORT
     if has(channel, Sign.AT_HOME.value):
         return 0.0  # hubs poll devices on any port, by address
     if port_class == PortClass.UNUSUAL:
