@@ -4,6 +4,8 @@ from enum import IntEnum
 
 import numpy as np
 
+HIGHEST_SYSTEM_PORT = 1023
+
 
 class PortClass(IntEnum):
     UNUSUAL = 0

@@ -221,6 +221,12 @@ def test_a_controller_by_tcp_cannot_hide_on_a_port_of_udp(port, scan, chance):
     assert (device.verdict.is_finding, device.label) == (True, "c2")
 
 
+def test_a_controller_on_a_system_port_shows_beside_file_sharing(scan, chance):
+    traffic = browsing(chance, 6 * HOUR) + transfers(chance)
+    device = scan(traffic + calls(paced(chance, 90, 200), port=449))[DEVICE]
+    assert [item.peer for item in device.evidence] == [PEER]
+
+
 @pytest.mark.parametrize(
     ("turn", "is_bot"),
     [

@@ -182,7 +182,7 @@ def test_an_injected_command_in_any_encoding_and_the_call_that_follows(scan, sen
         "exploit",
         {ATTACKER},
     )
-    taken = scan([*attack, syn(3, PEER, 81, 1)])[DEVICE]
+    taken = scan([*attack, syn(3, PEER, 81, 1), syn(4, PEER, 80, 2)])[DEVICE]
     assert (taken.verdict, taken.evidence[0].peer) == ("malicious", PEER)
     assert "secret" not in repr(taken)
 

@@ -86,9 +86,9 @@ def attack_in(sent: bytes) -> Attack | None:
             runs = bool(_RUN.search(text, fetch.end()))
             what = f"a command that fetches from {host} with {tool}{' and runs it' if runs else ''}"
             return Attack(what, runs, host, int(place["port"]) if place["port"] else None)
-    what = next((what for what, pattern in _OTHERS.items() if pattern.search(text)), None)
-    is_query = what == _SQL_INJECTION and _WHOLE_QUERY.search(text)  # to a database, openly
-    return Attack(what) if what and not is_query else None
+    other = next((what for what, pattern in _OTHERS.items() if pattern.search(text)), None)
+    is_query = other == _SQL_INJECTION and _WHOLE_QUERY.search(text)  # to a database, openly
+    return Attack(other) if other and not is_query else None
 
 
 def is_log(data: bytes) -> bool:

@@ -14,7 +14,7 @@ from thingwatch.traffic.devices.passive_dns import ANSWERED
 from thingwatch.traffic.distinct import count_distinct
 from thingwatch.traffic.findings import ISOLATE, Confidence, Finding, Rule, graded
 from thingwatch.traffic.labels import FLOOD, SCAN
-from thingwatch.traffic.ports import IS_WORM_TARGET, PORT_CLASSES, PortClass
+from thingwatch.traffic.ports import HIGHEST_SYSTEM_PORT, IS_WORM_TARGET, PORT_CLASSES, PortClass
 from thingwatch.traffic.records import DAY, HOUR, TCP
 from thingwatch.traffic.tallies import (
     Tallies,
@@ -28,7 +28,6 @@ from thingwatch.traffic.tallies import (
 )
 
 MAX_SWEEPERS = 1 << 14
-HIGHEST_SYSTEM_PORT = 1023
 PORTS = 8  # the most that one sweep is summed over
 SMTP, UNDER_WAY = 25, 15  # a port; hosts
 FAILING, ON_FEW_PORTS = 0.75, 0.8

@@ -8,7 +8,7 @@ import math
 
 from thingwatch.core.jit import Record, Records, rare_step, step
 from thingwatch.traffic.analyzers.controllers.rows import BINS, PORT_WORDS, Sign
-from thingwatch.traffic.ports import PortClass
+from thingwatch.traffic.ports import HIGHEST_SYSTEM_PORT, PortClass
 from thingwatch.traffic.records import HOUR, MINUTE, TCP
 
 NO_LEVEL, HINT, PROBABLE, CERTAIN = range(4)
@@ -83,7 +83,11 @@ def weigh(
     is_brief = channel.end - channel.start < HOUR
     if port_class == PortClass.REMOTE_CONTROL and siblings >= SWEPT_SERVERS and is_brief:
         port_class = PortClass.SERVICE.value  # a worm's Telnet sessions with its victims
-    if port_class == PortClass.UNUSUAL and shares_files(client):
+    # File sharers use neither a system port nor TLS with no name, so a bot beside them still shows.
+    may_be_sharer = channel.target.port > HIGHEST_SYSTEM_PORT and not has(
+        channel, Sign.NAMELESS.value
+    )
+    if port_class == PortClass.UNUSUAL and may_be_sharer and shares_files(client):
         port_class = PortClass.FILE_SHARING.value
     if port_class == PortClass.REMOTE_CONTROL and not has(channel, Sign.IRC | Sign.DYNAMIC_NAME):
         if has(channel, Sign.NAMED.value) and has(channel, Sign.CLAIMED.value):
