@@ -16,6 +16,7 @@ from thingwatch.store.retention import Retention, drop_old, make_room
 from thingwatch.traffic.bookmark import Bookmark
 from thingwatch.traffic.clock import LastTime
 from thingwatch.traffic.notices import Notices
+from thingwatch.traffic.readers.batch_parts import tables_of
 from thingwatch.traffic.records import HOUR
 
 # In seconds of this machine's clock.
@@ -67,7 +68,7 @@ class Loop:
             self._monitor.add(batch)
             self._read += batch.read
             self._bookmark = batch.bookmark or self._bookmark
-            if not len(batch.flows) or time.monotonic() >= scored_at + SCORE_EVERY:
+            if not any(tables_of(batch)) or time.monotonic() >= scored_at + SCORE_EVERY:
                 self._score()
                 scored_at = time.monotonic()
         self._memory.refresh()

@@ -3,7 +3,7 @@
 import fcntl
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, Self
@@ -64,6 +64,10 @@ class Database:
                 return self._connection.execute(statement, values).fetchall()
             with self._guarded():
                 return self._connection.execute(statement, values).fetchall()
+
+    def run_for_each(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        """Within a transaction."""
+        self._connection.executemany(statement, rows)
 
     def value(self, statement: str, *values: object) -> Any:
         rows = self.run(statement, *values)

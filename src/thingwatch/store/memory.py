@@ -1,5 +1,6 @@
 """What is known of a network's devices and incidents, and saving it."""
 
+import math
 import time
 
 from thingwatch.store import allow_rules, devices, incidents, outbox, stories
@@ -15,7 +16,7 @@ from thingwatch.traffic.response.journal import Journal
 
 LEARNING_HOURS = 48
 BASELINE_LAG = 15 * MINUTE  # baselines are large, and a gateway's flash wears out
-JOURNAL_SECONDS = 120
+JOURNAL_SECONDS, REST_FACTOR = 120, 30  # a large site's journal takes longer, and rests longer
 
 
 class Memory:
@@ -30,11 +31,13 @@ class Memory:
         self._database = database
         self.activity = new_activity()
         self._saved: dict[int, tuple[int, int]] = {}
+        self._lagging: set[int] = set()  # devices whose baselines have changed since
         self._memories: Memories | None = None
         self._allowlist: Allowlist | None = None
         self._rules_seen: object = None
         self._journal: Journal | None = None
-        self._journal_due = 0.0
+        self._journal_saved_at, self._journal_rest = -math.inf, 0.0
+        self._is_story_due = False
 
     def keep(self, engine: Engine) -> Memories:
         """Give it the stored rules from now on, and save what it sees, silences and counts."""
@@ -61,10 +64,7 @@ class Memory:
         with database.transaction():
             allow_rules.save_silenced(database, silenced)
             stories.save_findings(database, self.incidents.findings)
-            is_due = is_last or self.incidents.alerts or time.monotonic() >= self._journal_due
-            if self._journal and is_due:
-                stories.save_journal(database, self._journal)
-                self._journal_due = time.monotonic() + JOURNAL_SECONDS
+            self._save_journal(is_last)
             devices.save_devices(database, inventory.changed.values())
             self._save_baselines(is_last)
             devices.add_activity(database, self.activity)
@@ -79,12 +79,27 @@ class Memory:
         self.incidents.alerts.clear()
         self.incidents.findings.clear()
 
+    def _save_journal(self, is_last: bool) -> None:
+        """Soon after an alert, so that its story can be told."""
+        self._is_story_due |= bool(self.incidents.alerts)
+        wait = max(self._journal_rest, 0 if self._is_story_due else JOURNAL_SECONDS)
+        if self._journal and (is_last or time.monotonic() >= self._journal_saved_at + wait):
+            began = time.thread_time()
+            stories.save_journal(self._database, self._journal)
+            self._journal_rest = REST_FACTOR * (time.thread_time() - began)
+            self._journal_saved_at, self._is_story_due = time.monotonic(), False
+
     def _save_baselines(self, is_last: bool) -> None:
         known = self.inventory.devices
-        self._saved = {key: stage for key, stage in self._saved.items() if key in known}
-        for device in known.values() if is_last else self.inventory.changed.values():
+        if len(self._saved) > len(known):
+            self._saved = {key: stage for key, stage in self._saved.items() if key in known}
+            self._lagging &= known.keys()
+        self._lagging |= self.inventory.changed.keys()
+        due = self._lagging if is_last else self.inventory.changed.keys()
+        for device in filter(None, [known.get(key) for key in due]):
             baseline = device.baseline
             stage = baseline.last // BASELINE_LAG, baseline.tainted[1] // BASELINE_LAG
             if is_last or self._saved.get(device.id) != stage:
                 devices.save_baseline(self._database, device)
                 self._saved[device.id] = stage
+                self._lagging.remove(device.id)

@@ -129,27 +129,28 @@ def save_findings(database: Database, findings: Mapping[tuple[int, str], Evidenc
 
 def save_journal(database: Database, journal: Journal) -> None:
     """Counts are added only with later traffic, so a file that is scanned again adds nothing."""
-    contacts = journal.take()
     sums = ", ".join(
         f"{name} = {name} + excluded.{name} * (excluded.last_seen > last_seen OR NOT flows)"
         for name in ("flows", "sent", "received")
     )
-    for device, contact in contacts:
-        database.run(
-            f"INSERT INTO contacts (written, device, {_COLUMNS}) "
-            f"VALUES (?, ?{', ?' * len(contact)}) "
-            f"ON CONFLICT (device, kind, peer, protocol, port, hour) DO UPDATE SET {sums}, "
-            "written = excluded.written, points = excluded.points, signs = excluded.signs, "
-            "peer_name = coalesce(excluded.peer_name, peer_name), "
-            "first_seen = min(first_seen, excluded.first_seen), "
-            "last_seen = max(last_seen, excluded.last_seen)",
-            *(time.time(), device, *contact),
-        )
+    now = time.time()
+    database.run_for_each(
+        f"INSERT INTO contacts (written, device, {_COLUMNS}) "
+        f"VALUES (?, ?{', ?' * len(Contact._fields)}) "
+        f"ON CONFLICT (device, kind, peer, protocol, port, hour) DO UPDATE SET {sums}, "
+        "written = excluded.written, points = excluded.points, signs = excluded.signs, "
+        "peer_name = coalesce(excluded.peer_name, peer_name), "
+        "first_seen = min(first_seen, excluded.first_seen), "
+        "last_seen = max(last_seen, excluded.last_seen)",
+        ((now, device, *contact) for device, contact in journal.take()),
+    )
     by_worth = f"{_IS_RESOLVER} DESC, points DESC, last_seen / {DAY} DESC, flows DESC"
     by_story = f"{_IS_LEAD_UP} DESC, last_seen DESC"
-    for device in {device for device, _ in contacts}:
-        _keep_first(database, "contacts", device, "hour = 0", by_worth, MOST_PEERS)
-        _keep_first(database, "contacts", device, "hour != 0", by_story, MOST_MOMENTS)
+    limits = ("hour = 0", by_worth, MOST_PEERS), ("hour != 0", by_story, MOST_MOMENTS)
+    for which, order, most in limits:
+        crowded = f"SELECT device FROM contacts WHERE {which} GROUP BY device HAVING count(*) > ?"
+        for (device,) in database.run(crowded, most):
+            _keep_first(database, "contacts", device, which, order, most)
     known = (get_mark(database, Routers) or Routers()).addresses
     if new := journal.routers() - set(known):
         set_mark(database, Routers([*known, *sorted(new)][:MAX_ROUTERS]))

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from thingwatch.traffic.tallies import Tallies, count_event, new_tallies, tally_
 
 MAX_CHANNELS, MAX_MOMENTS, MAX_ROUTERS = 1 << 17, 1 << 16, 256
 DOWNLOAD_BYTES, HTTPS_DOWNLOAD_BYTES, HTTPS = 20_000, 1_000_000, 443
+ROWS_AT_ONCE = 4096  # in Python's types, which are large
 LOPSIDED = 8  # a download receives this many times what it sends
 _LOGIN_PORTS = tuple(LOGIN_SERVICES)
 _ROW = tally_row(flows="i8", sent="i8", received="i8", topic="u1")
@@ -86,7 +87,7 @@ class Journal(Analyzer):
         )
         return list(self._contacts(rows))
 
-    def take(self) -> list[tuple[int, Contact]]:
+    def take(self) -> Iterator[tuple[int, Contact]]:
         """The contacts that changed since the last call, with what they have counted since."""
         taken = []
         for rows in self._rows():
@@ -94,7 +95,7 @@ class Journal(Analyzer):
             taken.append(rows[changed])
             for column in ("changed", "flows", "sent", "received"):
                 rows[column][changed] = 0
-        return list(self._contacts(np.concatenate(taken)))
+        return self._contacts(np.concatenate(taken))
 
     def resolvers(self) -> set[str]:
         targets = next(self._rows())["target"]
@@ -104,6 +105,8 @@ class Journal(Analyzer):
     def routers(self) -> set[str]:
         """Those that DHCP named, and the hosts whose MAC carries other networks' traffic."""
         roster = self.context.census.roster
+        if not roster.routers:
+            return set(self._offered_routers)
         return set(self._offered_routers) | {
             address_text(address)
             for address, hosts in roster.devices.items()
@@ -115,10 +118,7 @@ class Journal(Analyzer):
 
     def _contacts(self, rows: Records) -> Iterator[tuple[int, Contact]]:
         census, likeness = self.context.census, self._controllers.likeness()
-        columns = "source", "target", "topic", "protocol", "start", "end", "flows", "sent"
-        for source, target, topic, protocol, start, end, flows, sent, received in zip(
-            *(rows[name].tolist() for name in (*columns, "received")), strict=True
-        ):
+        for source, target, topic, protocol, start, end, flows, sent, received in _values(rows):
             client, server = Endpoint(*source), Endpoint(*target)
             sides = (client, server, sent, received), (server, client, received, sent)
             for kind, (own, peer, up, down) in zip(_KINDS[topic], sides, strict=True):
@@ -135,6 +135,13 @@ class Journal(Analyzer):
                         *(census.passive_dns.name_of(peer.address), points, signs),
                     ),
                 )
+
+
+def _values(rows: Records) -> Iterator[tuple[Any, ...]]:
+    columns = "source", "target", "topic", "protocol", "start", "end", "flows", "sent", "received"
+    for start in range(0, len(rows), ROWS_AT_ONCE):
+        some = rows[start : start + ROWS_AT_ONCE]
+        yield from zip(*(some[name].tolist() for name in columns), strict=True)
 
 
 @kernel
