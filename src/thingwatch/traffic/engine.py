@@ -98,6 +98,10 @@ class Engine:
             if each.verdict.is_finding and (each.finding.key in changed or each.is_promoted)
         ]
 
+    def postpone(self, finding: Finding) -> None:
+        """The next `poll` takes it for changed."""
+        self._changed[finding.key] = self._casebook.findings.get(finding.key, finding)
+
     def verdicts(
         self,
         name: str,

@@ -11,12 +11,16 @@ from thingwatch.traffic.batch import Batch
 from thingwatch.traffic.clock import LEAP, Clock, Correction, LastTime, correction_for
 from thingwatch.traffic.engine import Engine
 from thingwatch.traffic.incidents import Incidents
+from thingwatch.traffic.labels import C2
 from thingwatch.traffic.notices import Notices
 from thingwatch.traffic.observation import observation_of
 from thingwatch.traffic.pace import Pace
 from thingwatch.traffic.readers.batch_parts import tables_of, times_of
-from thingwatch.traffic.records import DAY, HOUR
+from thingwatch.traffic.records import DAY, HOUR, MINUTE
+from thingwatch.traffic.response.contacts import LOGIN_SERVICES
 from thingwatch.traffic.weighing import Attribution
+
+GUESSING_SHOWS_IN = 5 * MINUTE
 
 
 class Monitor:
@@ -90,7 +94,10 @@ class Monitor:
     def score(self) -> None:
         """Bring incidents up to date with the engine."""
         for attribution in self.engine.poll():
-            self._note(attribution)
+            if self._may_be_guessing(attribution):
+                self.engine.postpone(attribution.finding)
+            else:
+                self._note(attribution)
         self._incidents.raise_alerts(self.now, self._scored_at)
         self._scored_at = self.now
 
@@ -139,6 +146,13 @@ class Monitor:
         for part in (self.engine, self.engine.census.inventory, self._incidents):
             part.correct_times(correction)
         self.latest, self._scored_at = correction(self.latest), correction(self._scored_at)
+
+    def _may_be_guessing(self, attribution: Attribution) -> bool:
+        """The first sessions of guessing look like a controller's, and an alert is not unsaid."""
+        finding = attribution.finding
+        is_doubtful = finding.rule.label == C2 and attribution.verdict == Status.SUSPICIOUS
+        is_young = abs(self.now - finding.start) < GUESSING_SHOWS_IN
+        return is_doubtful and is_young and finding.port in LOGIN_SERVICES
 
     def _note_last_word(self, attribution: Attribution) -> None:
         """It sums all of a case's spells, so it only stands in where the incident says less."""
