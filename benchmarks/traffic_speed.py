@@ -1,4 +1,4 @@
-"""`scan` and `flows` beside nDPI, Suricata, Argus, nfpcapd, pandas and cat. It checks the verdicts too.
+"""`scan` and `flows` beside nDPI, Suricata, Argus, nfpcapd, pandas and cat. It checks verdicts too.
 
     python -m benchmarks.traffic_speed LOADS WORK [PART...]
 

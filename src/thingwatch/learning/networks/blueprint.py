@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from thingwatch.files.corpus import MAX_CLASSES
 from thingwatch.files.encoding import Size
 from thingwatch.learning.networks.hybrid import Hybrid
-from thingwatch.learning.networks.image import Body, ImageNetwork, Student, Timm
+from thingwatch.learning.networks.image import Backbone, ImageNetwork, Student, Timm
 from thingwatch.learning.recipes.files import HybridShape
 
 STUDENT = "student"
@@ -34,7 +34,7 @@ class Blueprint(BaseModel):
 
     def build(self, weights: Path | None = None) -> ImageNetwork:
         shape, outputs = (self.size, self.strip), 1 if self.classes == 2 else self.classes
-        body: Body
+        body: Backbone
         if self.switches:
             body = Hybrid(self.switches, shape, outputs, weights)
         elif self.architecture == STUDENT:

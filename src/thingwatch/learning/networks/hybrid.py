@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from thingwatch.learning.networks.backbones import create_backbone
-from thingwatch.learning.networks.image import Body
+from thingwatch.learning.networks.image import Backbone
 from thingwatch.learning.networks.resnext_linformer import (
     WIDTH,
     Denoising,
@@ -72,7 +72,7 @@ class FusionHead(nn.Module):
         return self.answer(pooled)[0]
 
 
-class Hybrid(Body):
+class Hybrid(Backbone):
     def __init__(
         self, switches: HybridShape, shape: tuple[int, int], outputs: int, weights: Path | None
     ) -> None:

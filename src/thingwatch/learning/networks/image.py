@@ -14,7 +14,7 @@ STUDENT_STAGES = 5  # of MobileNetV2's seven: a quarter of its weights, and a ma
 STUDENT_WIDTH = 384
 
 
-class Body(nn.Module):
+class Backbone(nn.Module):
     """Split where Grad-CAM looks: images to feature maps, and those to an answer."""
 
     def maps(self, images: Tensor) -> list[Tensor]:
@@ -39,7 +39,7 @@ class ImageNetwork(nn.Module):
     mean: Tensor
     spread: Tensor
 
-    def __init__(self, body: Body, strip: int) -> None:
+    def __init__(self, body: Backbone, strip: int) -> None:
         super().__init__()
         self.body = body
         self.strip = strip
@@ -75,7 +75,7 @@ class Described(nn.Module):
         return torch.cat([probabilities_of(logits), embedding], 1)
 
 
-class Timm(Body):
+class Timm(Backbone):
     def __init__(
         self, name: str, shape: tuple[int, int], outputs: int, weights: Path | None
     ) -> None:
@@ -100,7 +100,7 @@ class Timm(Body):
         return features.permute(0, 3, 1, 2) if channels_last else features
 
 
-class Student(Body):
+class Student(Backbone):
     """The first stages of MobileNetV2, under the names that they have in `Timm`."""
 
     def __init__(self, shape: tuple[int, int], outputs: int, weights: Path | None) -> None:

@@ -23,7 +23,7 @@ from thingwatch.traffic.devices.hosts import HostTable
 from thingwatch.traffic.labels import BRUTE_FORCE, C2, FLOOD, SCAN
 from thingwatch.traffic.readers.labels import (
     BENIGN,
-    Rule,
+    LabelRule,
     behaviour_named,
     group_of,
     labelled_flows,
@@ -97,7 +97,7 @@ def _joined(batches: Iterable[Records]) -> Records:
     return np.concatenate([np.zeros(0, FRAMED), *batches])
 
 
-def _recording(path: Path, root: Path, rules: list[Rule]) -> Recording:
+def _recording(path: Path, root: Path, rules: list[LabelRule]) -> Recording:
     """A tracker for each attack label sees just its flows, which gives each window's share."""
     trackers: dict[str | None, WindowTracker] = {}
     windows: dict[str | None, list[Records]] = {}
@@ -120,7 +120,9 @@ def _recording(path: Path, root: Path, rules: list[Rule]) -> Recording:
     return Recording(path, group_of(path, root, rules), whole, labels, not windows, days)
 
 
-def _by_label(path: Path, root: Path, rules: list[Rule]) -> Iterator[tuple[str | None, Records]]:
+def _by_label(
+    path: Path, root: Path, rules: list[LabelRule]
+) -> Iterator[tuple[str | None, Records]]:
     """All of a batch under None, then its flows under each label but benign."""
     try:
         for flows, labels in labelled_flows(path, rules, Summary(), root):

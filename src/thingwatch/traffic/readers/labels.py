@@ -33,7 +33,7 @@ _BEHAVIOURS = {
 }
 
 
-class Rule(BaseModel):
+class LabelRule(BaseModel):
     """Gives a label to the flows, or a group to the files, that match all of its other fields."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -76,10 +76,10 @@ class Rule(BaseModel):
 class _LabelsFile(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    rule: list[Rule]
+    rule: list[LabelRule]
 
 
-def read_rules(path: Path | None) -> list[Rule]:
+def read_rules(path: Path | None) -> list[LabelRule]:
     """A TOML file of [[rule]] tables. Later rules overrule earlier ones."""
     if path is None:
         return []
@@ -100,7 +100,7 @@ def behaviour_named(label: str) -> str:
     return next(known, words.strip("- "))
 
 
-def group_of(path: Path, root: Path, rules: list[Rule]) -> str:
+def group_of(path: Path, root: Path, rules: list[LabelRule]) -> str:
     """A rule's group; else the file's folder under `root`, unless that is a label; else itself."""
     named = [rule.group for rule in rules if rule.group and rule.covers(path)]
     folder = path.parent.name
@@ -109,7 +109,7 @@ def group_of(path: Path, root: Path, rules: list[Rule]) -> str:
 
 
 def labelled_flows(
-    path: Path, rules: list[Rule], summary: Summary, root: Path | None = None
+    path: Path, rules: list[LabelRule], summary: Summary, root: Path | None = None
 ) -> Iterator[tuple[Records, pl.Series]]:
     """Batches of flows with a label for each. Flows labelled `ignore` are left out.
 

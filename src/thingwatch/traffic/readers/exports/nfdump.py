@@ -13,7 +13,7 @@ from thingwatch.traffic.readers.exports.reasons import NOT_A_FLOW
 from thingwatch.traffic.readers.logs.columns import BROKEN
 from thingwatch.traffic.readers.logs.lines import MAX_LINE_BYTES, OVERLONG
 from thingwatch.traffic.readers.logs.splitting import JsonSplitter
-from thingwatch.traffic.readers.logs.table import Escapes, Table, Tally
+from thingwatch.traffic.readers.logs.table import Escapes, LogTable, Tally
 from thingwatch.traffic.records import TCP, UDP
 
 ADVICE = "print it with: nfdump -R FOLDER -o json"
@@ -98,7 +98,7 @@ class NfdumpJson:
         return _parsed(rows, tally.passed_over)
 
 
-def _frame_of(table: Table) -> pl.DataFrame:
+def _frame_of(table: LogTable) -> pl.DataFrame:
     columns = {}
     for name in _NAMES:
         spans, text = table.texts(name)

@@ -52,7 +52,7 @@ class Value(IntEnum):
     POPULATION = auto()
 
 
-class Clock(IntEnum):
+class Stamp(IntEnum):
     NONE = 0
     UPTIME = auto()  # milliseconds since the exporter started, in 32 bits
     SECONDS = auto()
@@ -63,9 +63,9 @@ class Clock(IntEnum):
 
 # The best first. The last is the time of a firewall's event.
 _TIMES = (
-    (Clock.NTP, 156, 157), (Clock.NTP, 154, 155), (Clock.MILLISECONDS, 152, 153),
-    (Clock.BEFORE_EXPORT, 158, 159), (Clock.SECONDS, 150, 151), (Clock.UPTIME, 22, 21),
-    (Clock.MILLISECONDS, 152, 323), (Clock.MILLISECONDS, 323, 323),
+    (Stamp.NTP, 156, 157), (Stamp.NTP, 154, 155), (Stamp.MILLISECONDS, 152, 153),
+    (Stamp.BEFORE_EXPORT, 158, 159), (Stamp.SECONDS, 150, 151), (Stamp.UPTIME, 22, 21),
+    (Stamp.MILLISECONDS, 152, 323), (Stamp.MILLISECONDS, 323, 323),
 )  # fmt: skip
 ENTERPRISE_BIT, VARIABLE_LENGTH, LONG_LENGTH = 0x8000, 0xFFFF, 255
 REVERSE = 29305 << 16  # the enterprise under which a biflow's other direction is numbered
@@ -112,7 +112,7 @@ _LAST_ADDRESS = Value.TRANSLATED_LOW.value
 class Template(NamedTuple):
     fields: tuple[tuple[int, int], ...]  # the Value or IGNORED, and the length
     shortest: int  # record
-    clock: Clock
+    clock: Stamp
     is_options: bool
     is_flow: bool
 
@@ -122,7 +122,7 @@ def template_of(elements: tuple[tuple[int, int], ...], is_options: bool = False)
     """From the number and length of each field."""
     listed = [(element, length) for element, length in elements if length]
     numbers = {element for element, length in listed if length <= WIDEST_NUMBER}
-    clock, start, end = next((row for row in _TIMES if {*row[1:]} <= numbers), (Clock.NONE, -1, -1))
+    clock, start, end = next((row for row in _TIMES if {*row[1:]} <= numbers), (Stamp.NONE, -1, -1))
     chosen = {start: Value.START, end: Value.END}
     for value, choices in _ELEMENTS.items():
         present = [element for element in choices if element in numbers]

@@ -6,7 +6,7 @@ from thingwatch.core.addresses import is_unspecified
 from thingwatch.core.jit import Record, Records, kernel, rare_step, record, step
 from thingwatch.traffic.meter.framing import LAST_SECOND
 from thingwatch.traffic.readers.exports.exported import EXPORTED, MAX_COUNT, set_icmp_ports
-from thingwatch.traffic.readers.exports.templates import Clock, Value
+from thingwatch.traffic.readers.exports.templates import Stamp, Value
 from thingwatch.traffic.records import SECOND, TCP, UDP
 
 # What a record's message and exporter add to it. Times are in milliseconds.
@@ -88,7 +88,7 @@ def _zero_start(row: Records, context: Record) -> int:
     """Only an uptime can really be zero; otherwise the record has no start."""
     return (
         0
-        if context.clock in (Clock.UPTIME.value, Clock.BEFORE_EXPORT.value)
+        if context.clock in (Stamp.UPTIME.value, Stamp.BEFORE_EXPORT.value)
         else int(row[Value.END])
     )
 
@@ -108,18 +108,18 @@ def _count(direction: Record, packets: int, size: int, flags: int, each: Record)
 def _time(stamp: int, row: Records, context: Record) -> int:
     """In microseconds since 1970; negative where it cannot be."""
     exported_at: int = context.exported_at * MILLISECOND
-    if context.clock == Clock.UPTIME:
+    if context.clock == Stamp.UPTIME:
         boot, uptime = row[Value.BOOT_MILLISECONDS] or context.boot, context.uptime
         if uptime == UNKNOWN:  # with no boot time either, the flow is taken to have just ended
             uptime = context.exported_at - boot if boot else row[Value.END]
         age = ((uptime - stamp + MOST_AHEAD) & _WORD) - MOST_AHEAD  # it wraps around in 49 days
         return max(0, exported_at - int(age) * MILLISECOND)
-    if context.clock == Clock.BEFORE_EXPORT:
+    if context.clock == Stamp.BEFORE_EXPORT:
         return exported_at - (stamp & _WORD)
-    if context.clock == Clock.NONE or stamp == 0:
+    if context.clock == Stamp.NONE or stamp == 0:
         return exported_at
-    if context.clock == Clock.NTP:
+    if context.clock == Stamp.NTP:
         seconds = ((stamp >> 32) - NTP_TO_UNIX) & _WORD  # NTP's own count wraps around in 2036
         return seconds * SECOND + ((stamp & _WORD) * SECOND >> 32)
-    unit = SECOND if context.clock == Clock.SECONDS else MILLISECOND
+    unit = SECOND if context.clock == Stamp.SECONDS else MILLISECOND
     return stamp * unit if 0 <= stamp <= LAST_SECOND * SECOND // unit else UNKNOWN

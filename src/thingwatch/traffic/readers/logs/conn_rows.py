@@ -32,7 +32,7 @@ from thingwatch.traffic.readers.logs.columns import (
     TS,
     VLAN,
 )
-from thingwatch.traffic.readers.logs.table import MAX_COUNT, MAX_PORT, MAX_VLAN, Table, Tally
+from thingwatch.traffic.readers.logs.table import MAX_COUNT, MAX_PORT, MAX_VLAN, LogTable, Tally
 from thingwatch.traffic.records import FLOW, HISTORY_LETTERS, SECOND
 
 NO_FAULT = -1  # otherwise a fault is the column at fault
@@ -54,7 +54,7 @@ _PARSER = record(
 _CONN_WIDTH = len(CONN_COLUMNS)
 
 
-def flows_in(table: Table, tally: Tally) -> tuple[Records, Table]:
+def flows_in(table: LogTable, tally: Tally) -> tuple[Records, LogTable]:
     """The flows, and the rows that gave them."""
     parsers, flows = np.zeros(1, _PARSER), np.empty(len(table), FLOW)
     parser, is_sound = parsers[0], np.empty(len(table), np.bool_)

@@ -22,7 +22,7 @@ from thingwatch.traffic.readers.logs.event_rows import (
 )
 from thingwatch.traffic.readers.logs.shippers import json_tables, wrapped
 from thingwatch.traffic.readers.logs.splitting import JsonSplitter
-from thingwatch.traffic.readers.logs.table import Escapes, Table, Tally
+from thingwatch.traffic.readers.logs.table import Escapes, LogTable, Tally
 from thingwatch.traffic.records import TCP, UDP
 
 OTHER_EVENT = "event of another type"
@@ -112,7 +112,7 @@ class Eve:
             for name, (own, common) in _FIELDS.items()
         }
         self._splitter = JsonSplitter(wrapped(paths, head), ("answers", "vlan"), Escapes.JSON)
-        self._readers: dict[str, tuple[Coverage, Callable[[Table, Events, Tally], None]]] = {
+        self._readers: dict[str, tuple[Coverage, Callable[[LogTable, Events, Tally], None]]] = {
             "flow": (Coverage.FLOWS_ONLY, self._flow),  # alerts hold a partial `flow` too
             "dns": (Coverage.DNS, self._dns),
             "mdns": (Coverage.FLOWS_ONLY, self._dns),
@@ -125,10 +125,10 @@ class Eve:
             "alert": (Coverage.FLOWS_ONLY, _alerts),
         }
 
-    def tables(self, block: bytes) -> Iterator[Table]:
+    def tables(self, block: bytes) -> Iterator[LogTable]:
         return json_tables(self._splitter, block, self._head, self._tally)
 
-    def read(self, table: Table, found: Events) -> None:
+    def read(self, table: LogTable, found: Events) -> None:
         codes = {name: code for code, name in enumerate(self._readers, 1)}
         types = table.coded("event_type", codes)
         self._tally.passed_over[OTHER_EVENT] += int((types == 0).sum())
@@ -143,10 +143,10 @@ class Eve:
     def why_nothing(self) -> str:
         return "the EVE log has no flow events; add `flow` to the types of eve-log in suricata.yaml"
 
-    def _flow(self, rows: Table, found: Events, _: Tally) -> None:
+    def _flow(self, rows: LogTable, found: Events, _: Tally) -> None:
         found.add_rows("flows", self._flows.read(rows))
 
-    def _dns(self, rows: Table, found: Events, tally: Tally) -> None:
+    def _dns(self, rows: LogTable, found: Events, tally: Tally) -> None:
         """Suricata also logs replies that nobody asked for, so they are matched here."""
         rows, ends = ends_of(rows, tally, UDP)
         is_reply = rows.says("dns_type", "answer", "response")
@@ -165,7 +165,7 @@ class Eve:
         found.add_dns(rows, ends, DnsRoles(~is_reply, is_reply, is_matched, goes_on))
 
 
-def _dhcp(rows: Table, found: Events, tally: Tally) -> None:
+def _dhcp(rows: LogTable, found: Events, tally: Tally) -> None:
     rows, ends = ends_of(rows, tally, UDP)
     leases, is_reply = np.zeros(len(rows), DHCP), rows.says("dhcp_role", "reply")
     assigned, held = rows.addresses("assigned_addr")[0], rows.addresses("client_addr")[0]
@@ -186,7 +186,7 @@ def _dhcp(rows: Table, found: Events, tally: Tally) -> None:
     found.add_rows("dhcp", leases)
 
 
-def _arp(rows: Table, found: Events, tally: Tally) -> None:
+def _arp(rows: LogTable, found: Events, tally: Tally) -> None:
     holds = {name: rows.addresses(name)[1] for name in ("sender", "target")}
     rows = rows.where(tally.require(rows, ts=rows.times("ts") != BAD, **holds))
     messages = np.zeros(len(rows), ARP)
@@ -203,26 +203,26 @@ def _arp(rows: Table, found: Events, tally: Tally) -> None:
     found.add_rows("arp", messages)
 
 
-def _http(rows: Table, found: Events, tally: Tally) -> None:
+def _http(rows: LogTable, found: Events, tally: Tally) -> None:
     rows, ends = ends_of(rows, tally, TCP)
     found.add_http(rows, ends, rows.has("authorization"))
 
 
-def _tls(rows: Table, found: Events, tally: Tally) -> None:
+def _tls(rows: LogTable, found: Events, tally: Tally) -> None:
     found.add_tls(*ends_of(rows, tally, TCP))
 
 
-def _quic(rows: Table, found: Events, tally: Tally) -> None:
+def _quic(rows: LogTable, found: Events, tally: Tally) -> None:
     found.add_tls(*ends_of(rows.where(rows.has("server_name")), tally, UDP))
 
 
-def _ftp(rows: Table, found: Events, tally: Tally) -> None:
+def _ftp(rows: LogTable, found: Events, tally: Tally) -> None:
     rows, ends = ends_of(rows.where(rows.says("command", "pass")), tally, TCP)
     code = rows.counts("reply_code")
     found.add_logins(ends, "ftp", code == FTP_LOGGED_IN, code == FTP_NOT_LOGGED_IN)
 
 
-def _alerts(rows: Table, found: Events, tally: Tally) -> None:
+def _alerts(rows: LogTable, found: Events, tally: Tally) -> None:
     """An alert's ends are its packet's. One for a packet that was not IP has none."""
     rows, ends = ends_of(rows.where(rows.has("id.orig_h")), tally, TCP)
     # Before Suricata 7 there is no direction, and the lower port is taken for the server's.

@@ -10,7 +10,7 @@ from thingwatch.traffic.meter.roles import IS_SERVER
 from thingwatch.traffic.readers.batch_parts import joined_rows, rows_at
 from thingwatch.traffic.readers.logs.cells import BAD
 from thingwatch.traffic.readers.logs.event_rows import ends_of, turn
-from thingwatch.traffic.readers.logs.table import Table, Tally
+from thingwatch.traffic.readers.logs.table import LogTable, Tally
 from thingwatch.traffic.records import ACK, FIN, FLOW, ICMP, ICMP6, RST, SECOND, SYN, TCP, UDP
 
 PSH = 0x08
@@ -53,7 +53,7 @@ class EveFlows:
         self._waiting = np.zeros(0, _RECORD)
         self._is_split = False
 
-    def read(self, rows: Table) -> Records:
+    def read(self, rows: LogTable) -> Records:
         logged = _records(rows, self._tally)
         if len(self._tags) < 2:
             self._tags |= set(np.unique(logged["flow"]["vlan"]).tolist())
@@ -82,7 +82,7 @@ class EveFlows:
         return rows_at(pool, goes)
 
 
-def _records(rows: Table, tally: Tally) -> Records:
+def _records(rows: LogTable, tally: Tally) -> Records:
     """As Suricata saw them: there is no state and no payload size yet."""
     holds = {name: rows.counts(name) != BAD for name in ("orig_pkts", "resp_pkts")}
     rows = rows.where(tally.require(rows, proto=rows.protocols("proto") != BAD, **holds))

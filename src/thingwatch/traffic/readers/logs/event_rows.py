@@ -12,7 +12,7 @@ from thingwatch.traffic.batch import Batch
 from thingwatch.traffic.protocols.secrets import mask
 from thingwatch.traffic.readers.batch_parts import joined_rows, latest_time, rows_at
 from thingwatch.traffic.readers.logs.cells import BAD
-from thingwatch.traffic.readers.logs.table import MAX_PORT, Table, Tally
+from thingwatch.traffic.readers.logs.table import MAX_PORT, LogTable, Tally
 from thingwatch.traffic.records import ENDPOINT, SERVICES
 
 # Columns have Zeek's names in both kinds of log.
@@ -39,7 +39,9 @@ class DnsRoles(NamedTuple):
     goes_on: Records  # it is one more record of the reply in the row before
 
 
-def ends_of(rows: Table, tally: Tally, protocol: int, time: str = "ts") -> tuple[Table, Records]:
+def ends_of(
+    rows: LogTable, tally: Tally, protocol: int, time: str = "ts"
+) -> tuple[LogTable, Records]:
     """The rows that say when and between whom, and that. `protocol` is the log's usual one."""
     ends = np.zeros(len(rows), ENDS)
     ends["time"] = rows.times(time)
@@ -86,10 +88,10 @@ class Events:
             rows[name] = values
         self.add_rows(table, rows)
 
-    def text(self, rows: Table, name: str, is_host: bool = False) -> Records:
+    def text(self, rows: LogTable, name: str, is_host: bool = False) -> Records:
         return self._kept(*rows.texts(name, is_host))
 
-    def add_dns(self, rows: Table, ends: Records, roles: DnsRoles) -> None:
+    def add_dns(self, rows: LogTable, ends: Records, roles: DnsRoles) -> None:
         is_local = _is_local_naming(ends)
         is_mdns = (ends["orig"]["port"] == MDNS_PORT) & is_local & roles.is_reply
         if is_mdns.any():
@@ -114,7 +116,7 @@ class Events:
             "dns_answers", rows_at(ends, at), **found, is_matched=is_matched[at], query=query[at]
         )
 
-    def add_http(self, rows: Table, ends: Records, has_credentials: Records) -> None:
+    def add_http(self, rows: LogTable, ends: Records, has_credentials: Records) -> None:
         status, (uris, text) = rows.counts("status_code"), rows.texts("uri")
         _mask_secrets(text, uris)
         self.add(
@@ -130,7 +132,7 @@ class Events:
             **{name: self.text(rows, name) for name in ("method", "user_agent")},
         )
 
-    def add_tls(self, rows: Table, ends: Records) -> None:
+    def add_tls(self, rows: LogTable, ends: Records) -> None:
         self.add("tls", ends, server_name=self.text(rows, "server_name", is_host=True))
 
     def add_logins(
@@ -144,7 +146,7 @@ class Events:
             "logins", ends, service=SERVICES.index(service), outcome=outcome, auth_attempts=attempts
         )
 
-    def _add_announcements(self, rows: Table, ends: Records) -> None:
+    def _add_announcements(self, rows: LogTable, ends: Records) -> None:
         """A name is a host's own only if it gives that host's address."""
         addresses, at = rows.listed_addresses("answers")
         sender = ends["orig"][at]
@@ -180,7 +182,7 @@ def _mask_secrets(text: Bytes, spans: Records) -> None:
         mask(text[span.start : span.start + span.length])
 
 
-def _number_or_name(rows: Table, name: str, codes: dict[str, int]) -> Records:
+def _number_or_name(rows: LogTable, name: str, codes: dict[str, int]) -> Records:
     numbers = rows.counts(name)
     if (unset := numbers == BAD).any():
         numbers[unset] = rows.where(unset).coded(f"{name}_name", codes)

@@ -15,7 +15,7 @@ from thingwatch.traffic.readers.logs.columns import BROKEN
 from thingwatch.traffic.readers.logs.eve import Eve
 from thingwatch.traffic.readers.logs.event_rows import Events
 from thingwatch.traffic.readers.logs.lines import line_blocks
-from thingwatch.traffic.readers.logs.table import Table, Tally
+from thingwatch.traffic.readers.logs.table import LogTable, Tally
 from thingwatch.traffic.readers.logs.zeek import ZeekJson
 from thingwatch.traffic.readers.logs.zeek_text import ZeekText
 
@@ -32,8 +32,8 @@ class EmptyLogError(InputError):
 class Dialect(Protocol):
     coverage: Coverage  # by what it has read so far
 
-    def tables(self, block: bytes) -> Iterator[Table]: ...
-    def read(self, table: Table, found: Events) -> list[str] | None: ...
+    def tables(self, block: bytes) -> Iterator[LogTable]: ...
+    def read(self, table: LogTable, found: Events) -> list[str] | None: ...
     def held(self) -> Records | None: ...
     def why_nothing(self) -> str: ...
 

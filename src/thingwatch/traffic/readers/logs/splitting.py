@@ -8,7 +8,7 @@ from thingwatch.core.jit import Bytes, Record, Records, kernel, record, step
 from thingwatch.core.machine import u8
 from thingwatch.traffic.events import TEXT
 from thingwatch.traffic.readers.logs.columns import BROKEN, COLUMNS, LABELS, Layout
-from thingwatch.traffic.readers.logs.table import Escapes, Table, Tally
+from thingwatch.traffic.readers.logs.table import Escapes, LogTable, Tally
 
 MAX_COLUMNS = 1000
 MOST_ROWS = 1 << 14
@@ -27,7 +27,7 @@ _JSON_SPLITTER = record(**_PROGRESS, not_json="i8", paths=("i8", _DEEPEST), rank
 _KEY = record(path="i8", column="i2", rank="i2", is_list="?")
 
 
-def text_tables(lines: bytes, layout: Layout, tally: Tally) -> Iterator[Table]:
+def text_tables(lines: bytes, layout: Layout, tally: Tally) -> Iterator[LogTable]:
     splitters = np.zeros(1, _TEXT_SPLITTER)
     splitter, columns = splitters[0], list(map(COLUMNS.index, layout.places))
     splitter["separator"], splitter["width"] = ord(layout.separator), layout.width
@@ -36,7 +36,7 @@ def text_tables(lines: bytes, layout: Layout, tally: Tally) -> Iterator[Table]:
     text = _whole_lines(lines)
     for spans in _spans(text, splitter, max(_NARROWEST, max(columns) + 1), tally):
         _split_text(text, splitters, spans)
-        yield Table(text, spans[: splitter["rows"]], COLUMNS, Escapes.ZEEK)
+        yield LogTable(text, spans[: splitter["rows"]], COLUMNS, Escapes.ZEEK)
 
 
 class JsonSplitter:
@@ -61,12 +61,12 @@ class JsonSplitter:
         self._keys = np.zeros(_SLOTS, _KEY)
         self._keys[list(slots)] = list(slots.values())
 
-    def tables(self, lines: bytes, tally: Tally, not_json: str = BROKEN) -> Iterator[Table]:
+    def tables(self, lines: bytes, tally: Tally, not_json: str = BROKEN) -> Iterator[LogTable]:
         """A line with no object at all is counted under `not_json`."""
         splitters, text = np.zeros(1, _JSON_SPLITTER), _whole_lines(lines)
         for spans in _spans(text, splitters[0], len(self._names), tally):
             _split_json(text, self._keys, splitters, spans)
-            yield Table(text, spans[: splitters[0]["rows"]], self._names, self._escapes)
+            yield LogTable(text, spans[: splitters[0]["rows"]], self._names, self._escapes)
         tally.passed_over[not_json] += int(splitters[0]["not_json"])
 
 

@@ -33,7 +33,7 @@ class Escapes(IntFlag):
 _JSON, _ZEEK = int(Escapes.JSON), int(Escapes.ZEEK)
 
 
-class Table:
+class LogTable:
     """Some rows of `spans`, which has a span of `text` for each cell. An unset cell is empty."""
 
     def __init__(
@@ -51,8 +51,8 @@ class Table:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def where(self, chosen: Records) -> "Table":
-        return Table(self.text, self.spans, self._names, self._escapes, self.rows[chosen])
+    def where(self, chosen: Records) -> "LogTable":
+        return LogTable(self.text, self.spans, self._names, self._escapes, self.rows[chosen])
 
     def has(self, *names: str) -> Records:
         """Whether any of these columns is set."""
@@ -152,14 +152,14 @@ class Tally:
     passed_over: Counter[str] = field(default_factory=Counter)
     first_fault: str | None = None
 
-    def reject(self, rows: Table, name: str) -> None:
+    def reject(self, rows: LogTable, name: str) -> None:
         """Count rows as broken. The first of them is so for its cell in column `name`."""
         self.passed_over[BROKEN] += len(rows)
         if len(rows) and self.first_fault is None:
             cell = rows.where(np.arange(1)).strings(name)[0][:40]
             self.first_fault = f"{name} cannot be {cell!r}" if cell else f"{name} is missing"
 
-    def require(self, rows: Table, **holds: Records) -> Records:
+    def require(self, rows: LogTable, **holds: Records) -> Records:
         """Which rows are sound in all of these columns. The others are counted as broken."""
         is_sound = np.ones(len(rows), np.bool_)
         for name, is_right in holds.items():

@@ -23,14 +23,14 @@ from thingwatch.traffic.readers.logs.event_rows import (
 )
 from thingwatch.traffic.readers.logs.shippers import json_tables, wrapped
 from thingwatch.traffic.readers.logs.splitting import JsonSplitter
-from thingwatch.traffic.readers.logs.table import Escapes, Table, Tally
+from thingwatch.traffic.readers.logs.table import Escapes, LogTable, Tally
 from thingwatch.traffic.records import TCP, UDP
 
 _KEY = re.compile(rb'"([\w. -]{1,40})"\s*:')
 _FTP_FAILURES = 400  # reply codes from here on
 
 
-def _dns(rows: Table, found: Events, tally: Tally) -> None:
+def _dns(rows: LogTable, found: Events, tally: Tally) -> None:
     """Zeek takes the name from a reply too, but the type only from the query."""
     rows, ends = ends_of(rows, tally, UDP)
     is_reply = rows.has("rcode", "rcode_name", "answers")
@@ -39,7 +39,7 @@ def _dns(rows: Table, found: Events, tally: Tally) -> None:
     found.add_dns(rows, ends, DnsRoles(is_query, is_reply, is_query & is_reply, goes_on))
 
 
-def _dhcp(rows: Table, found: Events, tally: Tally) -> None:
+def _dhcp(rows: LogTable, found: Events, tally: Tally) -> None:
     rows = rows.where(tally.require(rows, ts=rows.times("ts") != BAD))
     leases = np.zeros(len(rows), DHCP)
     assigned, is_assigned = rows.addresses("assigned_addr")
@@ -55,23 +55,23 @@ def _dhcp(rows: Table, found: Events, tally: Tally) -> None:
     found.add_rows("dhcp", leases)
 
 
-def _http(rows: Table, found: Events, tally: Tally) -> None:
+def _http(rows: LogTable, found: Events, tally: Tally) -> None:
     rows, ends = ends_of(rows, tally, TCP)
     found.add_http(rows, ends, rows.has("username"))
 
 
-def _ssl(rows: Table, found: Events, tally: Tally) -> None:
+def _ssl(rows: LogTable, found: Events, tally: Tally) -> None:
     found.add_tls(*ends_of(rows, tally, TCP))
 
 
-def _ssh(rows: Table, found: Events, tally: Tally) -> None:
+def _ssh(rows: LogTable, found: Events, tally: Tally) -> None:
     reached = (rows.counts("auth_attempts") > 0) | rows.has("auth_success")
     rows, ends = ends_of(rows.where(reached), tally, TCP)
     outcome = rows.says("auth_success", "t", "true"), rows.says("auth_success", "f", "false")
     found.add_logins(ends, "ssh", *outcome, rows.counts("auth_attempts"))
 
 
-def _ftp(rows: Table, found: Events, tally: Tally) -> None:
+def _ftp(rows: LogTable, found: Events, tally: Tally) -> None:
     """Zeek logs PASS only if told to, but a later command that works shows a login as well."""
     rows, ends = ends_of(rows, tally, TCP)
     code, is_password = rows.counts("reply_code"), rows.says("command", "pass")
@@ -89,7 +89,7 @@ class Log(NamedTuple):
     marks: tuple[str, ...]  # a row with any of these columns is of this log
     unless: tuple[str, ...]  # but for one with any of these
     coverage: Coverage
-    read: Callable[[Table, Events, Tally], None] | None
+    read: Callable[[LogTable, Events, Tally], None] | None
 
 
 LOGS = {
@@ -114,7 +114,7 @@ class ZeekRows:
     def held(self) -> Records | None:
         return None
 
-    def _read(self, log: Log, rows: Table, found: Events) -> list[str] | None:
+    def _read(self, log: Log, rows: LogTable, found: Events) -> list[str] | None:
         self.coverage |= log.coverage
         if log.read:
             log.read(rows, found, self._tally)
@@ -150,10 +150,10 @@ class ZeekJson(ZeekRows):
             wrapped(paths, head), columns.LISTS, Escapes.JSON | Escapes.ZEEK
         )
 
-    def tables(self, block: bytes) -> Iterator[Table]:
+    def tables(self, block: bytes) -> Iterator[LogTable]:
         return json_tables(self._splitter, block, self._head, self._tally)
 
-    def read(self, table: Table, found: Events) -> list[str] | None:
+    def read(self, table: LogTable, found: Events) -> list[str] | None:
         labels, rest = None, table.where(~table.has("_path") | table.says("_path", *LOGS))
         other = len(table)
         for log in LOGS.values():

@@ -15,7 +15,7 @@ from thingwatch.traffic.readers.logs.columns import (
 )
 from thingwatch.traffic.readers.logs.event_rows import Events
 from thingwatch.traffic.readers.logs.splitting import MAX_COLUMNS, text_tables
-from thingwatch.traffic.readers.logs.table import Table, Tally
+from thingwatch.traffic.readers.logs.table import LogTable, Tally
 from thingwatch.traffic.readers.logs.zeek import LOGS, ZeekRows
 
 ABOVE_HEADER = "above the header"
@@ -35,7 +35,7 @@ class ZeekText(ZeekRows):
         self._layout: Layout | None = None
         self._refusal = "no header line names the columns; a Zeek log starts with #fields"
 
-    def tables(self, block: bytes) -> Iterator[Table]:
+    def tables(self, block: bytes) -> Iterator[LogTable]:
         at = 0
         while at < len(block):
             start, end = self._next_header(block, at)
@@ -53,7 +53,7 @@ class ZeekText(ZeekRows):
                 self._layout = self._read_header()
             at = end
 
-    def read(self, table: Table, found: Events) -> list[str] | None:
+    def read(self, table: LogTable, found: Events) -> list[str] | None:
         return self._read(self._log, table, found)
 
     def why_nothing(self) -> str:
