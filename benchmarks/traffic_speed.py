@@ -2,9 +2,9 @@
 
     python -m benchmarks.traffic_speed LOADS WORK [PART...]
 
-LOADS is a script that, given `whole`, `mixed` or `flood`, a number of packets and a path, writes that pcap.
-WORK keeps about 25 GB of inputs between runs. It needs Debian's argus-server, libndpi-bin,
-nfdump, suricata and tshark.
+LOADS is a script that, given `whole`, `mixed` or `flood`, a number of packets and a path, writes
+that pcap. WORK keeps about 25 GB of inputs between runs. It needs Debian's argus-server,
+libndpi-bin, nfdump and tshark, and Suricata.
 """
 
 import argparse

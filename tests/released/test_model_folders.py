@@ -18,7 +18,7 @@ from tests.traffic.packets import capture
 from thingwatch.core.errors import ModelError, UsageError
 from thingwatch.core.source import open_source
 from thingwatch.core.summary import Summary
-from thingwatch.files.intake import View
+from thingwatch.files.intake import ModelInput
 from thingwatch.files.model import FileModel
 from thingwatch.files.sample import Sample
 from thingwatch.models.folder import check_replaceable, open_model
@@ -74,7 +74,7 @@ def test_the_features_of_files():
 
 def test_the_scores_of_files():
     pixels = np.frombuffer(inputs.noise("pixels", 64 * 64 * 3), np.uint8).reshape(64, 64, 3)
-    prediction = FileModel(open_model(MODELS / "file")).predict(View(pixels, None))
+    prediction = FileModel(open_model(MODELS / "file")).predict(ModelInput(pixels, None))
     assert_golden(prediction.probabilities, "file", "probabilities", INT8_ROUNDING)
     assert_golden(prediction.novelty, "file", "novelty", INT8_ROUNDING)
 
