@@ -30,6 +30,7 @@ COLOURS = {
 }
 _HEADER = ("VERDICT", "DEVICE", "LABEL", "SCORE", "MAC", "FLOWS", "OVER", "LAST SEEN (UTC)")
 _DESCRIBED = "NAME, TYPE, MAKER"
+_NEXT_STEPS = "thingwatch show tells a device's story, and thingwatch blocklist whom to block."
 _VERDICT_WIDTH = max(map(len, Status))
 
 
@@ -39,6 +40,7 @@ class TextWriter:
         self._devices: list[DeviceVerdict] = []
         self._files = FileListing()
         self._rows_shown = self._rows_flagged = 0
+        self._has_findings = False  # about devices
 
     def write(self, result: Result) -> None:
         is_device = isinstance(result, DeviceVerdict)
@@ -46,6 +48,7 @@ class TextWriter:
             self._write_devices()
         if isinstance(result, DeviceVerdict):
             self._devices.append(result)
+            self._has_findings |= result.verdict.is_finding
         elif isinstance(result, RowVerdicts):
             self._write_rows(result)
         elif isinstance(result, FileVerdict) and not self._files.shows(result):
@@ -57,6 +60,8 @@ class TextWriter:
     def finish(self, summary: Summary) -> None:
         if self._devices:
             self._write_devices()
+        if self._has_findings:
+            self._echo(_NEXT_STEPS)
         for line in self._files.closing_lines():
             self._echo(printable(line))
         if hidden := self._rows_flagged - self._rows_shown:

@@ -18,7 +18,7 @@ from thingwatch.traffic.devices.passive_dns import are_addresses
 from thingwatch.traffic.findings import ISOLATE, Confidence, Endpoint, Rule
 from thingwatch.traffic.labels import INDICATOR
 from thingwatch.traffic.ports import PORT_CLASSES, PortClass
-from thingwatch.traffic.records import TCP
+from thingwatch.traffic.records import MINUTE, TCP
 
 if TYPE_CHECKING:
     from thingwatch.intel.indicators import Hit, Indicators
@@ -223,7 +223,9 @@ def _summed(calls: Records) -> tuple[Records, Records]:
     calls = calls[order]
     summed = calls[firsts]
     summed["start"] = np.minimum.reduceat(calls["start"], firsts)
-    summed["end"] = np.maximum.reduceat(calls["end"], firsts)
+    # A short flow's own record follows soon, and has the last word on when it ended.
+    is_early = calls["is_interim"] & (calls["end"] - calls["start"] < MINUTE)
+    summed["end"] = np.maximum.reduceat(np.where(is_early, calls["start"], calls["end"]), firsts)
     summed["counts"][:, Count.FLOWS] = np.add.reduceat(~calls["is_interim"], firsts, dtype=int)
     return summed, order[firsts]
 
