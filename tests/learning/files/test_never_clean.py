@@ -9,10 +9,10 @@ import shutil
 import cv2
 import numpy as np
 import pytest
-from tests.files.test_end_to_end import edited
 
 from tests.files.fuzzing import TRACE
 from tests.files.programs import program, write_corpus
+from tests.learning.files.test_end_to_end import edited
 from thingwatch.core.errors import InputError
 from thingwatch.core.source import open_source, zstd
 from thingwatch.files.extent import Bounds, Extent
