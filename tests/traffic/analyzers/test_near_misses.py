@@ -227,6 +227,12 @@ def test_a_controller_on_a_system_port_shows_beside_file_sharing(scan, chance):
     assert [item.peer for item in device.evidence] == [PEER]
 
 
+def test_spam_shows_where_the_provider_blocks_it(scan, chance):
+    servers = [(n * 40, f"mx.company{n}.com", outside(chance)) for n in range(40)]
+    tries = ([*lookup(time, name, at), syn(time + 1, at, 25, time)] for time, name, at in servers)
+    assert [item.rule for item in scan(joined(tries))[DEVICE].evidence] == ["spam"]
+
+
 @pytest.mark.parametrize(
     ("turn", "is_bot"),
     [

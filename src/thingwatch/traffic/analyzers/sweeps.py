@@ -168,8 +168,10 @@ def _add(
                 )
             elif kind == FEW_PORTS:
                 applies = is_drawn and not is_ordinary
+            elif kind == MAIL:  # many providers block the port, so looked-up servers count in vain
+                applies = port == SMTP and not (contact.is_probe and is_drawn)
             else:
-                applies = is_mirai if kind == MIRAI else port == SMTP and not contact.is_probe
+                applies = is_mirai
             if applies:
                 _count(sweepers, contact, kind)
             elif kind == WORM and contact.is_probe and port > HIGHEST_SYSTEM_PORT:
