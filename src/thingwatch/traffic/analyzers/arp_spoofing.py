@@ -18,7 +18,7 @@ from thingwatch.traffic.findings import ISOLATE, Confidence, Endpoint, Finding, 
 from thingwatch.traffic.labels import SPOOFING
 from thingwatch.traffic.records import HOUR, MINUTE, SECOND
 
-MAX_ENTRIES, MAX_CLAIMS, MAX_GATEWAYS, MOST_OF_ONE = 1 << 15, 1024, 64, 8
+MAX_ENTRIES, MAX_CLAIMS, MAX_GATEWAYS, MOST_OF_ONE = 1 << 14, 1024, 64, 8
 ANSWER_TIME, HOLDING_TIME = 10 * SECOND, HOUR
 INSISTENT, INSISTENT_TIME, REPEATED, PAUSE = 15, 20 * SECOND, 5, 5 * MINUTE
 _LINK_LOCAL = networks(["169.254.0.0/16", "fe80::/10"])
