@@ -63,6 +63,7 @@ def test_mdns_names_only_the_host_that_spoke(written):
             lookup(query="printer.local", answers=[DEVICE], **said),
             lookup(query="other.local", answers=[ROUTER], **said),
             lookup(query="_ipp._tcp.local", answers=["x._ipp._tcp.local"], **said),
+            lookup(query="_ipps._tcp.local", answers=["laptop.local"], **said),
             lookup(query="_hap._tcp.local", answers=None, rcode=None, **said),
         ]
     )

@@ -151,12 +151,14 @@ class Events:
         addresses, at = rows.listed_addresses("answers")
         sender = ends["orig"][at]
         own = set(at[(addresses["high"] == sender["high"]) & (addresses["low"] == sender["low"])])
-        said = {}
+        said, answers = {}, rows.strings("answers")
         for row, query in enumerate(rows.strings("query")):
+            # Zeek pairs a host's question with whatever it announces next, as both have the ID 0.
+            is_offered = query.rstrip(".") in answers[row] and "_dns-sd" not in query
             labels = query.rstrip(".").split(".")
             if len(labels) == 2 and labels[1] == "local" and row in own:
                 said[row] = labels[0], ""
-            elif labels[-2:] in (["_tcp", "local"], ["_udp", "local"]) and "_dns-sd" not in labels:
+            elif labels[-2:] in (["_tcp", "local"], ["_udp", "local"]) and is_offered:
                 said[row] = "", ".".join(labels[-3:-1])
         if said:
             names, types = map(self._spelled, zip(*said.values(), strict=True))
