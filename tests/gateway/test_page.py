@@ -252,3 +252,8 @@ def test_an_upload_is_told_in_full_saved_and_kept_after_back(page, server, tmp_p
     page.locator("input[type=file]").set_input_files(junk)
     expect(page.get_by_role("alert")).to_contain_text("junk.bin was not scanned")
     expect(page.locator("article, .counts")).to_have_count(0)
+
+    with junk.open("wb") as file:
+        file.truncate(201_000_000)
+    page.locator("input[type=file]").set_input_files(junk)
+    expect(page.get_by_role("alert")).to_contain_text("larger than the limit")

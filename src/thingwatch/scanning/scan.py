@@ -26,17 +26,16 @@ Networks = Network | Iterable[Network]
 
 @dataclass(frozen=True, slots=True)
 class _Options:
-    merge: bool = False
-    report: Path | None = None
-    state: Path | None = None
-    cluster: str | None = None
+    merge: bool
+    report: Path | None
+    state: Path | None
+    cluster: str | None
 
 
 class Scan:
     """An iterator of verdicts. `summary` is complete, and the report written, when they run out."""
 
-    def __init__(self, paths: list[str], judges: Judges, options: _Options | None = None) -> None:
-        options = options or _Options()
+    def __init__(self, paths: list[str], judges: Judges, options: _Options) -> None:
         self.summary = Summary(notes=[] if judges.intel is None else judges.intel.notes)
         self._paths = paths
         self._names = list(dict.fromkeys(walk(paths, stay_inside=True)))

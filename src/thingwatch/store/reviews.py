@@ -4,7 +4,7 @@ from thingwatch.store.database import Database
 
 WITH_REVIEWS = (
     "incidents i LEFT JOIN reviews r "
-    "ON r.incident = i.id AND r.rank <= i.rank AND r.until >= i.last_seen"
+    "ON r.incident = i.id AND r.rank <= i.rank AND r.until = i.last_seen"
 )
 IS_EXPECTED, IS_REVIEWED = "(i.note IS NOT NULL)", "(r.incident IS NOT NULL)"
 # A standing incident gives its device a verdict.

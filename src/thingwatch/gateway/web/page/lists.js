@@ -26,7 +26,7 @@ function blocklist({ entries, spared }, query, withDevices) {
       saving("Save as a list", "plain", "blocklist.txt"), saving("Save for nftables", "nftables", "thingwatch.nft")),
     entries.length ? table(["Address", "Why"], rows(entries)) : empty("There is nothing to block."),
     spared.length > 0 && table(["Left out", "Why"], rows(spared)),
-    h("p.soft", {}, "thingwatch changes no firewall. One can poll ", h("code", {}, "/api/blocklist"), " with the token."));
+    h("p.soft", {}, "thingwatch changes no firewall. Yours can poll ", h("code", {}, "/api/blocklist"), " with the token."));
 }
 
 export async function lists({ query }) {

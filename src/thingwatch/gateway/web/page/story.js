@@ -3,7 +3,7 @@
 import { address, empty, h, section, table, tag } from "./parts.js";
 import { counted, during, size } from "./words.js";
 
-const MOST_EVENTS = 30, MOST_PEERS = 12;
+const MOST_EVENTS = 30, MOST_PEERS = 12, MOST_SHARERS = 2;
 
 // The first rows, with the others behind a line that opens.
 function folded(draw, rows, most, noun) {
@@ -24,7 +24,8 @@ const peerRow = (peer) => [
   [peer.name && h("div", {}, h("bdi", {}, peer.name)), address(peer.address)],
   `${peer.is_client ? "its own " : ""}${[peer.protocol, peer.port].filter(Boolean).join("/")}`,
   peer.protocol && [counted(peer.flows, "flow"), h("div.soft", {}, `${size(peer.sent)} sent, ${size(peer.received)} received`)],
-  peer.shared_with.length > 0 && peer.shared_with.join(", "),
+  peer.shared_with.length > 0 && h("span", { title: peer.shared_with.join(", ") },
+    peer.shared_with.slice(0, MOST_SHARERS).join(", "), peer.shared_with.length > MOST_SHARERS && " and others"),
   (peer.verdict || peer.signs) && [peer.verdict && [tag(peer.verdict), ` ${peer.label} `], h("div.soft", {}, peer.signs)],
 ];
 
