@@ -19,15 +19,23 @@ def watched(path):
     return alerts, [replace(verdict, source=path) for verdict in results[len(alerts) :]]
 
 
+def judgements(verdicts):
+    return [
+        (each.subject, each.verdict, each.label, each.score, each.evidence) for each in verdicts
+    ]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     paths, same, stray = list(walk([parser.parse_args().data / "traffic"])), 0, 0
     for path in paths:
         (alerts, verdicts), scanned = watched(path), list(thingwatch.scan(path))
-        same += verdicts == scanned
-        if verdicts != scanned:
+        same += judgements(verdicts) == judgements(scanned)
+        if judgements(verdicts) != judgements(scanned):
             print(f"{path}: differs")
+        elif verdicts != scanned:
+            print(f"{path}: a device is described differently")
         flagged = {verdict.subject: verdict for verdict in scanned if verdict.verdict.is_finding}
         stray += len({alert.subject for alert in alerts} - flagged.keys())
         for subject in {alert.subject for alert in alerts} | flagged.keys():

@@ -140,7 +140,8 @@ def test_a_long_standing_habit_stops_raising_suspicion(watched):
 
 
 def test_a_beacon_is_usual_after_a_week(watched):
-    seen = watched(routine(0, 11 * DAY) + calls(range(LATER, 11 * DAY, HOUR), peer=STRANGER))
+    beacon = calls(range(LATER, 11 * DAY, HOUR), peer=STRANGER, name="new.cloud.example")
+    seen = watched(routine(0, 11 * DAY) + beacon)
     assert [incident.open for incident in seen.incidents] == [False]
     assert seen.alerts[-1].event == "closed"
     assert len(seen.alerts) <= 5

@@ -21,7 +21,7 @@ from thingwatch.traffic.records import HOUR
 
 # In seconds of this machine's clock.
 SCORE_EVERY, SAVE_EVERY, TIDY_EVERY = 0.5, 5, 600
-REST_FACTOR, LONGEST_REST = 20, 20  # a large site is saved less often, so that it is kept up with
+REST_FACTOR, LONGEST_REST = 20, 60  # a large site is saved less often, so that it is kept up with
 MEGABYTES_IN_MEMORY = 16
 
 log = logging.getLogger("thingwatch")

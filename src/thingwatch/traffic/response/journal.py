@@ -14,6 +14,7 @@ from thingwatch.traffic.analyzers.analyzer import Analyzer
 from thingwatch.traffic.analyzers.controllers.analyzer import Controllers
 from thingwatch.traffic.batch import Batch
 from thingwatch.traffic.clock import Correction
+from thingwatch.traffic.devices.inventory import Device
 from thingwatch.traffic.engine import Engine
 from thingwatch.traffic.findings import Endpoint, Finding
 from thingwatch.traffic.lasting import correct_times
@@ -118,12 +119,16 @@ class Journal(Analyzer):
 
     def _contacts(self, rows: Records) -> Iterator[tuple[int, Contact]]:
         census, likeness = self.context.census, self._controllers.likeness()
+        devices: dict[tuple[int, ...], Device | None] = {}
         for source, target, topic, protocol, start, end, flows, sent, received in _values(rows):
             client, server = Endpoint(*source), Endpoint(*target)
             sides = (client, server, sent, received), (server, client, received, sent)
             for kind, (own, peer, up, down) in zip(_KINDS[topic], sides, strict=True):
-                is_device = kind and own.address in census.roster.devices
-                if not (kind and is_device and (device := census.device_at(own, start, end))):
+                if not (kind and (holders := census.roster.devices.get(own.address))):
+                    continue
+                if len(holders) > 1 or own[:3] not in devices:  # it may have changed hands
+                    devices[own[:3]] = census.device_at(own, start, end)
+                if not (device := devices[own[:3]]):
                     continue
                 channel = client.address, server.address, server.port
                 points, signs = likeness.get(channel, (0, "")) if own is client else (0, "")

@@ -82,16 +82,20 @@ class Baselines(Analyzer):
 
     def _learn_from(self, rows: Records) -> None:
         census = self.context.census
-        visits = [each for each in visits_of(rows) if each.device[:2] in census.roster.devices]
         spans: dict[tuple[int, int, int], tuple[int, int, bool]] = {}
-        for visit in visits:
-            first, last, conversed = spans.get(visit.device[:3], (visit.first, 0, False))
-            spans[visit.device[:3]] = first, max(last, visit.last), conversed or visit.is_answered
+        senders = zip(
+            *(rows["device"][part].tolist() for part in ("high", "low", "mac")), strict=True
+        )
+        columns = (rows[name].tolist() for name in ("first", "last", "is_answered"))
+        for sender, began, ended, is_answered in zip(senders, *columns, strict=True):
+            if sender[:2] in census.roster.devices:
+                first, last, conversed = spans.get(sender, (began, 0, False))
+                spans[sender] = first, max(last, ended), conversed or is_answered
         devices = {key: census.device_at(Endpoint(*key), *span) for key, span in spans.items()}
         for known in filter(None, devices.values()):
             census.descriptions.describe(known)
-        for visit in visits:
-            if (device := devices[visit.device[:3]]) is None:
+        for visit in visits_of(rows):
+            if (device := devices.get(visit.device[:3])) is None:
                 continue
             device.last_seen = max(device.last_seen, visit.end)
             counts = self._activity[device.id, visit.first // HOUR]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from thingwatch.traffic.analyzers.baselines.visits import FINDING, PEER, Visit
+from thingwatch.traffic.analyzers.baselines.visits import FINDING, PEER, Visit, shared_slot
 from thingwatch.traffic.clock import LEAP, Correction
 from thingwatch.traffic.records import DAY, HOUR
 
@@ -37,6 +37,9 @@ class History:
     longest: int = 0
     is_answered: bool = False
     slots: list[int] = field(default_factory=list)  # the latest in which it was seen
+
+    def __post_init__(self) -> None:
+        self.slots = self.slots and [*map(shared_slot, self.slots)]
 
     def reach(self, time: int) -> None:
         self.days += time // DAY > self.last // DAY

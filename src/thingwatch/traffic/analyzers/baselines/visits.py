@@ -1,5 +1,6 @@
 """A row of the ledger in Python's types, and the names under which baselines know its parts."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 from ipaddress import ip_address, ip_network
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from thingwatch.traffic.domains import registered_domain
 from thingwatch.traffic.records import HOUR, ICMP, ICMP6, TCP, UDP
 
 PEER, USED, SERVED, FINDING = "peer ", "uses ", "serves ", "habit "
+VISITS_AT_ONCE = 4096
 _PROTOCOLS = {TCP: "tcp", UDP: "udp", ICMP: "icmp", ICMP6: "icmp"}
 _PREFIXES = {4: 24, 6: 48}
 
@@ -36,15 +38,23 @@ class Visit(NamedTuple):
     @property
     def slots(self) -> list[int]:
         start = self.first // HOUR * SLOTS_AN_HOUR
-        return [start + slot for slot in _bits(self.busy_slots)]
+        return [shared_slot(start + slot) for slot in _bits(self.busy_slots)]
 
     @property
     def service(self) -> str:
         return _service(self.protocol, self.port)
 
 
-def visits_of(rows: Records) -> list[Visit]:
-    return list(map(Visit, *(rows[name].tolist() for name in Visit._fields)))
+def visits_of(rows: Records) -> Iterator[Visit]:
+    for start in range(0, len(rows), VISITS_AT_ONCE):
+        some = rows[start : start + VISITS_AT_ONCE]
+        yield from map(Visit, *(some[name].tolist() for name in Visit._fields))
+
+
+@lru_cache(1 << 14)
+def shared_slot(slot: int) -> int:
+    """One object for each number, of which a large site's baselines hold a million."""
+    return slot
 
 
 @lru_cache(1 << SLOTS_AN_HOUR)
