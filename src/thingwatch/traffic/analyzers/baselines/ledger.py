@@ -8,7 +8,7 @@ from thingwatch.core.slots import ABSENT, Slots, claim, digest, find, live_rows,
 from thingwatch.traffic.meter.interim import AGAIN_AFTER
 from thingwatch.traffic.records import ENDPOINT, HOUR, MINUTE, OTH, RSTRH, SH, SHR, TCP, UDP
 
-MAX_ROWS = 1 << 16
+MAX_ROWS = 1 << 17  # an hour of 20,000 devices with five peers each
 SLOT = 5 * MINUTE
 SLOTS_AN_HOUR = HOUR // SLOT
 HIGH_PORTS = 32768  # from here up, ports are picked at random and count as one service
