@@ -215,7 +215,7 @@ class Engine:
         source = self._device_at(finding.source, finding) if rule.has_source else None
         found = [(source, Role.SOURCE)] if source else []
         # Or else one doubtful event would mark two devices.
-        is_doubtful = source is not None and finding.innocent_cause is not None
+        is_doubtful = source and finding.innocent_cause and not rule.harms_anyway
         if rule.has_victim and rule.has_target and any(finding.target.address) and not is_doubtful:
             target = self._device_at(finding.target, finding)
             found += [(target, Role.TARGET)] if target else []

@@ -36,6 +36,7 @@ class Rule:
     has_target: bool = True
     has_port: bool = True
     has_victim: bool = False  # the target is attacked, and no accomplice
+    harms_anyway: bool = False  # so it is, even where the source may be innocent
     is_breach: bool = False  # the attack worked
     is_anomaly: bool = False  # it rests on a baseline
     can_be_usual: bool = False  # a baseline may learn it, while it is only suspicious

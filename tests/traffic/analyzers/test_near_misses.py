@@ -246,3 +246,17 @@ def test_spam_shows_where_the_provider_blocks_it(scan, chance):
 )
 def test_only_a_bots_own_greeting_counts(turn, is_bot, scan):
     assert scan(dialogue(0, turn, port=9000))[DEVICE].verdict.is_finding == is_bot
+
+
+def test_guessing_shows_in_flows_whose_payload_is_estimated_and_marks_its_victim(scan):
+    estimated = {"id.resp_p": 21, "history": None, "orig_bytes": 102, "resp_bytes": 26}
+    verdicts = scan(sessions(30, 1, **estimated))
+    assert (verdicts[DEVICE].label, verdicts[NEIGHBOUR].verdict) == ("brute-force", "attacked")
+
+
+@pytest.mark.parametrize(("returned", "is_tunnel"), [(83_201, True), (83_001, False)])
+def test_echoes_of_mixed_sizes_are_a_tunnel_unless_all_come_back(returned, is_tunnel, scan):
+    sizes = {"orig_pkts": 400, "resp_pkts": 400, "orig_ip_bytes": 83_001, "resp_ip_bytes": returned}
+    echoes = {"proto": "icmp", "id.orig_p": 8, "id.resp_p": 0, "conn_state": "OTH", "history": None}
+    verdict = scan(sessions(1, 0, duration=900, **echoes, **sizes))[DEVICE].verdict
+    assert verdict.is_finding == is_tunnel

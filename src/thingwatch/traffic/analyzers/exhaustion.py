@@ -37,6 +37,7 @@ SLOW_REQUESTS = Rule(
     advice=UNLESS_YOURS,
     technique="T1499.002",
     has_victim=True,
+    harms_anyway=True,
     needs_times=True,
     needs_every_packet=True,
     suppresses=("dos", "retries", "dead-controller", "beacon", "repeated-sessions"),

@@ -27,7 +27,7 @@ from thingwatch.traffic.tallies import (
 
 MAX_PAIRS = 1 << 12
 ECHOES, DIFFERING, CERTAIN_DIFFERING, SIZES, LARGE = 30, 10, 100, 8, 256
-FLOW_PACKETS, UNEQUAL = 30, 0.02
+FLOW_PACKETS, UNEQUAL, BUSY_PACKETS, BUSY_SIZE = 30, 0.02, 300, 150
 TRUNCATED_REPLY = 72  # some servers answer a large ping with its first bytes only
 _ECHO_TYPES, _ECHO6_TYPES = (0, 8), (128, 129)
 
@@ -125,7 +125,10 @@ def _add_flows(pairs: Tallies, flows: Records) -> None:
         there, back = orig.ip_bytes / orig.packets, resp.ip_bytes / resp.packets
         is_mixed = orig.ip_bytes % orig.packets != 0 or resp.ip_bytes % resp.packets != 0
         is_cut = resp.ip_bytes % resp.packets == 0 and back <= TRUNCATED_REPLY + 28
-        if not is_mixed or is_cut or abs(there - back) < UNEQUAL * max(there, back):
+        is_unequal = abs(there - back) >= UNEQUAL * max(there, back)
+        # Where both ends send as much, the means meet, but the sums do not.
+        is_busy = min(orig.packets, resp.packets) >= BUSY_PACKETS and min(there, back) >= BUSY_SIZE
+        if not is_mixed or is_cut or not (is_unequal or (is_busy and there != back)):
             continue
         is_reply = kind in (_ECHO_TYPES[0], _ECHO6_TYPES[1])
         asker, peer = (resp.at, orig.at) if is_reply else (orig.at, resp.at)

@@ -40,6 +40,7 @@ SSH_LEAST_SENT, SSH_LEAST_RECEIVED, SSH_MOST_RECEIVED = 600, 900, 6000  # up to 
 FAILURE_DELAY = SECOND  # servers wait before they refuse a password
 LEAST_DIALOGUE, MOST_DIALOGUE = 8, 1500  # bytes of a Telnet or FTP login
 FTP_LOGIN_BYTES = 50  # USER, PASS and QUIT; a transfer takes more commands
+FTP_ESTIMATED_BYTES = 150  # either way, where a source only estimates payload
 _REFUSALS, FIRST_ERROR = (401, 403, 429), 400  # HTTP statuses
 STALE_SIZES = 2  # a poller may ask for two things
 FEWEST_CONNECTIONS = 4  # in one, an SSH agent may fail with each of its keys
@@ -58,6 +59,7 @@ PASSWORD_GUESSING = Rule(
     advice=ISOLATE,
     technique="T1110.001",
     has_victim=True,
+    harms_anyway=True,
     can_be_usual=True,
     needs_times=True,
     suppresses=_RESTATEMENTS,
@@ -264,7 +266,8 @@ def _login_service(flow: Record, contact: Record) -> int:
         is_greeted = contact.counts[Count.GREETED] or service == TELNET or not flow.history[0]
         return TELNET if is_greeted else 0
     is_ftp = service == FTP or (not service and port == _FTP_PORT)
-    return FTP if is_ftp and sent <= FTP_LOGIN_BYTES else 0
+    is_estimated = not flow.history[0] and max(sent, received) <= FTP_ESTIMATED_BYTES
+    return FTP if is_ftp and (sent <= FTP_LOGIN_BYTES or is_estimated) else 0
 
 
 @step
