@@ -33,7 +33,7 @@ def evidence_of(finding: Finding, role: Role, verdict: Status, peer_name: str | 
     summary = finding.rule.wording.format_map(
         {
             "count": finding.count,
-            "times": "once" if finding.count == 1 else f"{finding.count:,} times",
+            "times": "once" if finding.count == 1 else f"{finding.count:,} times {_over(finding)}",
             "over": _over(finding),
             "place": _place(finding, role, peer, peer_name),
             "protocol": protocol_name(finding.protocol),

@@ -21,8 +21,8 @@ Spell = tuple[int, int]  # a start and an end
 class Rule:
     """One behaviour. Outputs and the manual's table of rules are made from these declarations.
 
-    `wording` is formatted with a finding's `facts`, its `count`, `over` (how long it lasted) and
-    `place` ("to HOST" for its source, "from HOST" for its target).
+    `wording` is formatted with a finding's `facts`, its `count`, `over` (how long it lasted),
+    `times` (both) and `place` ("to HOST" for its source, "from HOST" for its target).
     """
 
     id: str

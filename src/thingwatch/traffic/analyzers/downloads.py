@@ -39,7 +39,7 @@ PROGRAM_DOWNLOAD = Rule(
     id="program-download",
     label=EXPLOIT,
     title="Fetches a program from a bare address",
-    wording="a request {place} fetched {what}, {times} {over}",
+    wording="a request {place} fetched {what}, {times}",
     advice=f"Makers' updates come from named servers. Block the peer. {ISOLATE}",
     technique="T1105",
 )

@@ -15,7 +15,7 @@ IDS_ALERT = Rule(
     id="ids-alert",
     label=INDICATOR,
     title="Set off a rule of Suricata",
-    wording='Suricata\'s rule {number}, "{signature}", matched traffic {place}, {times} {over}',
+    wording='Suricata\'s rule {number}, "{signature}", matched traffic {place}, {times}',
     advice="Look the rule up by its number.",
     technique="T1071",
 )

@@ -21,7 +21,7 @@ ROGUE_DHCP = Rule(
     label=SPOOFING,
     title="Hands out leases in competition with the network's DHCP server",
     wording="{server} answered DHCP requests that {other} answered too, and named {difference}, "
-    "{times} {over}",
+    "{times}",
     advice="Find the device by its MAC. Turn its DHCP server off or, if it should have none, "
     "reset it.",
     technique="T1557.003",
