@@ -1,5 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+TWO_AT_ONCE := -n 2 --dist loadfile
+# Tests start hundreds of processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-fast check-install
 
@@ -11,11 +14,11 @@ test: .venv/all
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	$(BIN)/pytest $(TWO_AT_ONCE)
 
 # Traffic on the base install, with no PyTorch.
 test-fast: .venv-fast/ready
-	.venv-fast/bin/pytest tests/core tests/intel tests/traffic tests/cli/test_traffic_commands.py
+	.venv-fast/bin/pytest $(TWO_AT_ONCE) tests/core tests/intel tests/traffic tests/cli/test_traffic_commands.py
 
 check-install:
 	PYTHON=$(PYTHON) tests/check_install.sh
@@ -33,5 +36,5 @@ $(BIN)/pip:
 
 .venv-fast/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-fast
-	.venv-fast/bin/pip install --quiet --editable . dnspython hypothesis pytest
+	.venv-fast/bin/pip install --quiet --editable . dnspython hypothesis pytest pytest-xdist
 	touch $@

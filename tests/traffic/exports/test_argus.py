@@ -123,7 +123,7 @@ def test_other_rows_are_counted_and_arp_is_kept(tmp_path):
 
 
 def test_an_arp_sweep_is_its_askers_though_no_mac_is_given(tmp_path):
-    asks = [(66, host) for host in range(100, 250)] + [(7, 1)]
+    asks = [(own, host) for own in (66, 1) for host in range(100, 250)] + [(7, 1)]
     lines = (f"{NOON},0,arp,10.0.0.{own},,who,10.0.0.{host},,INT,1,42,42," for own, host in asks)
     (tmp_path / "a").write_text(text(row("FSPA_FSPA", 10, 1131, 667), *lines))
     found = [each.subject for each in thingwatch.scan(tmp_path / "a") if each.verdict.is_finding]

@@ -61,7 +61,7 @@ def test_a_sensors_folder_is_one_network_and_other_files_are_their_own(tmp_path,
     assert {v.source for v in verdicts} == {
         str(tmp_path / name) for name in ("", "a.pcap", "b.log", "notes.txt")
     }
-    assert [v.source for v in verdicts if v.verdict == "error"] == [str(tmp_path / "notes.txt")]
+    assert [v.source for v in verdicts if v.kind == "file"] == [str(tmp_path / "notes.txt")]
     assert f"{tmp_path}: 3 other logs passed over (conn-summary, conn_long, weird)" in (
         scan.summary.notes
     )

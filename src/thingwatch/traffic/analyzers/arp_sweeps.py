@@ -10,7 +10,7 @@ from thingwatch.core.slots import digest
 from thingwatch.traffic.analyzers.analyzer import Analyzer, Context
 from thingwatch.traffic.batch import Batch
 from thingwatch.traffic.distinct import is_new
-from thingwatch.traffic.findings import ISOLATE, Confidence, Finding, Rule, graded
+from thingwatch.traffic.findings import ISOLATE, Confidence, Endpoint, Finding, Rule, graded
 from thingwatch.traffic.labels import SCAN
 from thingwatch.traffic.records import MINUTE
 from thingwatch.traffic.tallies import (
@@ -24,6 +24,7 @@ from thingwatch.traffic.tallies import (
 )
 
 MAX_ASKERS = 1 << 12
+_ROUTERS_LAST_BYTES = (1, 254)  # all there is to go by, where a source has no MACs
 ADDRESSES, WITHIN = 100, 5 * MINUTE
 ROUTINE_SWEEPS = 4  # a hub that looks for devices does so again and again
 
@@ -57,8 +58,7 @@ class ArpSweeps(Analyzer):
         for row in self._askers.to_report(final):
             addresses, fields = int(row["most_asked"]), common_fields(row)
             # A router asks for whatever is sent through it.
-            is_router = self.context.census.hosts.is_router(fields["source"].mac)
-            is_routine = is_router or row["sweeps"] >= ROUTINE_SWEEPS
+            is_routine = self._is_router(fields["source"]) or row["sweeps"] >= ROUTINE_SWEEPS
             yield Finding(
                 rule=ARP_SWEEP,
                 confidence=Confidence.HINT if is_routine else Confidence.PROBABLE,
@@ -68,6 +68,11 @@ class ArpSweeps(Analyzer):
                 case=(ARP_SWEEP.id, int(row["number"])),
                 innocent_cause="software that looks for printers, phones or other devices",
             )
+
+    def _is_router(self, asker: Endpoint) -> bool:
+        if asker.mac:
+            return self.context.census.hosts.is_router(asker.mac)
+        return asker.address[1] & 0xFF in _ROUTERS_LAST_BYTES
 
 
 @kernel
