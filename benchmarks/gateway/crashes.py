@@ -13,6 +13,7 @@ import subprocess
 import tempfile
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from tests.gateway.home import ZEEK_HEADER, zeek_scan
@@ -32,6 +33,12 @@ def stored(state):
 
 def subjects(running):
     return {alert["subject"] for alert in running.printed("incident")}
+
+
+def sources_in(eve):
+    for line in eve.read_text().splitlines():
+        with suppress(ValueError):  # a kill cut it short
+            yield json.loads(line)["src_ip"]
 
 
 def kills(count, scratch):
@@ -66,11 +73,10 @@ def kills(count, scratch):
     until(lambda: stored(state)[1] >= len(scans) * PORTS)
     running.end()
     incidents, flows = stored(state)
-    whole = [line for line in eve.read_text().splitlines() if line.endswith("}}}")]
     print(
         f"{count} kills, and the state opened after each. Of {len(scans)} scans, {len(incidents)} "
         f"are stored, {len(printed | subjects(running))} were printed ({before} by killed runs) "
-        f"and {len({json.loads(line)['src_ip'] for line in whole})} are in the EVE file. "
+        f"and {len(set(sources_in(eve)))} are in the EVE file. "
         f"Of {len(scans) * PORTS:,} lines, {flows:,.0f} were counted."
     )
 

@@ -22,6 +22,7 @@ from thingwatch.traffic.records import HOUR
 # In seconds of this machine's clock.
 SCORE_EVERY, SAVE_EVERY, TIDY_EVERY = 0.5, 5, 600
 REST_FACTOR, LONGEST_REST = 20, 60  # a large site is saved less often, so that it is kept up with
+ALERTS_SHARE_OF_REST = 1 / 6
 MEGABYTES_IN_MEMORY = 16
 
 log = logging.getLogger("thingwatch")
@@ -55,7 +56,8 @@ class Loop:
         self._scanned: Scanned | None = None  # if the source is a stream
         self._read = 0
         self._bookmark: Bookmark | None = None  # not yet saved
-        self._saved_at = self._tidied_at = self._rests_until = -float("inf")
+        self._saved_at = self._tidied_at = -float("inf")
+        self._rests_until = self._alerts_wait_until = 0.0
         self._drops_told = 0
 
     def run(self) -> list[DeviceVerdict]:
@@ -81,11 +83,13 @@ class Loop:
         self._monitor.score()
         now, began = time.monotonic(), time.thread_time()
         is_due = bool(self._bookmark) or now >= self._saved_at + SAVE_EVERY
-        if (is_due and now >= self._rests_until) or self._memory.incidents.alerts:
+        is_urgent = self._memory.incidents.alerts and now >= self._alerts_wait_until
+        if is_urgent or (is_due and now >= self._rests_until):
             self._monitor.learn()  # or else the place in the input would be ahead of the counts
             self._save()
             rest = min(LONGEST_REST, REST_FACTOR * (time.thread_time() - began))
             self._rests_until = time.monotonic() + rest
+            self._alerts_wait_until = time.monotonic() + rest * ALERTS_SHARE_OF_REST
 
     def _save(self, is_last: bool = False) -> None:
         feed, has_alerts = self._feed, bool(self._memory.incidents.alerts)

@@ -8,7 +8,12 @@ from thingwatch.core.verdict import Role
 from thingwatch.traffic.analyzers.analyzer import Analyzer, Context
 from thingwatch.traffic.analyzers.baselines import anomalies
 from thingwatch.traffic.analyzers.baselines.ledger import USES, Ledger
-from thingwatch.traffic.analyzers.baselines.visits import domain_key, network_key, visits_of
+from thingwatch.traffic.analyzers.baselines.visits import (
+    domain_key,
+    network_key,
+    senders_of,
+    visits_of,
+)
 from thingwatch.traffic.devices.inventory import Device
 from thingwatch.traffic.findings import Confidence, Endpoint, Finding
 from thingwatch.traffic.observation import case_name
@@ -83,11 +88,7 @@ class Baselines(Analyzer):
     def _learn_from(self, rows: Records) -> None:
         census = self.context.census
         spans: dict[tuple[int, int, int], tuple[int, int, bool]] = {}
-        senders = zip(
-            *(rows["device"][part].tolist() for part in ("high", "low", "mac")), strict=True
-        )
-        columns = (rows[name].tolist() for name in ("first", "last", "is_answered"))
-        for sender, began, ended, is_answered in zip(senders, *columns, strict=True):
+        for sender, began, ended, is_answered in senders_of(rows):
             if sender[:2] in census.roster.devices:
                 first, last, conversed = spans.get(sender, (began, 0, False))
                 spans[sender] = first, max(last, ended), conversed or is_answered

@@ -4,8 +4,9 @@ import numpy as np
 
 from thingwatch.core.addresses import PRIVATE, in_networks, is_group, is_ipv4, is_unspecified
 from thingwatch.core.jit import Record, Records, kernel, record, step
-from thingwatch.core.slots import ABSENT, Slots, claim, digest, find, live_rows, new_slots
+from thingwatch.core.slots import ABSENT, Slots, claim, digest, find, new_slots
 from thingwatch.traffic.meter.interim import AGAIN_AFTER
+from thingwatch.traffic.readers.batch_parts import rows_at
 from thingwatch.traffic.records import ENDPOINT, HOUR, MINUTE, OTH, RSTRH, SH, SHR, TCP, UDP
 
 MAX_ROWS = 1 << 17  # an hour of 20,000 devices with five peers each
@@ -55,10 +56,10 @@ class Ledger:
 
     def take(self) -> Records:
         """The rows so far, oldest first."""
-        rows = live_rows(self._slots)
+        rows = self._slots.rows[: self._slots.state["used"][0]]  # none is ever released
         if len(rows):
             self._slots.cells["key"] = self._slots.state["used"] = 0
-        return np.asarray(rows[np.argsort(rows["first"], kind="stable")])
+        return rows_at(rows, np.argsort(rows["first"], kind="stable"))
 
 
 @kernel

@@ -37,8 +37,7 @@ class Visit(NamedTuple):
 
     @property
     def slots(self) -> list[int]:
-        start = self.first // HOUR * SLOTS_AN_HOUR
-        return [shared_slot(start + slot) for slot in _bits(self.busy_slots)]
+        return _slots(self.first // HOUR, self.busy_slots)
 
     @property
     def service(self) -> str:
@@ -51,6 +50,17 @@ def visits_of(rows: Records) -> Iterator[Visit]:
         yield from map(Visit, *(some[name].tolist() for name in Visit._fields))
 
 
+def senders_of(rows: Records) -> Iterator[tuple[tuple[int, int, int], int, int, bool]]:
+    """Of each visit, the device's address and MAC, `first`, `last` and `is_answered`."""
+    for start in range(0, len(rows), VISITS_AT_ONCE):
+        some = rows[start : start + VISITS_AT_ONCE]
+        hosts = zip(
+            *(some["device"][part].tolist() for part in ("high", "low", "mac")), strict=True
+        )
+        times = some["first"].tolist(), some["last"].tolist()
+        yield from zip(hosts, *times, some["is_answered"].tolist(), strict=True)
+
+
 @lru_cache(1 << 14)
 def shared_slot(slot: int) -> int:
     """One object for each number, of which a large site's baselines hold a million."""
@@ -58,8 +68,9 @@ def shared_slot(slot: int) -> int:
 
 
 @lru_cache(1 << SLOTS_AN_HOUR)
-def _bits(mask: int) -> list[int]:
-    return [bit for bit in range(SLOTS_AN_HOUR) if mask >> bit & 1]
+def _slots(hour: int, mask: int) -> list[int]:
+    start = hour * SLOTS_AN_HOUR
+    return [shared_slot(start + bit) for bit in range(SLOTS_AN_HOUR) if mask >> bit & 1]
 
 
 @lru_cache(4096)
