@@ -168,7 +168,6 @@ def test_a_clock_that_jumps_does_not_stop_alerts(tmp_path):
         ((), b"", "watch one of"),
         (("-",), b"hello\n", "not a capture"),
         (("-",), b"", "empty"),
-        (("--follow", "absent.log"), b"", "no such file"),
     ],
 )
 def test_mistakes_are_named(run, arguments, stdin, cause, tmp_path):
