@@ -59,7 +59,7 @@ class TrafficJudge:
         with Progress(source.name, source.size) as progress:
             batches = read_batches(source, summary)
             is_small = source.size is not None and source.size < SMALL_INPUT
-            for batch in batches if is_small else ahead(batches, 1):
+            for batch in batches if is_small else ahead(batches, 3):
                 engine.add(batch)
                 progress.update(source.position)
         yield from engine.verdicts(source.name, summary)
