@@ -151,6 +151,16 @@ def test_ctrl_c_ends_quietly_and_leaves_no_draft(files):
     assert not list(files.glob("*out.log*"))
 
 
+def test_sigterm_ends_a_scan_as_ctrl_c_does_so_that_it_cleans_up():
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-m", "thingwatch", "scan", "-"], **pipes) as process:
+        process.stdin.write(capture(made(scenes.sweep, count=60000)))
+        process.stdin.flush()
+        process.terminate()
+        assert b"Traceback" not in process.stderr.read()
+    assert process.returncode == 130
+
+
 def test_rotated_pieces_merged_give_the_verdicts_of_the_whole(tmp_path):
     packets = sorted(made(scenes.calling_a_dead_controller) + made(scenes.guessing_at_a_prompt))
     (tmp_path / "pieces").mkdir()

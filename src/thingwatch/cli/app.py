@@ -25,6 +25,7 @@ COMMANDS = (
     "demo", "scan", "show", "blocklist", "flows", "train", "evaluate", "compare", "audit",
     "explain", "image", "watch", "serve", "recipes", "calibrate",
 )  # fmt: skip
+UNPACKING = ("scan", "explain")  # which have a private folder to remove
 GC_THRESHOLD = 100_000  # at Python's 700, collections take a tenth of the start-up time
 
 
@@ -33,6 +34,8 @@ def _ending_quietly(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**options: object) -> None:
+        if command.__name__ in UNPACKING:
+            signal.signal(signal.SIGTERM, _interrupt_once)
         try:
             command(**options)
         except BrokenPipeError:
@@ -42,6 +45,12 @@ def _ending_quietly(command: Callable[..., None]) -> Callable[..., None]:
             raise RuntimeError("some data ended too early") from error
 
     return run
+
+
+def _interrupt_once(*_: object) -> None:
+    """`timeout` sends its signal twice, and the second would cut the cleaning up short."""
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    raise KeyboardInterrupt
 
 
 def _keep_interrupt(lost: "sys.UnraisableHookArgs") -> None:

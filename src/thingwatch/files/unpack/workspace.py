@@ -9,6 +9,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -73,9 +74,8 @@ class Workspace:
         with self._lock:
             if self._folder is None:
                 self._folder = tempfile.mkdtemp(prefix="thingwatch-")
-                # It also runs at exit, for a thread that Ctrl-C left behind. shutil.rmtree would
-                # give up on the deep trees that an image may hold.
-                self._remove = weakref.finalize(self, subprocess.run, ["rm", "-rf", self._folder])
+                # It also runs at exit, for a thread that Ctrl-C left behind.
+                self._remove = weakref.finalize(self, _remove_tree, self._folder)
             return Path(self._folder, str(next(self._numbers)))
 
     def check(self, size: int = 0, entries: int = 0) -> None:
@@ -114,6 +114,13 @@ class Workspace:
             return content
         with open(path, "rb") as file:
             return memoryview(file.read(size))  # what has no size, as in /proc, may never end
+
+
+def _remove_tree(folder: str) -> None:
+    """Moved first, so that nothing more is written to it. shutil.rmtree fails on deep trees."""
+    with suppress(FileNotFoundError):
+        os.rename(folder, moved := f"{folder}-done")
+        subprocess.run(["rm", "-rf", moved], check=False)
 
 
 def content_of(path: str | Path) -> memoryview:
