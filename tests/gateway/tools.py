@@ -42,7 +42,9 @@ class Running:
 
     def __init__(self, command):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        self.process = subprocess.Popen(list(map(str, command)), **pipes)
+        # Tests that run under nohup would hand on an ignored SIGHUP.
+        listening = ["env", "--default-signal=HUP", *map(str, command)]
+        self.process = subprocess.Popen(listening, **pipes)
         self.lines, self.messages = [], []
         self._readers = [
             threading.Thread(target=lambda p=pipe, k=kept: k.extend(map(bytes.decode, p)))
