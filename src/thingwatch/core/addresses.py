@@ -69,6 +69,11 @@ PRIVATE = networks(
 )  # fmt: skip
 
 
+def is_customary_for_routers(low: int) -> bool:
+    """Whether an address, given by its low half, ends in .1 or .254."""
+    return low & 0xFF in (1, 254)
+
+
 def is_private(endpoints: Records) -> NDArray[np.bool_]:
     high, low = endpoints["high"].copy(), endpoints["low"].copy()  # contiguous ones compare faster
     return np.asarray(in_networks(PRIVATE, high, low))

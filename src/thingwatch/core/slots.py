@@ -37,8 +37,13 @@ def new_slots(row: np.dtype[np.void], capacity: int) -> Slots:
     )
 
 
+def used_rows(slots: Slots) -> Records:
+    """A view of the rows that were ever claimed, released ones too."""
+    return slots.rows[: slots.state["used"][0]]
+
+
 def live_rows(slots: Slots) -> Records:
-    rows = slots.rows[: slots.state["used"][0]]
+    rows = used_rows(slots)
     return np.asarray(rows[rows["key"] != 0])
 
 

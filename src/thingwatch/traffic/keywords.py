@@ -34,6 +34,12 @@ class Keywords:
             _search(self._prefixes, read_only(text), spans.copy(), found)
         return list(np.flatnonzero(found).tolist())
 
+    def rows_opening(self, text: Bytes, column: Records, among: NDArray[np.bool_]) -> list[int]:
+        """The rows `among` these whose text begins with one."""
+        starts = column.copy()
+        starts["length"] = np.minimum(starts["length"], PREFIX) * among
+        return self.rows_in(text, starts)
+
 
 def read_only(text: Bytes) -> Bytes:
     """A log's text is read-only and a capture's is not, which would compile each kernel twice."""

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from thingwatch.core.jit import Records, kernel, record
-from thingwatch.core.slots import Slots, claim
+from thingwatch.core.slots import Slots, claim, used_rows
 from thingwatch.core.verdict import Role, Status
 from thingwatch.traffic.clock import Correction
 from thingwatch.traffic.evidence import evidence_of
@@ -75,7 +75,7 @@ def unpack(body: bytes, table: Table) -> None:
 def correct_times(table: Table, correction: Correction) -> None:
     for _, part in _parts(table):
         if isinstance(part, Slots):
-            rows = part.rows[: part.state["used"][0]]
+            rows = used_rows(part)
             for name in set(_TIMES) & set(rows.dtype.names or ()):
                 correction.apply(rows[name])
 
@@ -122,7 +122,7 @@ def _parts(table: Table) -> Iterator[tuple[str, Slots | Records]]:
 
 
 def _best_rows(slots: Slots, most: int) -> Records:
-    rows = slots.rows[: slots.state["used"][0]]
+    rows = used_rows(slots)
     chosen = np.flatnonzero(rows["key"])
     if len(chosen) > most:
         worth = [rows[name][chosen] for name in _WORTH if name in (rows.dtype.names or ())]

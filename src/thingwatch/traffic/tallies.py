@@ -15,6 +15,7 @@ from thingwatch.core.slots import (
     least_used,
     new_slots,
     release,
+    used_rows,
 )
 from thingwatch.core.text import counted, printable
 from thingwatch.traffic.distinct import Fingerprints, new_fingerprints
@@ -55,7 +56,7 @@ class Tallies(NamedTuple):
 
     def to_report(self, everything: bool) -> Records:
         """Copies of the rows that have a level and changed since the last call, or all of them."""
-        rows = self.slots.rows[: self.slots.state["used"][0]]
+        rows = used_rows(self.slots)
         if not (everything or self.state["has_changed"][0]):
             return rows[:0]
         chosen = np.flatnonzero(rows["level"] if everything else rows["changed"])

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from thingwatch.core.addresses import is_unspecified
+from thingwatch.core.addresses import is_customary_for_routers, is_unspecified
 from thingwatch.core.jit import Records, kernel
 from thingwatch.core.slots import digest
 from thingwatch.traffic.analyzers.analyzer import Analyzer, Context
@@ -24,7 +24,6 @@ from thingwatch.traffic.tallies import (
 )
 
 MAX_ASKERS = 1 << 12
-_ROUTERS_LAST_BYTES = (1, 254)  # all there is to go by, where a source has no MACs
 ADDRESSES, WITHIN = 100, 5 * MINUTE
 ROUTINE_SWEEPS = 4  # a hub that looks for devices does so again and again
 
@@ -72,7 +71,7 @@ class ArpSweeps(Analyzer):
     def _is_router(self, asker: Endpoint) -> bool:
         if asker.mac:
             return self.context.census.hosts.is_router(asker.mac)
-        return asker.address[1] & 0xFF in _ROUTERS_LAST_BYTES
+        return is_customary_for_routers(asker.address[1])  # all there is to go by
 
 
 @kernel

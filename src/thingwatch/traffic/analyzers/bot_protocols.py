@@ -2,12 +2,10 @@
 
 import re
 
-import numpy as np
-
 from thingwatch.traffic.analyzers.event_analyzer import EventAnalyzer
 from thingwatch.traffic.batch import Batch
 from thingwatch.traffic.findings import ISOLATE, Confidence, Rule
-from thingwatch.traffic.keywords import PREFIX, Keywords
+from thingwatch.traffic.keywords import Keywords
 from thingwatch.traffic.labels import C2
 from thingwatch.traffic.records import TCP
 
@@ -35,10 +33,8 @@ class BotProtocols(EventAnalyzer):
     def add_events(self, batch: Batch) -> None:
         if not len(payloads := batch.payloads):
             return
-        starts = payloads["data"].copy()
-        is_short = starts["length"] <= LONGEST_GREETING
-        starts["length"] = np.minimum(starts["length"], PREFIX) * is_short
-        for at in _OPENINGS.rows_in(batch.text, starts):
+        is_short = payloads["data"]["length"] <= LONGEST_GREETING
+        for at in _OPENINGS.rows_opening(batch.text, payloads["data"], is_short):
             event = payloads[at]
             family = _family(batch.bytes_of(event["data"]), event["is_orig"])
             if not family or event["protocol"] != TCP or event["is_command"]:

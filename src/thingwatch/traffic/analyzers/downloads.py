@@ -2,8 +2,6 @@
 
 import re
 
-import numpy as np
-
 from thingwatch.core.jit import Record
 from thingwatch.traffic.analyzers.commands import attack_in
 from thingwatch.traffic.analyzers.event_analyzer import EventAnalyzer, ends_of
@@ -60,9 +58,7 @@ class Downloads(EventAnalyzer):
                     uri = batch.bytes_of(response["uri"])
                     is_named = not response["host"]["length"] and self._is_named(response)
                     self._report(response, what, is_named or bool(_UPDATE_PATH.search(uri)))
-        starts = payloads["data"].copy()
-        starts["length"] = np.minimum(starts["length"], len(_ELF_MAGIC)) * ~payloads["is_orig"]
-        for at in _MAGIC.rows_in(batch.text, starts):
+        for at in _MAGIC.rows_opening(batch.text, payloads["data"], ~payloads["is_orig"]):
             event, is_home = payloads[at], self.context.is_home(payloads["resp"][at : at + 1])[0]
             if batch.bytes_of(event["data"]).startswith(_ELF_MAGIC) and not is_home:
                 self._report(event, _ELF, self._is_named(event))

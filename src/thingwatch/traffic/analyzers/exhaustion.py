@@ -8,7 +8,7 @@ from thingwatch.traffic.analyzers.analyzer import Analyzer, Context
 from thingwatch.traffic.distinct import count_distinct, mix
 from thingwatch.traffic.findings import UNLESS_YOURS, Confidence, Finding, Rule, graded
 from thingwatch.traffic.labels import FLOOD
-from thingwatch.traffic.records import MINUTE, SECOND, SERVICES, TCP
+from thingwatch.traffic.records import MINUTE, SECOND, TCP
 from thingwatch.traffic.tallies import (
     Tallies,
     common_fields,
@@ -27,7 +27,6 @@ HELD, MOST_SENT, ERROR_PAGE = 15 * SECOND, 16384, 700  # a server gives up with 
 MANY_FRAGMENTS, CERTAIN_FRAGMENTS, FRAGMENT_RATE = 500, 2000, 50
 TINY_FRAGMENT = 256  # bytes; a datagram that is merely too large gives full ones
 PAUSE = 5 * MINUTE
-_HTTP = SERVICES.index("http")
 
 SLOW_REQUESTS = Rule(
     id="slow-requests",

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from thingwatch.core.addresses import is_customary_for_routers
 from thingwatch.core.recent import Recent
 from thingwatch.traffic.analyzers.analyzer import Context
 from thingwatch.traffic.analyzers.event_analyzer import EventAnalyzer
@@ -100,7 +101,7 @@ class RogueDhcp(EventAnalyzer):
     def _standing(self, offer: _Offer) -> tuple[int, bool]:
         """The usual server was there first or, in a tie, has a router's customary address."""
         since = self._first_seen.get(offer.server, offer.time)
-        return -(since // (6 * RACE)), offer.router.low & 0xFF in (1, 254)
+        return -(since // (6 * RACE)), is_customary_for_routers(offer.router.low)
 
 
 def _is_set(endpoint: Endpoint) -> bool:

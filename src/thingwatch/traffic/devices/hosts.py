@@ -25,6 +25,7 @@ from thingwatch.core.slots import (
     live_rows,
     new_slots,
     release,
+    used_rows,
 )
 from thingwatch.traffic.contact import CONTACT, describe
 from thingwatch.traffic.distinct import mix
@@ -123,13 +124,13 @@ class HostTable:
         return bool((self._rows_of(address)["first_seen"] < time).any())
 
     def _rows_of(self, address: Address) -> Records:
-        rows = self._hosts.slots.rows[: self._hosts.slots.state["used"][0]]
+        rows = used_rows(self._hosts.slots)
         own = rows[np.flatnonzero(rows["at"]["low"] == address[1])]
         return np.asarray(own[own["at"]["high"] == address[0]])
 
     def is_router(self, mac: int) -> bool:
         """Whether outside IPv4 hosts are reached through this MAC."""
-        rows = self._hosts.slots.rows[: self._hosts.slots.state["used"][0]]
+        rows = used_rows(self._hosts.slots)
         behind = rows[np.flatnonzero((rows["at"]["mac"] == mac) & ~rows["is_home"])]["at"]
         return bool(is_ipv4(behind["high"], behind["low"]).any())
 

@@ -9,7 +9,7 @@ import numpy as np
 from thingwatch.core.addresses import HALVES, address_text, is_group, packed_address
 from thingwatch.core.jit import Record, Records, kernel, step
 from thingwatch.core.recent import Recent
-from thingwatch.core.slots import digest
+from thingwatch.core.slots import digest, used_rows
 from thingwatch.traffic.analyzers.analyzer import Analyzer
 from thingwatch.traffic.analyzers.controllers.analyzer import Controllers
 from thingwatch.traffic.batch import Batch
@@ -115,7 +115,7 @@ class Journal(Analyzer):
         }
 
     def _rows(self) -> Iterator[Records]:
-        return (table.slots.rows[: table.slots.state["used"][0]] for table in self._tables)
+        return (used_rows(table.slots) for table in self._tables)
 
     def _contacts(self, rows: Records) -> Iterator[tuple[int, Contact]]:
         census, likeness = self.context.census, self._controllers.likeness()

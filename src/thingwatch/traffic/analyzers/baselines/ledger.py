@@ -4,7 +4,7 @@ import numpy as np
 
 from thingwatch.core.addresses import PRIVATE, in_networks, is_group, is_ipv4, is_unspecified
 from thingwatch.core.jit import Record, Records, kernel, record, step
-from thingwatch.core.slots import ABSENT, Slots, claim, digest, find, new_slots
+from thingwatch.core.slots import ABSENT, Slots, claim, digest, find, new_slots, used_rows
 from thingwatch.traffic.meter.interim import AGAIN_AFTER
 from thingwatch.traffic.readers.batch_parts import rows_at
 from thingwatch.traffic.records import ENDPOINT, HOUR, MINUTE, OTH, RSTRH, SH, SHR, TCP, UDP
@@ -56,7 +56,7 @@ class Ledger:
 
     def take(self) -> Records:
         """The rows so far, oldest first."""
-        rows = self._slots.rows[: self._slots.state["used"][0]]  # none is ever released
+        rows = used_rows(self._slots)  # none is ever released
         if len(rows):
             self._slots.cells["key"] = self._slots.state["used"] = 0
         return rows_at(rows, np.argsort(rows["first"], kind="stable"))

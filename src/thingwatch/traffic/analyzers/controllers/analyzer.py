@@ -7,6 +7,7 @@ import numpy as np
 
 from thingwatch.core.addresses import Address
 from thingwatch.core.jit import Record, Records
+from thingwatch.core.slots import used_rows
 from thingwatch.core.text import counted, duration_text, in_words
 from thingwatch.traffic.analyzers.analyzer import Analyzer, Context
 from thingwatch.traffic.analyzers.controllers import points
@@ -122,8 +123,8 @@ class Controllers(Analyzer):
 
     def likeness(self) -> dict[tuple[Address, Address, int], tuple[float, str]]:
         """The points of each channel that has any, and its signs, by client, server and port."""
-        slots = self._table.channels.slots
-        rows = slots.rows[np.flatnonzero(slots.rows["points"][: slots.state["used"][0]] > 0)]
+        rows = used_rows(self._table.channels.slots)
+        rows = rows[np.flatnonzero(rows["points"] > 0)]
         columns = (rows[name].tolist() for name in ("source", "target", "points", "signs"))
         return {
             (source[:2], target[:2], target[3]): (total, _signs_in_words(signs))
@@ -131,8 +132,7 @@ class Controllers(Analyzer):
         }
 
     def _note_doubts(self) -> None:
-        slots = self._table.channels.slots
-        rows = slots.rows[: slots.state["used"][0]]
+        rows = used_rows(self._table.channels.slots)
         chosen = np.flatnonzero(rows["points"] > 0)
         source, scores = (
             rows["source"][chosen],
