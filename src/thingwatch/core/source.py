@@ -39,6 +39,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     ),
 }
 _DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
+_LINK_OUT = "a link that leaves the scanned folder; name it, or copy it in, to have it read"
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
@@ -184,7 +185,7 @@ def open_source(path: PathLike, folder: str = "") -> Source:
         widen(sys.stdin.fileno())
         return Source(STDIN, open(sys.stdin.fileno(), "rb", buffering=0, closefd=False))
     if isinstance(path, _LinkOut):
-        raise InputError("a link that leaves the scanned folder; name it to have it scanned")
+        raise InputError(_LINK_OUT)
     name = os.path.join(folder, path)
     mode = os.stat(name).st_mode
     if stat.S_ISDIR(mode):
@@ -206,19 +207,22 @@ def names_in(*groups: Paths) -> list[str]:
     return [os.fspath(path) for group in each for path in group]
 
 
-def walk(paths: Iterable[PathLike], stay_inside: bool = False) -> Iterator[str]:
+def walk(paths: Iterable[PathLike], within: PathLike | None = None) -> Iterator[str]:
     """The given files, and those under the given folders, in name order.
 
-    Each folder is entered once, so a loop of links ends. One that cannot be listed, or with
-    `stay_inside` any link out of the tree, is yielded itself: opening it says why.
+    Each folder is entered once, so a loop of links ends. One that cannot be listed, or a link
+    that leaves it (or the wider folder `within`), is yielded itself: opening it says why.
     """
     entered: set[Path] = set()
     for given in (os.fspath(path) for path in paths):
-        waiting, root = [given], Path(os.path.realpath(given))
+        waiting, roots = [given], [Path(os.path.realpath(top)) for top in (given, within) if top]
         while waiting:
             path = waiting.pop()
-            if stay_inside and os.path.islink(path) and not _leads_into(root, path):
-                if not _means_a_file_in(root, path):  # which is then yielded under its own name
+            if os.path.islink(path) and not any(_leads_into(root, path) for root in roots):
+                if _is_zeek_spool(path):
+                    logs = sorted(log for log in Path(path).glob("*.log") if not log.is_symlink())
+                    yield from (_Found(os.path.join(path, log.name)) for log in logs)
+                elif not _means_a_file_in(roots[0], path):  # which is yielded under its own name
                     yield _LinkOut(path)
             elif path == STDIN or not os.path.isdir(path):
                 yield path
@@ -229,6 +233,19 @@ def walk(paths: Iterable[PathLike], stay_inside: bool = False) -> Iterator[str]:
                 entered.add(real)
                 names = sorted(os.listdir(path), reverse=True)
                 waiting += [_Found(os.path.join(path, name)) for name in names]
+
+
+def path_of(name: str) -> Path:
+    """A name from `walk`, for a job that cannot go on without it."""
+    if isinstance(name, _LinkOut):
+        raise InputError(f"{name}: {_LINK_OUT}")
+    return Path(name)
+
+
+def _is_zeek_spool(link: str) -> bool:
+    """ZeekControl links `current` to the live logs, and leaves it dangling while it is stopped."""
+    is_spool = "spool" in Path(os.readlink(link)).parts or Path(link, "conn.log").is_file()
+    return os.path.basename(link) == "current" and is_spool
 
 
 def _leads_into(root: Path, path: PathLike) -> bool:

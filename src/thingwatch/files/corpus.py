@@ -11,7 +11,7 @@ from typing import Literal
 
 from thingwatch.core.errors import InputError
 from thingwatch.core.file_types import FileType
-from thingwatch.core.source import open_source, walk
+from thingwatch.core.source import open_source, path_of, walk
 from thingwatch.files.trace import SUFFIXES
 
 Part = Literal["train", "validation", "test"]
@@ -50,11 +50,12 @@ def list_corpus(folders: Sequence[Path], skipped: Counter[str]) -> list[Entry]:
             problem = "is not a folder" if folder.exists() else "does not exist"
             raise InputError(f"{folder} {problem}; give a folder that holds one for each class")
         for part, label, home in _classes(folder, len(folders) > 1, skipped):
-            for path in map(Path, walk([home])):
-                within = path.relative_to(home)
+            for name in walk([home], folder):
+                within = Path(name).relative_to(home)
                 if any(map(_is_litter, within.parts)):
                     skipped["left by a file manager"] += 1
                 else:
+                    path = path_of(name)
                     entries.append(Entry(path, f"{label}/{within.as_posix()}", label, part))
     if len({entry.label for entry in entries}) > MAX_CLASSES:
         raise InputError(f"there are more than {MAX_CLASSES:,} classes, which is the limit")

@@ -9,7 +9,7 @@ from pathlib import Path
 import yara_x
 
 from thingwatch.core.errors import UsageError, cause_of
-from thingwatch.core.source import walk
+from thingwatch.core.source import path_of, walk
 from thingwatch.core.verdict import Evidence, Status
 
 LABEL = "yara"
@@ -71,7 +71,7 @@ def _rule_files(paths: Sequence[str]) -> list[str]:
 def _add(compiler: yara_x.Compiler, file: str) -> list[str]:
     """Each file has a namespace of its own, since collections repeat the names of rules."""
     try:
-        text = Path(file).read_text("utf-8-sig", "replace")
+        text = path_of(file).read_text("utf-8-sig", "replace")
     except OSError as error:
         return [f"{file}: its rules were left out: {cause_of(error)}"]
     name, known = file.encode(errors="replace").decode(), len(compiler.errors())

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from thingwatch.core.errors import InputError
 from thingwatch.core.jit import Bytes
-from thingwatch.core.source import PathLike, walk
+from thingwatch.core.source import PathLike, path_of, walk
 from thingwatch.intel import cache as stored
 from thingwatch.intel import kernels
 from thingwatch.intel.indicator import IndicatorType
@@ -172,7 +172,7 @@ class Indicators:
             if not (path.is_file() or path.is_dir()):
                 raise InputError(f"the indicator list {path} is a pipe or a device; save it first")
             found = [
-                Path(name)
+                path_of(name)
                 for name in walk([path])
                 if path.is_file() or not _NOT_A_LIST.search(os.path.relpath(name, path))
             ]

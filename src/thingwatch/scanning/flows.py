@@ -12,7 +12,7 @@ from thingwatch.core.atomic import atomic_file, refuse_overwrite
 from thingwatch.core.errors import InputError, UsageError, input_fault
 from thingwatch.core.jit import Records
 from thingwatch.core.progress import Progress
-from thingwatch.core.source import STDIN, PathLike, open_source, walk
+from thingwatch.core.source import STDIN, PathLike, open_source, path_of, walk
 from thingwatch.core.summary import Summary
 from thingwatch.core.verdict import Status
 from thingwatch.outputs.flow_logs import FLOW_LOG, writer_for
@@ -24,7 +24,10 @@ from thingwatch.traffic.readers.sources import read_flows
 
 def flows(*paths: PathLike, summary: Summary | None = None) -> Iterator[pl.DataFrame]:
     """Frames of flows with Zeek's columns; `pl.concat` joins them. Several files are merged."""
-    names, summary = list(walk(paths)), Summary() if summary is None else summary
+    return _frames(list(walk(paths)), Summary() if summary is None else summary)
+
+
+def _frames(names: list[str], summary: Summary) -> Iterator[pl.DataFrame]:
     if not names:
         raise InputError("there is no file to read")
     written = 0
@@ -63,7 +66,7 @@ def _failed(causes: list[str]) -> Summary:
 def write_flows(paths: Iterable[PathLike], output: Path | BinaryIO) -> Summary:
     """To a file in the format of its suffix, or to a stream as a Zeek conn.log."""
     summary, names = Summary(), list(walk(paths))
-    frames = flows(*names, summary=summary)
+    frames = _frames(names, summary)
     if not isinstance(output, Path):
         writer_for(None)(next(frames), frames, output)
         return summary
@@ -82,7 +85,7 @@ def write_each(
     names = list(walk(paths))
     if not names or STDIN in names:
         raise UsageError("name the files to read: a pipe gives its output no name")
-    inputs = [Path(os.path.abspath(name)) for name in names]
+    inputs = [Path(os.path.abspath(path_of(name))) for name in names]
     root = os.path.commonpath([path.parent for path in inputs])
     jobs = [(path, folder.absolute() / f"{path.relative_to(root)}{suffix}") for path in inputs]
     if clashes := {output.resolve() for _, output in jobs} & {path.resolve() for path in inputs}:

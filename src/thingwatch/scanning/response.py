@@ -156,7 +156,7 @@ def _names(paths: Sequence[Paths], state: PathLike | None, settings: ScanSetting
     given = names_in(*paths)
     if bool(given) == bool(state) and (given or not settings.state):
         raise UsageError("name either captures or logs, or a --state folder")
-    names = list(dict.fromkeys(walk(given, stay_inside=True)))
+    names = list(dict.fromkeys(walk(given)))
     if given and not names:
         raise InputError(f"{given[0]}: the folder has no files")
     return names

@@ -38,7 +38,7 @@ class Scan:
     def __init__(self, paths: list[str], judges: Judges, options: _Options) -> None:
         self.summary = Summary(notes=[] if judges.intel is None else judges.intel.notes)
         self._paths = paths
-        self._names = list(dict.fromkeys(walk(paths, stay_inside=True)))
+        self._names = list(dict.fromkeys(walk(paths)))
         self._judges = judges
         self._options = options
         self._verdicts = self._one_by_one()
@@ -108,7 +108,7 @@ class Scan:
 
     def _empty_folders(self) -> Iterator[Verdict]:
         for path in self._paths:
-            if next(walk([path], stay_inside=True), None) is None:
+            if next(walk([path]), None) is None:
                 yield unreadable(path, "the folder has no files")
 
 

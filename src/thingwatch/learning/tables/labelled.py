@@ -12,7 +12,7 @@ import polars as pl
 from thingwatch.core.errors import InputError, UsageError, cause_of
 from thingwatch.core.file_types import FileType
 from thingwatch.core.names import PROBLEM, ROW, label_key, listed
-from thingwatch.core.source import PathLike, open_source, walk
+from thingwatch.core.source import PathLike, open_source, path_of, walk
 from thingwatch.core.summary import Summary
 from thingwatch.learning.tables.targets import group_in, target_in
 from thingwatch.tables.reader.datasets import UNKNOWN, dataset_of
@@ -59,7 +59,7 @@ class TableSet:
             raise UsageError("labels= is for files of traffic; for a frame, name a target column")
         found: dict[Path, tuple[Path, Path]] = {}
         for root in map(Path, paths):
-            for path in map(Path, walk([root])):
+            for path in map(path_of, walk([root])):
                 if path == root or may_be_data(path):
                     found.setdefault(path.resolve(), (path, root))
         if paths and not found:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from thingwatch.core.errors import InputError
 from thingwatch.core.jit import Records
-from thingwatch.core.source import walk
+from thingwatch.core.source import path_of, walk
 from thingwatch.core.summary import Summary
 from thingwatch.learning.traffic.synthetic import scenarios
 from thingwatch.traffic.analyzers.windows.features import Mask, WindowFeatures
@@ -58,7 +58,7 @@ class Recording:
 
 def read_recordings(data: Sequence[Path], labels: Path | None) -> list[Recording]:
     rules = read_rules(labels)
-    return [_recording(Path(name), root, rules) for root in data for name in walk([root])]
+    return [_recording(path_of(name), root, rules) for root in data for name in walk([root])]
 
 
 def synthetic_examples(each: int, seed: int) -> dict[str, tuple[WindowFeatures, Mask]]:
