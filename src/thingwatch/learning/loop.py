@@ -5,7 +5,7 @@ A network returns logits: one column for two classes (a sigmoid head), or one fo
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -91,7 +91,7 @@ def fit(
                 progress.update(position)
 
             held_out = _Meter()
-            for logits, targets in _scored(network, validation, schedule):
+            for logits, targets in _scored(network, _in_order(validation, schedule), schedule):
                 held_out.add(loss_of(logits, targets, weights), logits, targets)
             if not math.isfinite(held_out.loss):
                 raise UsageError(f"{name} diverged in epoch {done + 1}: lower learning_rate")
@@ -114,17 +114,22 @@ def fit(
                 _log_to_tensorboard(schedule.tensorboard, name, history[-1])
 
     network.load_state_dict(best)
-    network.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
+    _to_cpu(network)
     return history
 
 
 def predict(network: nn.Module, examples: Examples, schedule: Schedule) -> NDArray[np.float32]:
     """Class probabilities in stored order, in float32 as the exported model computes them."""
     exact = schedule.model_copy(update={"precision": "float32"})
+    return probabilities_of(outputs_of(network, _in_order(examples, exact), exact)).numpy()
+
+
+def outputs_of(network: nn.Module, batches: Iterable[Batch], schedule: Schedule) -> Tensor:
+    """Computed on the device. The network and its outputs end on the CPU."""
     _to_device(network)
-    parts = [probabilities_of(logits).cpu() for logits, _ in _scored(network, examples, exact)]
-    network.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
-    return torch.cat(parts).numpy()
+    parts = [outputs.float().cpu() for outputs, _ in _scored(network, batches, schedule)]
+    _to_cpu(network)
+    return torch.cat(parts)
 
 
 def class_logits(logits: Tensor) -> Tensor:
@@ -195,11 +200,15 @@ class _Meter:
         return float(self._right) / self.count
 
 
-def _scored(network: nn.Module, examples: Examples, schedule: Schedule) -> Iterator[Batch]:
-    network.eval()
+def _in_order(examples: Examples, schedule: Schedule) -> Iterator[Batch]:
     example, _ = next(examples.batches(1, None))
     size = max(schedule.batch_size, min(SCORING_VALUES // example.numel(), 512))
-    for batch in examples.batches(size, None):
+    return examples.batches(size, None)
+
+
+def _scored(network: nn.Module, batches: Iterable[Batch], schedule: Schedule) -> Iterator[Batch]:
+    network.eval()
+    for batch in batches:
         inputs, targets = _placed(batch)
         with torch.no_grad(), mixed_precision(schedule):
             logits = network(inputs)
@@ -208,6 +217,10 @@ def _scored(network: nn.Module, examples: Examples, schedule: Schedule) -> Itera
 
 def _to_device(network: nn.Module) -> None:
     network.to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _to_cpu(network: nn.Module) -> None:
+    network.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
 
 
 def _placed(batch: Batch) -> Batch:

@@ -29,7 +29,7 @@ from thingwatch.learning.files.examples import ImageExamples
 from thingwatch.learning.files.task import Task
 from thingwatch.learning.heap import freed_memory_kept
 from thingwatch.learning.history import Epoch
-from thingwatch.learning.loop import device, fit, mixed_precision
+from thingwatch.learning.loop import fit, outputs_of
 from thingwatch.learning.networks.backbones import weights_file
 from thingwatch.learning.networks.blueprint import HYBRID, Blueprint
 from thingwatch.learning.networks.image import Described, ImageNetwork
@@ -155,12 +155,7 @@ def trained(
 
 def applied(network: nn.Module, task: Task, rows: Rows, tuning: Tuning) -> Outputs:
     size = max(_SCORED_PIXELS // task.data.intake.encoding.size**2, 1)
-    network.to(device(), memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
-    with torch.no_grad(), mixed_precision(tuning):
-        batches = ImageExamples(task, rows).batches(size, None)
-        outputs = torch.cat([network(images.to(device())).float().cpu() for images, _ in batches])
-    network.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
-    return outputs.numpy()
+    return outputs_of(network, ImageExamples(task, rows).batches(size, None), tuning).numpy()
 
 
 def kept_folder(*identity: object) -> Path:
