@@ -133,6 +133,7 @@ def test_syslog_gets_one_line_an_alert(watched, tmp_path, kind, monkeypatch):
     header = "thingwatch:" if kind == "local" else r"1 \S+\+00:00 \S+ thingwatch - scan -"
     assert re.fullmatch(rf"<2[68]>{header} \w+: scan by {CAMERA} [^\n]+\n?", message)
     assert r"\xe9\n<1>forged" in message
+    assert re.search(r"\. What to do: .*change its passwords\.$", message)
 
 
 def test_a_webhook_is_tried_until_it_takes_the_alert(hook, start):

@@ -4,7 +4,7 @@ import socket
 
 from thingwatch.core.verdict import Status
 from thingwatch.gateway.alerts.receiver import TIMEOUT, split_url
-from thingwatch.gateway.alerts.words import headline
+from thingwatch.gateway.alerts.words import advice_lines, headline
 from thingwatch.traffic.incidents import Alert, Event
 
 PORT, DAEMON_FACILITY = 514, 3
@@ -41,8 +41,9 @@ def _message(alert: Alert, header: str) -> bytes:
     severity = WARNING if alert.verdict == Status.SUSPICIOUS else CRITICAL
     is_alarm = alert.verdict.is_finding and alert.event != Event.CLOSED
     priority = DAEMON_FACILITY * 8 + (severity if is_alarm else NOTICE)
-    text = headline(alert).encode("ascii", "backslashreplace")[:LONGEST_TEXT]
-    return f"<{priority}>{header} ".encode() + text
+    advice = "".join(f". {line}" for line in advice_lines(alert)).encode()[: LONGEST_TEXT // 2]
+    text = headline(alert).encode("ascii", "backslashreplace")[: LONGEST_TEXT - len(advice)]
+    return f"<{priority}>{header} ".encode() + text + advice
 
 
 def _datagram(family: int, address: str | tuple[object, ...], message: bytes) -> None:
