@@ -1,5 +1,7 @@
+import thingwatch
 from tests.gateway import home
 from tests.gateway.home import CAMERA, HOUR, MINUTE, PLUG, calls, mac_of, named, routine
+from tests.traffic.packets import ethernet, pcap, udp
 from thingwatch.traffic.devices import inventory
 from thingwatch.traffic.devices.inventory import Inventory
 
@@ -78,3 +80,20 @@ def test_dhcp_names_outrank_mdns_names(watched):
 
     devices = watched(named(0, CAMERA, b"porch") + announce(CAMERA) + announce(PLUG)).devices
     assert (devices[CAMERA].name, devices[PLUG].name) == ("porch", "Hall")
+
+
+def test_a_scan_and_a_watch_know_a_rarely_used_ipv6_address(watched, tmp_path):
+    local = "fe80::14"
+    hello = ethernet(udp(local, "ff02::fb", (5353, 5353)), source=mac_of(CAMERA))
+    frames = [(0, hello), *((time, ethernet(packet)) for time, packet in routine(HOUR, 2 * HOUR))]
+    frames.append((3 * HOUR, ethernet(udp("fe80::15", "ff02::fb", (9, 9)), source=mac_of(CAMERA))))
+    (path := tmp_path / "late.pcap").write_bytes(pcap(frames))
+    for results in (thingwatch.scan(path), thingwatch.watch(path)):
+        assert [v.addresses for v in results if v.subject == CAMERA] == [(CAMERA, local)]
+
+
+def test_the_router_keeps_its_mac_beside_a_private_host_that_it_forwards(tmp_path):
+    packets = routine(0, HOUR) + calls(range(9, HOUR, MINUTE), "10.0.5.2", CAMERA)
+    (path := tmp_path / "routed.pcap").write_bytes(home.capture(packets))
+    macs = {verdict.subject: verdict.mac for verdict in thingwatch.scan(path)}
+    assert (macs[home.ROUTER], macs["10.0.5.2"]) == ("02:00:00:00:00:01", None)

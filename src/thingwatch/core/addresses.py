@@ -69,9 +69,9 @@ PRIVATE = networks(
 )  # fmt: skip
 
 
-def is_customary_for_routers(low: int) -> bool:
-    """Whether an address, given by its low half, ends in .1 or .254."""
-    return low & 0xFF in (1, 254)
+def is_customary_for_routers(low: Any) -> Any:
+    """Whether an address, given by its low half, ends in .1 or .254. It takes arrays too."""
+    return (low & 0xFF == 1) | (low & 0xFF == 254)
 
 
 def is_private(endpoints: Records) -> NDArray[np.bool_]:

@@ -71,7 +71,7 @@ class ArpSweeps(Analyzer):
     def _is_router(self, asker: Endpoint) -> bool:
         if asker.mac:
             return self.context.census.hosts.is_router(asker.mac)
-        return is_customary_for_routers(asker.address[1])  # all there is to go by
+        return bool(is_customary_for_routers(asker.address[1]))  # all there is to go by
 
 
 @kernel

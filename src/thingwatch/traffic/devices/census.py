@@ -10,7 +10,7 @@ from thingwatch.core.jit import Record, Records
 from thingwatch.traffic.batch import Batch, Coverage
 from thingwatch.traffic.devices.descriptions import MAX_DESCRIPTIONS, Descriptions
 from thingwatch.traffic.devices.hosts import FEW_FLOWS, HostTable
-from thingwatch.traffic.devices.inventory import Device, Inventory
+from thingwatch.traffic.devices.inventory import Device, Inventory, is_first_of_its_kind
 from thingwatch.traffic.devices.passive_dns import MAX_NAMES, PassiveDns
 from thingwatch.traffic.devices.roster import Parties, roster_of
 from thingwatch.traffic.events import DhcpType
@@ -102,7 +102,8 @@ class Census:
                 found[device.id] = Presence(device, first, last)
             presence = found[device.id]
             presence.add(host)
-            if is_real or address in device.addresses or not presence.addresses:
+            is_first = is_first_of_its_kind(address, presence.addresses)
+            if is_real or address in device.addresses or is_first:
                 presence.addresses[address] = max(last, presence.addresses.get(address, 0))
         return found
 

@@ -77,7 +77,11 @@ class Inventory:
             device = Device(self._last_id, address, own, first, last)
         if own:
             device.mac, self._by_mac[own] = own, device
-        if conversed or not device.addresses or address in device.addresses:
+        if (
+            conversed
+            or is_first_of_its_kind(address, device.addresses)
+            or address in device.addresses
+        ):
             self._assign(device, address, last)
         device.baseline.needed = self.learning
         device.first_seen = min(device.first_seen, first)
@@ -133,6 +137,11 @@ def main_address(addresses: Mapping[str, int]) -> str:
         return _is_lease(address), "." in address, is_routable, addresses[address]
 
     return max(addresses, key=rank)
+
+
+def is_first_of_its_kind(address: str, known: Iterable[str]) -> bool:
+    """A device's first IPv4 address and its first IPv6 one are believed. More may be forged."""
+    return all(("." in each) != ("." in address) for each in known)
 
 
 def _is_lease(address: str) -> bool:

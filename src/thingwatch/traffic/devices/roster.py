@@ -6,7 +6,13 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from thingwatch.core.addresses import Address, address_of, is_ipv4, is_private
+from thingwatch.core.addresses import (
+    Address,
+    address_of,
+    is_customary_for_routers,
+    is_ipv4,
+    is_private,
+)
 from thingwatch.core.jit import Record, Records
 from thingwatch.traffic.devices.hosts import FEW_FLOWS, HANDOVER
 from thingwatch.traffic.records import HOUR
@@ -154,9 +160,10 @@ def _seem_local(hosts: Records, routers: Records) -> Mask:
 
 
 def _forget_borrowed_macs(devices: Records, routers: Records) -> None:
-    """A router's MAC is kept for the router alone: the one private IPv4 address that has it."""
-    at = devices["at"]
+    """A router's MAC is kept for the one private IPv4 address with it, or the one .1 or .254."""
+    at, is_router = devices["at"], devices["is_on_link"].copy()
     private_ipv4 = is_ipv4(at["high"], at["low"]) & is_private(at)
-    macs, counts = np.unique(at["mac"][private_ipv4], return_counts=True)
-    is_router = devices["is_on_link"] | private_ipv4 & np.isin(at["mac"], macs[counts == 1])
+    for likely in (private_ipv4, private_ipv4 & is_customary_for_routers(at["low"])):
+        macs, counts = np.unique(at["mac"][likely], return_counts=True)
+        is_router |= likely & np.isin(at["mac"], macs[counts == 1])
     at["mac"][np.isin(at["mac"], routers) & ~is_router] = 0

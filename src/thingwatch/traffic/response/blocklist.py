@@ -4,7 +4,13 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from ipaddress import ip_address
 
-from thingwatch.core.addresses import HALVES, PRIVATE, in_networks, packed_address
+from thingwatch.core.addresses import (
+    HALVES,
+    PRIVATE,
+    in_networks,
+    is_customary_for_routers,
+    packed_address,
+)
 from thingwatch.core.verdict import DeviceVerdict, Evidence, Role, Status
 from thingwatch.intel.harmless import PUBLIC_RESOLVERS
 from thingwatch.traffic.analyzers.indicators import LISTED_URL
@@ -13,7 +19,6 @@ from thingwatch.traffic.labels import FLOOD, INDICATOR, SCAN, SPOOFING
 from thingwatch.traffic.response.story import has_victim_as_peer
 
 _FORGEABLE = {FLOOD.name, SCAN.name, SPOOFING.name}  # these need no reply to reach their source
-_USUAL_ROUTER_ENDINGS = (".1", ".254")
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +51,7 @@ class Infrastructure:
             return "it is a router"
         if address in self.resolvers or address in PUBLIC_RESOLVERS:
             return "it answers DNS for this network"
-        if _is_private(address) and address.endswith(_USUAL_ROUTER_ENDINGS):
+        if host.version == 4 and _is_private(address) and is_customary_for_routers(int(host)):
             return "it may be the router"
         is_special = host.is_multicast or host.is_loopback or host.is_unspecified
         if is_special or host.is_link_local or address == "255.255.255.255":
