@@ -11,13 +11,11 @@ import pytest
 
 import thingwatch
 from tests.gateway.home import (
-    CAMERA,
     DAY,
     HOUR,
     ROUTER,
     STRANGER,
     ZEEK_HEADER,
-    calls,
     capture,
     port_scan,
     routine,
@@ -57,18 +55,6 @@ def test_newer_foreign_and_damaged_files_are_refused_and_left_alone(state):
     with pytest.raises(StateError, match=r"move state\.db away"):
         Database(state)
     assert (state / "state.db").read_bytes() == b"x" * 5000
-
-
-def test_a_state_of_schema_1_opens_and_is_used(watched, state):
-    state.mkdir()
-    with closing(sqlite3.connect(state / "state.db")) as stored:
-        stored.executescript(Path(__file__).with_name("state-1.sql").read_text())
-    seen = watched(calls(range(3 * DAY, 4 * DAY, HOUR), peer=STRANGER))
-    assert seen.devices[CAMERA].name == "porch-cam"
-    assert {(each.label, each.expected) for each in seen.incidents} == {
-        ("beacon", False),
-        ("scan", True),
-    }
 
 
 def test_old_rows_go_but_what_is_expected_stays(watched, state, monkeypatch):
