@@ -4,7 +4,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from tests.gateway import stored
-from tests.gateway.home import CAMERA, DAY, HOUR, port_scan, routine
+from tests.gateway.home import CAMERA, DAY, HOUR, capture, port_scan, routine
 from tests.gateway.test_api import BEARER, TOKEN
 from thingwatch.core.verdict import Role, Status
 from thingwatch.gateway.settings import load_settings
@@ -102,3 +102,17 @@ def test_lists_show_their_age_and_no_feeds_address(client):
     assert (sum(mine["indicators"].values()), bool(mine["updated"])) == (1, True)
     assert (feed["name"], feed["updated"]) == ("new", None)
     assert "feed.example" not in answer.text
+
+
+def test_allow_rules_know_a_device_by_its_own_name(client, watched, tmp_path):
+    camera = watched(routine(0, HOUR) + port_scan(HOUR)).devices[CAMERA].id
+    client.post("allow", json={"device": "front door", "label": "scan", "note": ""})
+    assert client.get(f"devices/{camera}").json()["verdict"] == "malicious"
+    client.put(f"devices/{camera}/name", json={"name": "Front door"})
+    assert client.get(f"devices/{camera}").json()["verdict"] == "clean"
+    assert client.post("scans", content=capture(port_scan(0))).json()["summary"]["silenced"]
+    client.delete("allow/1")
+    (config := tmp_path / "rule.toml").write_text('allow = [{device = "Front door", note = ""}]')
+    seen = watched(port_scan(3 * DAY), config=config)
+    assert seen.verdicts[CAMERA].verdict == "clean"
+    assert {each.rule for each in seen.summary.silenced} == {"device Front door"}

@@ -1,7 +1,7 @@
 """Allow rules: findings that the operator has declared harmless."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Annotated, Self
@@ -32,6 +32,7 @@ class AllowRule(BaseModel):
     )
     label: str | None = Field(default=None, min_length=1)
     note: str
+    _owners: tuple[str, ...] = ()  # MACs or addresses of the devices that the operator named so
 
     @field_validator("device")
     @classmethod
@@ -68,10 +69,19 @@ class AllowRule(BaseModel):
         given = self.model_dump(exclude_none=True, exclude={"note"})
         return ", ".join(f"{name} {value}" for name, value in given.items())
 
+    def with_own_names(self, names: Mapping[str, str]) -> Self:
+        """A copy that knows the operator's names for devices, given by their MAC or address.
+
+        Such a name means that device alone, whatever others announce.
+        """
+        rule, wanted = self.model_copy(), (self.device or "").casefold()
+        rule._owners = tuple(device for device, name in names.items() if name.casefold() == wanted)
+        return rule
+
     def matches(
         self,
         *,
-        addresses: Iterable[str] = (),
+        addresses: Collection[str] = (),
         mac: str | None = None,
         name: str | None = None,
         peer: str | None = None,
@@ -84,11 +94,16 @@ class AllowRule(BaseModel):
             self.port in (None, port)
             and self.label in (None, label)
             and (self.peer is None or _is_peer(self.peer, peer, peer_name))
-            and (self.device is None or _is_device(self.device, addresses, mac, name))
+            and (
+                self.device is None
+                or any(
+                    _is_device(each, addresses, mac, name) for each in self._owners or [self.device]
+                )
+            )
         )
 
 
-def _is_device(wanted: str, addresses: Iterable[str], mac: str | None, name: str | None) -> bool:
+def _is_device(wanted: str, addresses: Collection[str], mac: str | None, name: str | None) -> bool:
     # A device chooses its own name, so one that looks like an address or a MAC proves nothing.
     if _network(wanted):
         return any(_holds(wanted, address) for address in addresses)

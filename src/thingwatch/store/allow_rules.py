@@ -10,6 +10,7 @@ from thingwatch.core.verdict import Evidence, Role
 from thingwatch.intel.allow import AllowRule
 from thingwatch.store.bodies import dumped, loaded
 from thingwatch.store.database import Database
+from thingwatch.store.own_names import own_names, set_own_name
 from thingwatch.traffic.allowlist import Expected, Party, covering
 from thingwatch.traffic.incidents import Incident
 from thingwatch.traffic.labels import check_label
@@ -35,6 +36,24 @@ def load_rules(database: Database) -> dict[int, AllowRule | Expected]:
         rule_id: loaded(AllowRule, body) if incident is None else loaded(Expected, body)
         for rule_id, incident, body in rows
     }
+
+
+def rules_in_force(
+    database: Database, configured: Iterable[AllowRule | Expected] = ()
+) -> list[AllowRule | Expected]:
+    """Those of the settings file and the stored ones, which know the operator's own names."""
+    names = own_names(database)
+    return [
+        rule.with_own_names(names) if isinstance(rule, AllowRule) else rule
+        for rule in (*configured, *load_rules(database).values())
+    ]
+
+
+def rename_device(database: Database, device_id: int, name: str | None) -> None:
+    """Rules may name it, so this can change which incidents are expected."""
+    with database.transaction():
+        set_own_name(database, device_id, name)
+        _update_notes(database)
 
 
 def rule_views(database: Database, configured: Iterable[AllowRule] = ()) -> list[AllowRuleView]:
@@ -99,7 +118,7 @@ def marks_for(incident: Incident, note: str) -> list[Expected]:
 
 def newly_covered(database: Database, added: Iterable[Expected]) -> list[int]:
     """The ids of the incidents that would become expected, were these rules added."""
-    rules = [*load_rules(database).values(), *added]
+    rules = rules_in_force(database, added)
     rows = database.run("SELECT id, body FROM incidents WHERE note IS NULL")
     return [each for each, body in rows if all(_covering_each(rules, loaded(Incident, body)))]
 
@@ -172,7 +191,7 @@ def _delete(database: Database, rule_ids: Iterable[int]) -> None:
 
 def _update_notes(database: Database) -> None:
     """An incident is expected while rules cover all of its evidence."""
-    rules = list(load_rules(database).values())
+    rules = rules_in_force(database)
     for body, old_note in database.run("SELECT body, note FROM incidents"):
         incident = loaded(Incident, body)
         found = list(_covering_each(rules, incident))

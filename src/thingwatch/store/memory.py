@@ -2,13 +2,15 @@
 
 import math
 import time
+from collections.abc import Sequence
 
+from thingwatch.intel.allow import AllowRule
 from thingwatch.store import allow_rules, devices, incidents, outbox, stories
 from thingwatch.store.database import Database
 from thingwatch.store.marks import get_mark, set_mark
 from thingwatch.store.memories import Memories
 from thingwatch.store.retention import MEGABYTE, Retention
-from thingwatch.traffic.allowlist import Allowlist
+from thingwatch.traffic.allowlist import Allowlist, Expected
 from thingwatch.traffic.analyzers.baselines.analyzer import new_activity
 from thingwatch.traffic.engine import Engine
 from thingwatch.traffic.records import HOUR, MINUTE
@@ -34,6 +36,7 @@ class Memory:
         self._lagging: set[int] = set()  # devices whose baselines have changed since
         self._memories: Memories | None = None
         self._allowlist: Allowlist | None = None
+        self._configured: Sequence[AllowRule | Expected] = ()
         self._rules_seen: object = None
         self._journal: Journal | None = None
         self._journal_saved_at, self._journal_rest = -math.inf, 0.0
@@ -42,6 +45,7 @@ class Memory:
     def keep(self, engine: Engine) -> Memories:
         """Give it the stored rules from now on, and save what it sees, silences and counts."""
         self._allowlist, self._rules_seen = engine.allowlist, None
+        self._configured = engine.allowlist.rules
         self._journal = Journal(engine) if self._database.folder else None
         megabytes = (get_mark(self._database, Retention) or Retention()).megabytes
         self._memories = Memories(self._database, engine, round(megabytes * MEGABYTE))
@@ -52,9 +56,10 @@ class Memory:
         """Take in what the operator has marked since."""
         database = self._database
         rules = database.run("SELECT count(*), max(id) FROM allow_rules")  # no id is used twice
+        rules += database.run("SELECT * FROM own_names")
         if self._allowlist and rules != self._rules_seen:
             self._rules_seen = rules
-            self._allowlist.stored = list(allow_rules.load_rules(database).values())
+            self._allowlist.rules = allow_rules.rules_in_force(database, self._configured)
             self.incidents.expected = incidents.load_expected(database)
 
     def save(self, now: int, *marks: object, is_last: bool = False) -> None:

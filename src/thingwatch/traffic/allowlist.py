@@ -89,20 +89,18 @@ def covering(
 
 
 class Allowlist:
-    """`rules` are those of the settings, and `stored` those of a state folder."""
+    """A filter of the engine's. Its `rules` may be replaced while it runs."""
 
     def __init__(self, census: Census) -> None:
         self.rules: Sequence[AllowRule | Expected] = ()
-        self.stored: Sequence[AllowRule | Expected] = ()
         self.silenced: dict[tuple[int, str], Silenced] = {}  # by device id and case; latest last
         self.unsaved: dict[tuple[int, str], Silenced] = {}
         self._census = census
 
     def lets_stand(self, device: Device, role: Role, finding: Finding) -> bool:
         """What a device is allowed to do makes no victim of another either."""
-        if not (self.rules or self.stored):
+        if not (rules := self.rules):
             return True
-        rules = (*self.rules, *self.stored)
         endpoint = finding.source if role == Role.SOURCE else finding.target
         evidence = self._evidence(finding, role)
         rule = covering(rules, self._party(device, endpoint), evidence)

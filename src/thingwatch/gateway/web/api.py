@@ -11,7 +11,6 @@ from thingwatch.outputs.expected_labels import labels_text
 from thingwatch.store import allow_rules, reviews, views
 from thingwatch.store import incidents as stored
 from thingwatch.store.database import Database
-from thingwatch.store.own_names import set_own_name
 from thingwatch.traffic.allowlist import Expected
 from thingwatch.traffic.labels import LABELS
 
@@ -66,8 +65,8 @@ def api_routes(database: Database) -> APIRouter:
 
     @routes.put("/devices/{device_id}/name")
     def name_device(device_id: Id, body: Naming) -> views.DeviceView:
-        """Give it a name of your own, for the page and for alerts."""
-        set_own_name(database, device(device_id).id, body.name)
+        """Give it a name of your own, for the page, alerts and allow rules."""
+        allow_rules.rename_device(database, device(device_id).id, body.name)
         return device(device_id)
 
     @routes.get("/devices/{device_id}/advice")

@@ -20,7 +20,7 @@ from thingwatch.gateway.web.body import Body, BodySource
 from thingwatch.gateway.web.guard import UPLOADS
 from thingwatch.outputs.json_lines import plain, plain_summary
 from thingwatch.scanning.judges import Judges
-from thingwatch.store.allow_rules import load_rules
+from thingwatch.store.allow_rules import rules_in_force
 from thingwatch.store.database import Database
 from thingwatch.store.retention import MEGABYTE
 
@@ -85,7 +85,7 @@ class _Upload:
 
     def _results(self) -> Iterator[Result]:
         settings, body = self._settings, self._body
-        allow = [*settings.allow, *load_rules(self._database).values()]
+        allow = rules_in_force(self._database, settings.allow)
         judges = Judges(settings.model, settings.home_net, intel=settings.indicators(), allow=allow)
         self._summary.notes += [] if judges.intel is None else judges.intel.notes
         start = body.block()

@@ -22,7 +22,7 @@ function ruleForm(labels) {
     form.reset();
   };
   return h(Action, { shape: "form.card.fields", act: add },
-    field("Device", h("input", { name: "device", placeholder: "Address, range or MAC" })),
+    field("Device", h("input", { name: "device", placeholder: "Address, range, MAC or name" })),
     field("Peer", h("input", { name: "peer", placeholder: "Address, range or domain" })),
     field("Port", h("input", { name: "port", type: "number", min: 0, max: 65535 })),
     field("Behaviour", h("select", { name: "label" }, h("option", { value: "" }, "any"), Object.keys(labels).map((each) => h("option", {}, each)))),

@@ -26,7 +26,7 @@ const peerRow = (peer) => [
   peer.protocol && [counted(peer.flows, "flow"), h("div.soft", {}, `${size(peer.sent)} sent, ${size(peer.received)} received`)],
   peer.shared_with.length > 0 && h("span", { title: peer.shared_with.join(", ") },
     peer.shared_with.slice(0, MOST_SHARERS).join(", "), peer.shared_with.length > MOST_SHARERS && " and others"),
-  (peer.verdict || peer.signs) && [peer.verdict && [tag(peer.verdict), ` ${peer.label} `], h("div.soft", {}, peer.signs)],
+  (peer.verdict || peer.signs) && [peer.verdict && [peer.verdict === "attacked" ? h("span.tag.attacked", {}, "attacker") : tag(peer.verdict), ` ${peer.label} `], h("div.soft", {}, peer.signs)],
 ];
 
 export const events = (story) =>
