@@ -75,3 +75,10 @@ def test_one_line_stamped_2100_closes_nothing(state, tmp_path, place):
             max(each.last_seen.timestamp() for each in views.device_views(database)) < START + DAY
         )
         assert sum(each.flows for each in views.hour_views(database, 24, None)) == 241
+
+
+def test_a_relapse_after_a_long_time_off_is_told_once(at):
+    at(routine(0, HOUR) + port_scan(HOUR, 900))
+    relapse = at(routine(40 * DAY, 40 * DAY + HOUR) + port_scan(40 * DAY + HOUR))
+    (told,) = [each for each in relapse.alerts if (each.subject, each.event) == (CAMERA, "opened")]
+    assert told.evidence[0].start.timestamp() > START + 40 * DAY

@@ -211,3 +211,23 @@ def test_a_new_target_of_a_long_incident_with_full_evidence_is_told(watched):
     seen = watched(scans)
     assert len(seen.incidents) == 1
     assert seen.alerts[-1].evidence[0].count >= 150 + 12
+
+
+@pytest.fixture
+def demo(tmp_path, state):
+    """The alerts of the demo's capture, which is then in the state, and a scan's verdicts."""
+    verdicts = list(thingwatch.demo(tmp_path))
+    results = watch(tmp_path / "synthetic-home.pcap", state=state)
+    return [each for each in results if isinstance(each, thingwatch.Alert)], verdicts
+
+
+def test_no_alert_is_dated_before_what_it_tells_of(demo):
+    alerts, _ = demo
+    assert "exploit" in {alert.label for alert in alerts}
+    assert all(alert.time >= alert.first_seen for alert in alerts)
+
+
+def test_the_state_keeps_no_evidence_that_a_later_finding_restates(demo, state):
+    _, (bot, *_) = demo
+    stored = thingwatch.show(bot.subject, state=state).device
+    assert sorted(each.rule for each in stored.evidence) == sorted(e.rule for e in bot.evidence)

@@ -105,7 +105,7 @@ def _facts(device: DeviceVerdict) -> Iterator[tuple[str, str]]:
         "Maker": device.vendor,
         "MAC": device.mac,
         "Addresses": ", ".join(device.addresses) if device.addresses[1:] else None,
-        "Seen": f"{seen}, in {counted(device.flows, 'flow')}",
+        "Seen": seen + (f", in {counted(device.flows, 'flow')}" if device.flows else ""),
         "From": device.source,
         "Basis": "; ".join(each.summary for each in device.evidence if not each.label),
     }

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from thingwatch.core.verdict import DeviceVerdict, Evidence, Status
 from thingwatch.intel.allow import AllowRule
-from thingwatch.store.allow_rules import covering_stored, load_rules, load_silenced
+from thingwatch.store.allow_rules import covering_stored, load_silenced, rules_in_force
 from thingwatch.store.bodies import dumped, loaded
 from thingwatch.store.database import Database
 from thingwatch.store.marks import get_mark, set_mark
@@ -88,7 +88,7 @@ def stored_verdicts(
     database: Database, configured: Sequence[AllowRule] = (), only: int | None = None
 ) -> dict[int, DeviceVerdict]:
     """By device id. The verdict is that of its standing incidents; the evidence, all kept."""
-    rules = [*configured, *load_rules(database).values()]
+    rules = rules_in_force(database, configured)
     verdicts = {}
     where = "" if only is None else f"WHERE id = {int(only)}"
     for (body,) in database.run(f"SELECT body FROM devices {where}"):
@@ -116,9 +116,12 @@ def stored_verdicts(
     return verdicts
 
 
-def save_findings(database: Database, findings: Mapping[tuple[int, str], Evidence]) -> None:
+def save_findings(database: Database, findings: Mapping[tuple[int, str], Evidence | None]) -> None:
     """An incident holds only its gravest cases, and a blocklist needs them all."""
     for key, evidence in findings.items():
+        if evidence is None:
+            database.run("DELETE FROM findings WHERE (device, name) = (?, ?)", *key)
+            continue
         stored = database.value("SELECT body FROM findings WHERE (device, name) = (?, ?)", *key)
         kept = min(evidence, loaded(Evidence, stored), key=_rank) if stored else evidence
         database.run("REPLACE INTO findings VALUES (?, ?, ?, ?)", *key, time.time(), dumped(kept))

@@ -99,7 +99,8 @@ class Incidents:
         self.expected: set[int] = set()  # the ids of the open ones that allow rules cover
         self.changed: dict[int, Incident] = {}
         self.alerts: list[Alert] = []
-        self.findings: dict[tuple[int, str], Evidence] = {}  # by device and case
+        # By device and case; None for one that was withdrawn.
+        self.findings: dict[tuple[int, str], Evidence | None] = {}
         self.is_silent = False  # a scan records incidents, and alerts nobody
         self.leapt_at = 0  # when the clock last leapt; what it passed over was no quiet time
         self._last_id = last_id
@@ -124,6 +125,10 @@ class Incidents:
         if earlier and (self._is_quiet(earlier, seen.start) or earlier.id in self.expected):
             self._close(earlier, now)
         incident = self.open.get(key) or self._begin(key, address, seen, now)
+        # A leap of the clock closes nothing, but what comes back after one is news.
+        is_relapse = incident.last_seen + CLOSES_AFTER < self.leapt_at <= seen.end + CLOSES_AFTER
+        if is_relapse:
+            incident.cases.pop(seen.case, None)
         incident.subject, incident.mac, incident.name = address, device.own_mac, device.name
         incident.type, incident.all_addresses = device.type, tuple(device.ip_addresses)
         incident.first_seen = min(incident.first_seen, seen.start)
@@ -132,7 +137,7 @@ class Incidents:
         if seen.verdict.rank < incident.verdict.rank:
             incident.verdict, incident.flow = seen.verdict, seen.example
             self._due[key] = Event.ESCALATED
-        if not incident.revision:
+        if is_relapse or not incident.revision:
             self._due[key] = Event.OPENED
         if key in self._due and self._due[key] != Event.UPDATED:
             self._since.setdefault(key, seen.since)
@@ -147,14 +152,23 @@ class Incidents:
         self.changed[incident.id] = incident
         self.findings[device.id, seen.case] = seen.evidence
 
+    def withdraw(self, incident: Incident, case: str) -> None:
+        """Drop evidence that a later finding of the incident restates."""
+        incident.cases.pop(case, None)
+        incident.addresses.pop(case, None)
+        self.changed[incident.id] = incident
+        self.findings[incident.device, case] = None
+
     def raise_alerts(self, now: int, last_call: int = 0) -> None:
         """One for each incident with news, however many observations brought it.
 
         A backlog is read in strides, so an alert is dated when within it the evidence sufficed.
+        A stride's protocol events come before its flows, and so may be later than `now`.
         """
         for key, event in self._due.items():
-            since = self._since.get(key)
-            self._alert(self.open[key], event, max(since, last_call) if since else now)
+            incident, since = self.open[key], self._since.get(key)
+            time = max(since, last_call) if since else max(now, incident.last_seen)
+            self._alert(incident, event, max(time, incident.first_seen))
         self._since.clear()
         self._due.clear()
 

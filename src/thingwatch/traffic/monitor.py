@@ -8,9 +8,11 @@ from thingwatch.core.verdict import DeviceVerdict, Status
 from thingwatch.traffic.analyzers.baselines.analyzer import Activity, Baselines
 from thingwatch.traffic.analyzers.baselines.baseline import Phase
 from thingwatch.traffic.batch import Batch
+from thingwatch.traffic.casebook import unsuppressed
 from thingwatch.traffic.clock import LEAP, Clock, Correction, LastTime, correction_for
 from thingwatch.traffic.engine import Engine
-from thingwatch.traffic.incidents import Incidents
+from thingwatch.traffic.findings import Finding
+from thingwatch.traffic.incidents import Incident, Incidents
 from thingwatch.traffic.labels import C2
 from thingwatch.traffic.notices import Notices
 from thingwatch.traffic.observation import observation_of
@@ -47,6 +49,7 @@ class Monitor:
         self._baselines = Baselines(engine.context, activity)
         self._pace = Pace()
         self._hour = self._scored_at = 0
+        self._noted: dict[int, dict[str, Finding]] = {}  # by open incident and case
         engine.analyzers.append(self._baselines)
         engine.filters.append(self._baselines.is_unusual)
 
@@ -108,6 +111,8 @@ class Monitor:
         self._baselines.learn()
         self.score()
         self._incidents.close_quiet(self.now)
+        still_open = {incident.id for incident in self._incidents.open.values()}
+        self._noted = {key: cases for key, cases in self._noted.items() if key in still_open}
         senders = sorted({device for device, _ in self._activity})
         self._incidents.alerts += self.notices.raised(senders, self.now)
 
@@ -175,3 +180,14 @@ class Monitor:
             endpoint = attribution.endpoint
             address = str(endpoint) if any(endpoint.address) else device.address
             incidents.note(device, address, seen, self.now)
+            self._withdraw_restated(incidents.open[key], seen.case, attribution.finding)
+
+    def _withdraw_restated(self, incident: Incident, case: str, finding: Finding) -> None:
+        """An attack is often found by one rule at first, and then by a better one."""
+        noted = self._noted.get(incident.id, {}) | {case: finding}
+        noted = {name: each for name, each in noted.items() if name in incident.cases}
+        if finding.rule.suppresses and case in noted:
+            standing = {each.key for each in unsuppressed(noted.values())} | {finding.key}
+            for name in [name for name, each in noted.items() if each.key not in standing]:
+                self._incidents.withdraw(incident, name)
+        self._noted[incident.id] = noted
