@@ -2,15 +2,19 @@ import re
 from pathlib import Path
 
 import pytest
-import typer
 
-from thingwatch.cli.app import app
+import thingwatch
+from tests.traffic.analyzers.home import capture_of, dialogue
+from tests.traffic.protocols.messages import client_hello
+from thingwatch.traffic import engine
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [ROOT / "README.md", ROOT / "benchmarks" / "README.md", *MANUAL]
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/operators.md", "docs/flows.md"])
+# The other guides need inputs, and run beside the tests of their subjects.
+@pytest.mark.parametrize("name", ["README.md", "docs/operators.md", "docs/inputs.md"])
 def test_the_commands_run(run_page, name):
     run_page(name)
 
@@ -20,7 +24,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -29,13 +33,16 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in MANUAL if f"docs/{page.name}" not in readme] == []
 
 
-def test_the_command_reference_names_every_option():
-    reference = (ROOT / "docs" / "commands.md").read_text()
-    for name, command in typer.main.get_command(app).commands.items():
-        assert f"thingwatch {name}" in reference
-        options = [option for each in command.params for option in each.opts if option[:2] == "--"]
-        assert [option for option in options if option not in reference] == []
+def test_the_example_rule_finds_what_it_describes(tmp_path, monkeypatch):
+    (code,) = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / "docs/architecture.md").read_text())
+    example = {}
+    exec(code, example)
+    monkeypatch.setattr(engine, "ANALYZERS", (example["OnionNames"],))
+    hello = dialogue(0, b">" + client_hello(b"example.onion"), b"<reply", port=443)
+    (tmp_path / "home.pcap").write_bytes(capture_of(hello))
+    (device,) = thingwatch.scan(tmp_path / "home.pcap")
+    assert (device.verdict, device.evidence[0].rule) == ("suspicious", "onion-name")

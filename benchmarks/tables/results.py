@@ -1,4 +1,4 @@
-"""Finishes any missing run, then writes the tables of docs/table-models.md.
+"""Finishes any missing run, then prints the tables as Markdown.
 
 python -m benchmarks.tables.results [DATA_FOLDER]
 
@@ -6,7 +6,6 @@ Without a data folder it trains nothing, and shows the runs that are kept.
 """
 
 import argparse
-import re
 from pathlib import Path
 from statistics import mean
 
@@ -23,7 +22,6 @@ from benchmarks.tables.runs import (
 )
 from thingwatch.learning.comparison import Estimate, PairedTest
 
-PAGE = Path(__file__).parents[2] / "docs" / "table-models.md"
 RECIPES = (*TREES, *BASELINES, *EPOCHS)
 PUBLISHED = {
     ("unsw-2", "dlrcm1"): "70.3%",
@@ -133,11 +131,8 @@ def main() -> None:
     parser.add_argument("data", type=Path, nargs="?")
     if data := parser.parse_args().data:
         finish_runs(data)
-    page = PAGE.read_text("utf-8")
     for make in (scores_table, leak_table, comparison_table, attack_table, importance_table):
-        mark = f"<!-- {make.__name__} -->"
-        page = re.sub(rf"{mark}\n(\|.*\n)*", f"{mark}\n{make()}\n", page)
-    PAGE.write_text(page, "utf-8")
+        print(make(), end="\n\n")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
     python -m benchmarks.tables.runs DATA_FOLDER
 
-A run that has its row is not repeated. `benchmarks.tables.results` shows the rows in the docs.
+A run that has its row is not repeated. `benchmarks.tables.results` prints the rows as tables.
 """
 
 import argparse
