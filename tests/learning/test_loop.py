@@ -93,3 +93,12 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
     dropped = Dropout(0.3)(torch.ones(99, 7, 11, 13).to(memory_format=torch.channels_last))
     assert (dropped == 0).float().mean() == pytest.approx(0.3, abs=0.01)
     assert dropped.mean() == pytest.approx(1, abs=0.01)
+
+
+def test_a_gpu_is_held_to_float32_and_to_one_order_of_sums():
+    cudnn, seen, watched = torch.backends.cudnn, set(), network()
+    watched.register_forward_hook(lambda *_: seen.add((cudnn.allow_tf32, cudnn.deterministic)))
+    loop.fit(watched, EXAMPLES, EXAMPLES, Schedule(epochs=1), seed=0)
+    loop.predict(watched, EXAMPLES, Schedule())
+    assert seen == {(False, True)}
+    assert (cudnn.allow_tf32, cudnn.deterministic) == (True, False)

@@ -6,7 +6,7 @@ A network returns logits: one column for two classes (a sigmoid head), or one fo
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
@@ -61,7 +61,8 @@ def fit(
         best, history = load_checkpoint(checkpoint, network, optimizer)
     weights = None if class_weights is None else class_weights.to(device())
 
-    with Progress(name, schedule.epochs, is_logged=True) as progress, _fast_small_numbers():
+    progress = Progress(name, schedule.epochs, is_logged=True)
+    with progress, _fast_small_numbers(), _exact_on_gpu():
         while not _finished(history, schedule):
             started, done = time.process_time(), len(history)
             random = np.random.default_rng([seed, done])
@@ -127,7 +128,8 @@ def predict(network: nn.Module, examples: Examples, schedule: Schedule) -> NDArr
 def outputs_of(network: nn.Module, batches: Iterable[Batch], schedule: Schedule) -> Tensor:
     """Computed on the device. The network and its outputs end on the CPU."""
     _to_device(network)
-    parts = [outputs.float().cpu() for outputs, _ in _scored(network, batches, schedule)]
+    with _exact_on_gpu():
+        parts = [outputs.float().cpu() for outputs, _ in _scored(network, batches, schedule)]
     _to_cpu(network)
     return torch.cat(parts)
 
@@ -261,6 +263,11 @@ def _fast_small_numbers() -> Iterator[None]:
         yield
     finally:
         torch.set_flush_denormal(False)
+
+
+def _exact_on_gpu() -> AbstractContextManager[None]:
+    """cuDNN would round float32 to ten bits, unlike the export, and may sum in any order."""
+    return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
 
 
 def _log_to_tensorboard(folder: str, name: str, epoch: Epoch) -> None:
