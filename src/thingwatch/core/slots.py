@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from thingwatch.core.jit import Record, Records, record, step
 from thingwatch.core.machine import folded_product, prefetch
+from thingwatch.core.memory_pages import lazy_zeros
 
 ABSENT = -1
 PINNED = 255  # a credit that is never spent
@@ -33,7 +34,7 @@ def new_slots(row: np.dtype[np.void], capacity: int) -> Slots:
     state["secret"] = secrets.randbits(62) | _NEVER_ZERO | 1
     cells = 2 << (capacity - 1).bit_length()
     return Slots(
-        np.zeros(capacity, row), np.zeros(cells, _CELL), np.zeros(capacity, np.int32), state
+        lazy_zeros(capacity, row), lazy_zeros(cells, _CELL), lazy_zeros(capacity, np.int32), state
     )
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from thingwatch.core.jit import Record, step
 from thingwatch.core.machine import folded_product
+from thingwatch.core.memory_pages import lazy_zeros
 
 MAX_BUCKETS, BUCKET = 1 << 17, 8
 _MIXER = 0x2545F4914F6CDD1D  # fixed, so that a scan repeats exactly
@@ -17,7 +18,8 @@ Fingerprints = NDArray[np.int32]
 
 
 def new_fingerprints(values: int) -> Fingerprints:
-    return np.zeros((min(MAX_BUCKETS, 1 << values.bit_length()), BUCKET), np.int32)
+    buckets = min(MAX_BUCKETS, 1 << values.bit_length())
+    return lazy_zeros(buckets * BUCKET, np.int32).reshape(buckets, BUCKET)
 
 
 @step

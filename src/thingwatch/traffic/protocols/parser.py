@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from thingwatch.core.jit import Bytes, Records
+from thingwatch.core.memory_pages import lazy_zeros
 from thingwatch.traffic.batch import Batch
 from thingwatch.traffic.protocols.dispatch import parse_segments
 from thingwatch.traffic.protocols.state import BATCH_ROWS, BATCH_TEXT, CONVERSATION, PARSER, TABLES
@@ -16,8 +17,8 @@ class ProtocolParser:
 
     def __init__(self, is_done: Records) -> None:
         self._is_done = is_done
-        self._conversations = np.zeros(len(is_done), CONVERSATION)
-        self._state = np.zeros(1, PARSER)
+        self._conversations = lazy_zeros(len(is_done), CONVERSATION)
+        self._state = lazy_zeros(1, PARSER)
 
     @property
     def is_half_full(self) -> bool:
