@@ -33,6 +33,7 @@ def serve(*, config: PathLike | None = None, **given: Any) -> None:
         import uvicorn
 
         from thingwatch.gateway.web.app import web_app
+        from thingwatch.gateway.web.body import WideReads
 
     settings = load_settings(config, given)
     Judges(settings.model, settings.home_net).detectors()  # a bad one fails now, not at an upload
@@ -41,6 +42,7 @@ def serve(*, config: PathLike | None = None, **given: Any) -> None:
         _announce(listener, settings.state, token)
         server = uvicorn.Config(
             web_app(database, settings, token),
+            http=WideReads,
             log_level="error",
             access_log=False,  # the sign-in link holds the token
             server_header=False,

@@ -3,21 +3,29 @@
 import asyncio
 import io
 from collections.abc import AsyncIterator, Iterator
-from itertools import chain
-from typing import TYPE_CHECKING, BinaryIO, cast
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from thingwatch.core.ahead import ahead
 from thingwatch.core.source import Source
 from thingwatch.core.text import size_text
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
-BLOCK_BYTES, BLOCKS_AHEAD = 1 << 22, 3
+BLOCK_BYTES = 1 << 21
 STALLED_SECONDS = 60
+
+
+class WideReads(HttpToolsProtocol):
+    """Each read from the socket takes several turns of the event loop, so it should be large."""
+
+    def connection_made(self, transport: Any) -> None:
+        transport.max_size = BLOCK_BYTES // 2
+        super().connection_made(transport)
 
 
 class Body:
@@ -35,10 +43,14 @@ class Body:
 
     def block(self) -> list[bytes]:
         """The next few megabytes. Changing threads for each chunk would be slow."""
-        return asyncio.run_coroutine_threadsafe(self._gathered(), self._loop).result()
+        return self._ordered().result()
 
     def rest(self) -> Iterator[bytes]:
-        return chain.from_iterable(ahead(iter(self.block, []), BLOCKS_AHEAD))
+        """Each block arrives while the one before it is read."""
+        coming = self._ordered()
+        while block := coming.result():
+            coming = self._ordered()
+            yield from block
 
     def finish(self) -> None:
         """Take what is left too, since a browser reads no answer until it has sent everything."""
@@ -46,6 +58,9 @@ class Body:
             pass
         if self._failure:
             raise self._failure
+
+    def _ordered(self) -> Future[list[bytes]]:
+        return asyncio.run_coroutine_threadsafe(self._gathered(), self._loop)
 
     async def _gathered(self) -> list[bytes]:
         block, size = [], 0

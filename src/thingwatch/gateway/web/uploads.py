@@ -12,6 +12,7 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel
 
 from thingwatch.core.errors import input_fault
+from thingwatch.core.memory_pages import release_freed_memory
 from thingwatch.core.summary import Summary
 from thingwatch.core.text import printable
 from thingwatch.core.verdict import Result, RowVerdicts, Verdict, advice_of, unreadable
@@ -53,6 +54,7 @@ def upload_routes(database: Database, settings: Settings) -> APIRouter:
             upload = _Upload(Body(request.stream()), printable(name), database, settings)
             return await run_in_threadpool(upload.scan, limit)
         finally:
+            release_freed_memory()
             turn.release()
 
     return routes
