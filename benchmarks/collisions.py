@@ -8,10 +8,10 @@ then metered with that secret, which shows that they do collide, and with a newl
 
 import time
 
-import numba
 import numpy as np
 
 from thingwatch.core.addresses import IPV4_MAPPED
+from thingwatch.core.jit import kernel
 from thingwatch.core.slots import digest
 from thingwatch.traffic.meter.meter import Meter
 from thingwatch.traffic.records import PACKET, UDP
@@ -20,9 +20,9 @@ FLOWS, PACKETS, CELLS_HIT = 20_000, 2_000_000, 64
 TARGET, PORT = IPV4_MAPPED | 0xC0A8010A, 5000
 
 
-@numba.njit
-def colliding_sources(slots):
-    sources, source = np.empty(FLOWS, np.int64), IPV4_MAPPED
+@kernel
+def find_colliding(slots, sources):
+    source = IPV4_MAPPED
     back = digest(slots, 0, TARGET, PORT)
     for found in range(FLOWS):
         while True:
@@ -32,7 +32,6 @@ def colliding_sources(slots):
             if key & (len(slots.cells) - 1) < CELLS_HIT:
                 break
         sources[found] = source
-    return sources
 
 
 def seconds(sources, meter, count=PACKETS):
@@ -47,7 +46,8 @@ def seconds(sources, meter, count=PACKETS):
 
 if __name__ == "__main__":
     known = Meter()
-    chosen = colliding_sources(known._table.slots)
+    chosen = np.empty(FLOWS, np.int64)
+    find_colliding(known._table.slots, chosen)
     random = IPV4_MAPPED | np.random.default_rng(0).choice(1 << 32, FLOWS, replace=False)
     usual = min(seconds(random, Meter()) for _ in range(5))
     print(f"random flows: {usual / PACKETS * 1e9:.0f} ns a packet")

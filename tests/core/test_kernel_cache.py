@@ -9,9 +9,9 @@ import pytest
 from thingwatch.core.fingerprint import fingerprint
 
 MODULE = """
-from thingwatch.core.jit import kernel
+import sys
 
-__name__ = "thingwatch_example"
+from thingwatch.core.jit import kernel
 
 
 @kernel
@@ -19,16 +19,14 @@ def double(number):
     return 2 * number
 
 
-print(double(21))
+print(double(21), "numba" in sys.modules)
 """
 COMPILING = "thingwatch: compiling; this happens "
 
 
 @pytest.fixture
 def doubled(tmp_path):
-    (tmp_path / "example.py").write_text(
-        "import sys\nsys.modules['thingwatch_example'] = sys.modules[__name__]" + MODULE
-    )
+    (tmp_path / "example.py").write_text(MODULE)
 
     def run(**environment):
         done = subprocess.run(
@@ -38,30 +36,33 @@ def doubled(tmp_path):
             text=True,
             check=False,
         )
-        assert done.stdout == "42\n", done.stderr
+        assert done.stdout == f"42 {COMPILING in done.stderr}\n", done.stderr
         return done.stderr
 
     return run
 
 
 def with_a_hole(content):
-    start = content.index(b"\x7fELF") + 64  # in the machine code, where unpickling sees nothing
-    return content[:start] + bytes(200) + content[start + 200 :]
+    return content[:64] + bytes(200) + content[264:]
 
 
-def test_a_damaged_cache_is_compiled_again_and_then_used(doubled, tmp_path):
+def test_a_damaged_cache_is_compiled_again_and_then_used_without_numba(doubled, tmp_path):
     assert doubled() == f"{COMPILING}once for each new kind of input or job\n"
-    for pattern, damaged in (("*.nbi", lambda _: b""), ("*.nbc", with_a_hole)):
-        (file,) = tmp_path.rglob(pattern)
+    (file,) = (tmp_path / "cache").iterdir()
+    for damaged in (lambda _: b"", with_a_hole):
         file.write_bytes(damaged(file.read_bytes()))
         assert COMPILING in doubled()
         assert doubled() == ""
 
 
+def test_numbas_settings_have_code_of_their_own(doubled):
+    doubled()
+    assert COMPILING in doubled(NUMBA_BOUNDSCHECK="1")
+
+
 def test_it_runs_with_no_writable_folder_and_says_what_that_costs(doubled, tmp_path):
-    (blocked := tmp_path / "__pycache__").touch()  # a file in a folder's place stops root too
-    places = dict.fromkeys(("NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "HOME"), str(blocked))
-    assert f"{COMPILING}in every run" in doubled(**places)
+    (blocked := tmp_path / "blocked").touch()  # a file in a folder's place stops root too
+    assert f"{COMPILING}in every run" in doubled(NUMBA_CACHE_DIR=str(blocked))
 
 
 def test_a_fingerprint_follows_the_steps_and_constants_that_a_kernel_names():
@@ -72,4 +73,8 @@ def test_a_fingerprint_follows_the_steps_and_constants_that_a_kernel_names():
         return fingerprint(scope["outer"])
 
     assert of() == of(unused="5")
-    assert len({of(), of(limit="2"), of(limit="(1, 2)"), of(body="x - LIMIT")}) == 4
+    limits = [of(limit=limit) for limit in ("1", "2", "(1, 2)")]
+    bodies = [
+        of(body=f"x {rest}") for rest in ("- LIMIT", "in {1, 2}", "in {1, 3}", "[1:]", "[2:]")
+    ]
+    assert len({*limits, *bodies}) == 8

@@ -1,14 +1,11 @@
-"""A checksum of all that is compiled into a kernel: its steps, and the constants that they name."""
+"""Describes all that is compiled into a kernel: its steps, their constants, and argument types."""
 
 import zlib
 from enum import EnumType
 from functools import cache
-from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 
 import numpy as np
-
-_COMPILER = ("jit.py", "step_compiler.py", "machine.py")
 
 
 @cache
@@ -17,28 +14,30 @@ def fingerprint(function: FunctionType) -> int:
     values = [scope[name] for name in code.co_names if name in scope]
     modules = [each for each in values if isinstance(each, ModuleType) and _is_ours(each.__name__)]
     values += [vars(each)[name] for each in modules for name in code.co_names if name in vars(each)]
-    parts = (_compiler(), _described(code), function.__defaults__, *map(_described, values))
-    return zlib.crc32(repr(parts).encode())
+    values += [cell.cell_contents for cell in function.__closure__ or ()]
+    return zlib.crc32(repr(described((code, function.__defaults__, *values))).encode())
 
 
-@cache
-def _compiler() -> int:
-    return zlib.crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in _COMPILER))
+def described(value: object) -> object:
+    """Something whose `repr` is the same in every run, and differs when the machine code would."""
+    if isinstance(value, int | float | str | bytes | slice | np.generic):
+        return value
+    if isinstance(value, tuple):
+        return getattr(value, "_fields", None), *map(described, value)
+    if isinstance(value, FunctionType):
+        return fingerprint(value)
+    if isinstance(value, CodeType):
+        return value.co_code, value.co_names, described(value.co_consts)
+    if isinstance(value, EnumType):
+        return [*value.__members__.values()]
+    if isinstance(value, type):
+        return value.__qualname__, getattr(value, "_fields", None)
+    if isinstance(value, np.ndarray):
+        return zlib.crc32(value.tobytes()), value.shape, described(value.dtype)
+    if isinstance(value, np.dtype):
+        return np.empty(0, value).data.format, value.itemsize  # far faster than its `repr`
+    return sorted(value) if isinstance(value, frozenset) else None
 
 
 def _is_ours(module: str) -> bool:
     return module.startswith("thingwatch.")
-
-
-def _described(value: object) -> object:
-    if isinstance(value, FunctionType):
-        return fingerprint(value) if _is_ours(value.__module__) else None
-    if isinstance(value, CodeType):
-        return value.co_code, value.co_names, [*map(_described, value.co_consts)]
-    if isinstance(value, EnumType):
-        return [*value.__members__.values()]
-    if isinstance(value, np.ndarray):
-        return zlib.crc32(value.tobytes()), value.shape
-    if isinstance(value, tuple):
-        return [*map(_described, value)]
-    return value if isinstance(value, int | float | str | bytes | np.generic | np.dtype) else None

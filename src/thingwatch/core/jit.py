@@ -1,54 +1,59 @@
-"""How Numba compiles our kernels: cached, without the GIL and without reference counting."""
+"""Kernels: Python functions that Numba compiles once, and that later runs load without Numba."""
 
-import pickle
 import sys
-import zlib
+import threading
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
+from functools import cache, wraps
+from types import FunctionType
 from typing import Any, TypeAlias, TypeVar, cast
 
-import numba
 import numpy as np
-from numba.core import caching, event
-from numba.extending import register_jitable
-from numba.np import numpy_support
 from numpy.typing import NDArray
-
-from thingwatch.core.fingerprint import fingerprint
-from thingwatch.core.step_compiler import KernelCompiler, StepCompiler
 
 Record: TypeAlias = Any  # one row of a structured array; Numba reads its fields as attributes
 Records: TypeAlias = NDArray[Any]
 Bytes: TypeAlias = NDArray[np.uint8]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Kernels allocate nothing, and counting references to their arguments would double their time.
-_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_STEP = _OPTIONS | {"pipeline_class": StepCompiler}
-_numba: Any = numba
-_numpy_support: Any = numpy_support
-_FunctionCache: Any = caching.FunctionCache
-_CacheFiles: Any = caching.IndexDataCacheFile
+_NUMBERS = {bool: np.dtype("?"), int: np.dtype("i8"), float: np.dtype("f8")}
+_LLVM_LOCK = threading.Lock()
+# The functions that kernels may call, each with the name of its decorator.
+_DECLARED: list[tuple[Callable[..., Any], str]] = []
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function that Python calls."""
-    compiled = _numba.njit(nogil=True, pipeline_class=KernelCompiler, **_OPTIONS)(function)
-    with suppress(RuntimeError):  # no folder can be written, so it is compiled in every run
-        compiled._cache = _KernelCache(function)
-    return cast(Function, compiled)
+    """Compile a function that Python calls, once for each set of argument types."""
+    entries: dict[Any, Callable[[tuple[Any, ...]], Any]] = {}
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        types = tuple(map(_type_of, arguments))
+        if (entry := entries.get(types)) is None:
+            with _LLVM_LOCK:
+                if types not in entries:
+                    entries[types] = _entry(cast(FunctionType, function), types)
+            entry = entries[types]
+        return entry(arguments)
+
+    return cast(Function, call)
 
 
 def step(function: Function) -> Function:
     """Let kernels call a function, which is compiled into them."""
-    return cast(Function, cast(Any, register_jitable)(forceinline=True, **_STEP)(function))
+    _DECLARED.append((function, "step"))
+    return function
 
 
 def rare_step(function: Function) -> Function:
     """A step off the hot path. It stays a call, which keeps compile time down."""
-    # Left unsaid, `forceinline` would be inherited from the caller.
-    return cast(Function, cast(Any, register_jitable)(forceinline=False, **_STEP)(function))
+    _DECLARED.append((function, "rare_step"))
+    return function
+
+
+def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Let kernels call a function that writes LLVM code, as with Numba's own `intrinsic`."""
+    _DECLARED.append((function, "intrinsic"))
+    return function
 
 
 def record(**fields: Any) -> np.dtype[np.void]:
@@ -56,74 +61,41 @@ def record(**fields: Any) -> np.dtype[np.void]:
     return np.dtype(list(fields.items()), align=True)
 
 
-def _remember_record_types() -> None:
-    """Numba would derive a nested record's type anew each time that it meets one."""
-    derive = _numpy_support.from_struct_dtype
-    remembered = cache(lambda dtype, _is_aligned: derive(dtype))  # equal types may differ in that
-    _numpy_support.from_struct_dtype = lambda dtype: remembered(dtype, dtype.isalignedstruct)
+def _type_of(value: Any) -> tuple[Any, ...]:
+    """The value's class, followed by all else that machine code assumes about it."""
+    if isinstance(value, np.ndarray):
+        flags = value.flags
+        return np.ndarray, value.dtype, value.ndim, flags.c_contiguous, flags.writeable
+    if isinstance(value, tuple):
+        return type(value), *map(_type_of, value)
+    if isinstance(value, np.generic):
+        return np.generic, value.dtype
+    for plain, dtype in _NUMBERS.items():
+        if isinstance(value, plain):
+            return np.generic, dtype
+    raise TypeError(f"a kernel takes numbers, arrays and tuples of them, not {type(value)}")
 
 
-class _CheckedCacheFiles(_CacheFiles):  # type: ignore[misc]
-    """One kernel's cache files. A damaged one, as a power cut leaves, counts as missing."""
+def _entry(function: FunctionType, types: tuple[Any, ...]) -> Callable[[tuple[Any, ...]], Any]:
+    from thingwatch.core import machine_code
 
-    def save(self, key: Any, data: Any) -> None:
-        # The key goes in too: after damage, an index may name a file that holds other code.
-        entry = self._dump((key, data))
-        super().save(key, (zlib.crc32(entry), entry))
+    name = machine_code.name_of(function, types)
+    if (code := machine_code.cached(name)) is None:
+        _say_compiling(is_kept=machine_code.writable_folder() is not None)
+        from thingwatch.core.compiler import compile_kernel, declare
 
-    def load(self, key: Any) -> Any:
-        with suppress(Exception):  # unpickling damaged bytes can raise anything
-            checksum, entry = super().load(key)
-            if zlib.crc32(entry) == checksum:
-                stored_key, data = pickle.loads(entry)
-                return data if stored_key == key else None
-        return None
-
-    def _load_index(self) -> Any:
-        with suppress(Exception):
-            return super()._load_index()
-        return {}
+        while _DECLARED:
+            declare(*_DECLARED.pop())
+        code = compile_kernel(function, types, name)
+        machine_code.keep(name, code)
+    return machine_code.load(name, code)
 
 
-class _KernelCache(_FunctionCache):  # type: ignore[misc]
-    """Numba's cache: beside the source, or in the user's cache folder where that is read-only."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        stamp = self._impl.locator.get_source_stamp()
-        self._cache_file = _CheckedCacheFiles(self._cache_path, self._impl.filename_base, stamp)
-
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        # Numba notices changes to the kernel's own file only, not to the steps that it calls.
-        steps = fingerprint(self._py_func)
-        return (*super()._index_key(signature, codegen), steps, bool(_numba.config.BOUNDSCHECK))
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        # Numba would first set up its whole compiler, a third of a small scan's time.
-        return self._load_overload(signature, context)
-
-    def save_overload(self, signature: Any, data: Any) -> None:
-        with suppress(OSError):  # a full disk only costs the next run its time
-            self._save_overload(signature, data)
-
-
-class _CompileNotice(event.Listener):
-    told = False
-
-    def on_start(self, event: Any) -> None:
-        compiled = event.data["dispatcher"]
-        if not self.told and compiled.__module__.startswith("thingwatch"):
-            self.told = True
-            when = (
-                "once for each new kind of input or job"
-                if isinstance(compiled._cache, _KernelCache)
-                else "in every run, until NUMBA_CACHE_DIR names a folder that can be written"
-            )
-            print(f"thingwatch: compiling; this happens {when}", file=sys.stderr)
-
-    def on_end(self, event: Any) -> None:
-        pass
-
-
-cast(Any, event).register("numba:compile", _CompileNotice())
-_remember_record_types()
+@cache
+def _say_compiling(is_kept: bool) -> None:
+    when = (
+        "once for each new kind of input or job"
+        if is_kept
+        else "in every run, until NUMBA_CACHE_DIR names a folder that can be written"
+    )
+    print(f"thingwatch: compiling; this happens {when}", file=sys.stderr)

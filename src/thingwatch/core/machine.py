@@ -1,36 +1,39 @@
-"""Single machine instructions that Numba has no words for."""
+"""Single machine instructions that Numba has no words for.
+
+Numba is imported inside each function, since only a run that compiles calls them.
+"""
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 from llvmlite import ir
-from numba import extending, types
-from numba.core import cgutils
 
-from thingwatch.core.jit import Bytes, Records
+from thingwatch.core.jit import Bytes, Records, intrinsic
 
-_intrinsic: Any = extending.intrinsic
-_cgutils: Any = cgutils
 _WORD = ir.IntType(64)
 
 
 def _loader(size: int, big_endian: bool) -> Callable[[Bytes, int], int]:
     """An unaligned load of an unsigned number. NUMBA_BOUNDSCHECK=1 checks both of its ends."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array = context.make_array(signature.args[0])(context, builder, arguments[0])
-        at = arguments[1]
-        if context.enable_boundscheck:
-            for end in (at, builder.add(at, _WORD(size - 1))):
-                _cgutils.do_boundscheck(context, builder, end, array.nitems)
-        pointer = builder.bitcast(builder.gep(array.data, [at]), ir.IntType(8 * size).as_pointer())
-        value = builder.load(pointer, align=1)
-        return builder.zext(builder.bswap(value) if big_endian else value, _WORD)
-
     def load(_: Any, data: Any, at: Any) -> Any:
+        from numba.core import cgutils, types
+
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            array = context.make_array(signature.args[0])(context, builder, arguments[0])
+            at = arguments[1]
+            if context.enable_boundscheck:
+                for end in (at, builder.add(at, _WORD(size - 1))):
+                    cgutils.do_boundscheck(context, builder, end, array.nitems)
+            pointer = builder.bitcast(
+                builder.gep(array.data, [at]), ir.IntType(8 * size).as_pointer()
+            )
+            value = builder.load(pointer, align=1)
+            return builder.zext(builder.bswap(value) if big_endian else value, _WORD)
+
         return types.int64(data, types.int64), emit
 
-    return cast(Callable[[Bytes, int], int], _intrinsic(load))
+    return intrinsic(load)
 
 
 u8 = _loader(1, big_endian=False)
@@ -39,52 +42,58 @@ le16, le32, le64 = (_loader(size, big_endian=False) for size in (2, 4, 8))
 
 
 def _copy_bytes(_: Any, target: Any, data: Any) -> Any:
+    from numba.core import cgutils, types
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         to, source = (
             context.make_array(kind)(context, builder, value)
             for kind, value in zip(signature.args, arguments, strict=True)
         )
         if context.enable_boundscheck:
-            _cgutils.do_boundscheck(
+            cgutils.do_boundscheck(
                 context, builder, source.nitems, builder.add(to.nitems, _WORD(1))
             )
-        _cgutils.raw_memmove(builder, to.data, source.data, source.nitems, 1)
+        cgutils.raw_memmove(builder, to.data, source.data, source.nitems, 1)
         return context.get_dummy_value()
 
     return types.none(target, data), emit
 
 
 # Copy all of the second array to the start of the first.
-copy_bytes: Callable[[Bytes, Bytes], None] = _intrinsic(_copy_bytes)
+copy_bytes: Callable[[Bytes, Bytes], None] = intrinsic(_copy_bytes)
 
 
 def _find_byte(_: Any, data: Any, at: Any, byte: Any) -> Any:
+    from numba.core import cgutils, types
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         array = context.make_array(signature.args[0])(context, builder, arguments[0])
         at, end = arguments[1], array.nitems
         at = builder.select(builder.icmp_unsigned("<", at, end), at, end)
-        pointer = _cgutils.voidptr_t
-        shape = ir.FunctionType(pointer, [pointer, _cgutils.int32_t, _WORD])
-        memchr = _cgutils.get_or_insert_function(builder.module, shape, "memchr")
-        byte = builder.trunc(arguments[2], _cgutils.int32_t)
+        pointer = cgutils.voidptr_t
+        shape = ir.FunctionType(pointer, [pointer, cgutils.int32_t, _WORD])
+        memchr = cgutils.get_or_insert_function(builder.module, shape, "memchr")
+        byte = builder.trunc(arguments[2], cgutils.int32_t)
         found = builder.call(memchr, [builder.gep(array.data, [at]), byte, builder.sub(end, at)])
         offset = builder.sub(builder.ptrtoint(found, _WORD), builder.ptrtoint(array.data, _WORD))
-        return builder.select(_cgutils.is_null(builder, found), end, offset)
+        return builder.select(cgutils.is_null(builder, found), end, offset)
 
     return types.int64(data, types.int64, types.int64), emit
 
 
 # Where a byte next stands in an array from an offset on, or else the array's length.
-find_byte: Callable[[Bytes, int, int], int] = _intrinsic(_find_byte)
+find_byte: Callable[[Bytes, int, int], int] = intrinsic(_find_byte)
 
 
 def _prefetch(_: Any, array: Any, at: Any) -> Any:
+    from numba.core import cgutils, types
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        pointer = builder.bitcast(builder.gep(data, [arguments[1]]), _cgutils.voidptr_t)
-        options = [_cgutils.int32_t(value) for value in (0, 3, 1)]  # to read, keep, data
+        pointer = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        options = [cgutils.int32_t(value) for value in (0, 3, 1)]  # to read, keep, data
         shape = ir.FunctionType(ir.VoidType(), [pointer.type, *(each.type for each in options)])
-        function = _cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
         builder.call(function, [pointer, *options])
         return context.get_dummy_value()
 
@@ -92,10 +101,12 @@ def _prefetch(_: Any, array: Any, at: Any) -> Any:
 
 
 # Start to fetch an array's row into the cache, without waiting for it.
-prefetch: Callable[[Records, int], None] = _intrinsic(_prefetch)
+prefetch: Callable[[Records, int], None] = intrinsic(_prefetch)
 
 
 def _folded_product(_: Any, left: Any, right: Any) -> Any:
+    from numba.core import types
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         wide = ir.IntType(128)
         product = builder.mul(*(builder.zext(factor, wide) for factor in arguments))
@@ -106,4 +117,4 @@ def _folded_product(_: Any, left: Any, right: Any) -> Any:
 
 
 # The two halves of a 128-bit product, XORed: the mixing step of our hashes.
-folded_product: Callable[[int, int], int] = _intrinsic(_folded_product)
+folded_product: Callable[[int, int], int] = intrinsic(_folded_product)
