@@ -15,6 +15,8 @@ check() {
     (base/bin/thingwatch scan thingwatch-demo/*.pcap --format jsonl || test $? = 1) | grep -c c2
     tar -czf firmware.tar.gz -C / usr/bin/ls
     base/bin/thingwatch scan firmware.tar.gz | grep -F "1 file (1 clean)"
+    echo 'rule any_program { condition: uint32be(0) == 0x7f454c46 }' > rules.yar
+    (base/bin/thingwatch scan firmware.tar.gz --rules rules.yar || test $? = 1) | grep any_program
     (base/bin/thingwatch image firmware.tar.gz -o a.png 2>&1 || test $? = 2) | grep -F "[images]"
     base/bin/thingwatch recipes | grep -c mtwpm4
     (base/bin/thingwatch train thingwatch-demo/*.pcap -o model 2>&1 || test $? = 2) | grep -F "[train]"

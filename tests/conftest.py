@@ -35,7 +35,9 @@ def run():
             cwd=cwd,
             check=False,
         )
-        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        done.stdout = done.stdout.decode()
+        # Which test is the first to need a kernel depends on their order.
+        done.stderr = re.sub(r"(?m)^thingwatch: compiling;.*\n", "", done.stderr.decode())
         return done
 
     return command

@@ -85,6 +85,8 @@ def options(
 
 def main() -> None:
     gc.set_threshold(GC_THRESHOLD)
+    # NumPy's idle threads would spin for tens of milliseconds after its import.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     sys.unraisablehook = _keep_interrupt
     try:
         app(prog_name="thingwatch")
