@@ -10,7 +10,7 @@ from thingwatch.core.verdict import Role, Status
 from thingwatch.gateway.settings import load_settings
 from thingwatch.gateway.web.app import web_app
 from thingwatch.store.database import Database
-from thingwatch.store.devices import save_baseline
+from thingwatch.store.devices import save_baselines
 from thingwatch.traffic.analyzers.baselines.baseline import History
 from thingwatch.traffic.analyzers.baselines.visits import SERVED
 from thingwatch.traffic.records import SECOND
@@ -90,7 +90,7 @@ def test_a_port_that_only_an_attacker_used_is_not_usual(client, state):
         victim.baseline.usual[f"{SERVED}tcp/{port}"] = History(first, first)
     stored.store(state, [victim], [attack])
     with Database(state) as database:
-        save_baseline(database, victim)
+        save_baselines(database, [victim])
     assert client.get("devices/1/baseline").json()["serves"] == ["tcp/80"]
     client.put("incidents/1/expected")
     assert client.get("devices/1/baseline").json()["serves"] == ["tcp/6667", "tcp/80"]

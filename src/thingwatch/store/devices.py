@@ -31,26 +31,27 @@ def load_device(database: Database, device_id: int) -> Device | None:
 
 
 def save_devices(database: Database, devices: Iterable[Device]) -> None:
-    for device in devices:
-        baseline = device.baseline
+    def row(device: Device) -> tuple[object, ...]:
+        baseline, body = device.baseline, dumped(device, without={"baseline"})
         learned = 1 if baseline.ready_at else baseline.watched / max(1, baseline.needed)
-        database.run(
-            "REPLACE INTO devices VALUES (?, ?, ?, ?, ?, ?)",
-            *(device.id, time.time(), device.last_seen, baseline.phase, min(1, learned)),
-            dumped(device, without={"baseline"}),
-        )
+        return device.id, time.time(), device.last_seen, baseline.phase, min(1, learned), body
+
+    database.run_for_each("REPLACE INTO devices VALUES (?, ?, ?, ?, ?, ?)", map(row, devices))
 
 
-def save_baseline(database: Database, device: Device) -> None:
-    database.run("REPLACE INTO baselines VALUES (?, ?)", device.id, dumped(device.baseline))
+def save_baselines(database: Database, devices: Iterable[Device]) -> None:
+    rows = ((device.id, dumped(device.baseline)) for device in devices)
+    database.run_for_each("REPLACE INTO baselines VALUES (?, ?)", rows)
 
 
 def add_activity(database: Database, activity: Activity) -> None:
-    for (device, hour), counts in activity.items():
-        database.run(
-            "INSERT INTO activity VALUES (?, ?, ?, ?, ?, ?) "
-            "ON CONFLICT (device, hour) DO UPDATE SET "
-            "flows = flows + excluded.flows, sent = sent + excluded.sent, "
-            "received = received + excluded.received",
-            *(hour, device, time.time(), *map(float, counts)),  # a log may state absurd sizes
-        )
+    database.run_for_each(
+        "INSERT INTO activity VALUES (?, ?, ?, ?, ?, ?) "
+        "ON CONFLICT (device, hour) DO UPDATE SET "
+        "flows = flows + excluded.flows, sent = sent + excluded.sent, "
+        "received = received + excluded.received",
+        (
+            (hour, device, time.time(), *map(float, counts))  # a log may state absurd sizes
+            for (device, hour), counts in activity.items()
+        ),
+    )

@@ -101,10 +101,12 @@ class Memory:
             self._lagging &= known.keys()
         self._lagging |= self.inventory.changed.keys()
         due = self._lagging if is_last else self.inventory.changed.keys()
+        stale = []
         for device in filter(None, [known.get(key) for key in due]):
             baseline = device.baseline
             stage = baseline.last // BASELINE_LAG, baseline.tainted[1] // BASELINE_LAG
             if is_last or self._saved.get(device.id) != stage:
-                devices.save_baseline(self._database, device)
+                stale.append(device)
                 self._saved[device.id] = stage
                 self._lagging.remove(device.id)
+        devices.save_baselines(self._database, stale)

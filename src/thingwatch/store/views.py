@@ -23,7 +23,7 @@ from thingwatch.traffic.observation import Example
 from thingwatch.traffic.records import HOUR
 from thingwatch.traffic.response.story import advised
 
-SILENT_SECONDS = 30  # after which a watch that has not saved counts as stopped
+SILENT_SECONDS = 90  # with no save, a watch counts as stopped; a large site's saves every minute
 _STATUSES = list(Status)  # by rank
 _INCIDENTS = f"{WITH_REVIEWS} LEFT JOIN own_names n ON n.device = i.device"
 _DEVICES = (

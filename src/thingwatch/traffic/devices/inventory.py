@@ -107,7 +107,7 @@ class Inventory:
         holder = self._by_address.get(address)
         if holder is None or holder.addresses.get(address, 0) <= time:
             self._by_address[address] = device
-        device.address = main_address(device.addresses)
+        device.address = main_address(device.addresses) if len(device.addresses) > 1 else address
         if len(device.addresses) > MOST_ADDRESSES:
             others = device.addresses.keys() - {device.address}
             self._release(device, min(sorted(others), key=device.addresses.__getitem__))

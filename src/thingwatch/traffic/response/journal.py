@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from enum import IntEnum
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -120,29 +121,30 @@ class Journal(Analyzer):
     def _contacts(self, rows: Records) -> Iterator[tuple[int, Contact]]:
         census, likeness = self.context.census, self._controllers.likeness()
         devices: dict[tuple[int, ...], Device | None] = {}
-        for source, target, topic, protocol, start, end, flows, sent, received in _values(rows):
-            client, server = Endpoint(*source), Endpoint(*target)
+        text_of, name_of = cache(address_text), cache(census.passive_dns.name_of)
+        for client, server, topic, protocol, start, end, flows, sent, received in _values(rows):
             sides = (client, server, sent, received), (server, client, received, sent)
             for kind, (own, peer, up, down) in zip(_KINDS[topic], sides, strict=True):
-                if not (kind and (holders := census.roster.devices.get(own.address))):
+                if not (kind and (holders := census.roster.devices.get(own[:2]))):
                     continue
                 if len(holders) > 1 or own[:3] not in devices:  # it may have changed hands
-                    devices[own[:3]] = census.device_at(own, start, end)
+                    devices[own[:3]] = census.device_at(Endpoint(*own), start, end)
                 if not (device := devices[own[:3]]):
                     continue
-                channel = client.address, server.address, server.port
+                address, port, hour = peer[:2], server[-1], start // HOUR if topic else 0
+                channel = client[:2], server[:2], port
                 points, signs = likeness.get(channel, (0, "")) if own is client else (0, "")
                 yield (
                     device.id,
                     Contact(
-                        *(kind, str(peer), protocol, server.port, start // HOUR if topic else 0),
-                        *(start, end, flows, up, down),
-                        *(census.passive_dns.name_of(peer.address), points, signs),
+                        *(kind, text_of(address), protocol, port, hour, start, end, flows),
+                        *(up, down, name_of(address), points, signs),
                     ),
                 )
 
 
 def _values(rows: Records) -> Iterator[tuple[Any, ...]]:
+    """The two endpoints come as plain tuples, which are made faster than an `Endpoint`."""
     columns = "source", "target", "topic", "protocol", "start", "end", "flows", "sent", "received"
     for start in range(0, len(rows), ROWS_AT_ONCE):
         some = rows[start : start + ROWS_AT_ONCE]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cache
 
 from thingwatch.core.jit import Records
 from thingwatch.core.verdict import Role
@@ -95,6 +96,7 @@ class Baselines(Analyzer):
         devices = {key: census.device_at(Endpoint(*key), *span) for key, span in spans.items()}
         for known in filter(None, devices.values()):
             census.descriptions.describe(known)
+        name_of = cache(census.passive_dns.name_of)
         for visit in visits_of(rows):
             if (device := devices.get(visit.device[:3])) is None:
                 continue
@@ -105,5 +107,5 @@ class Baselines(Analyzer):
             counts[2] += visit.received
             if self._is_on:
                 has_peer = visit.role == USES and visit.is_outside
-                name = census.passive_dns.name_of(visit.peer[:2]) if has_peer else None
+                name = name_of(visit.peer[:2]) if has_peer else None
                 self._found += anomalies.anomalies(device.baseline, visit, name)
