@@ -55,9 +55,9 @@ def cpio(form):
     return make
 
 
-def squashfs(compressor):
+def squashfs(compressor, *options):
     return lambda root, image: run(
-        "mksquashfs", root, image, "-comp", compressor, "-noappend", "-processors", "1"
+        "mksquashfs", root, image, "-comp", compressor, "-noappend", "-processors", "1", *options
     )
 
 
@@ -124,6 +124,8 @@ MAKERS = {
     "cpio-odc": cpio("odc"),
     "squashfs-gzip": squashfs("gzip"),
     "squashfs-xz": squashfs("xz"),
+    "squashfs-zstd": squashfs("zstd"),
+    "squashfs-lzo": squashfs("lzo"),
     "squashfs-lzma": squashfs("lzma"),
     "jffs2-little": jffs2("-l"),
     "jffs2-big": jffs2("-b"),

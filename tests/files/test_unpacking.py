@@ -121,7 +121,7 @@ def test_every_container_is_opened_by_some_fixture(root, tmp_path):
 
 
 def test_a_missing_tool_is_named(root, tmp_path, monkeypatch):
-    image = made("squashfs-gzip", root, tmp_path / "image")
+    image = made("squashfs-lzo", root, tmp_path / "image")
     monkeypatch.setattr(tools.UnpackTool, "find", lambda _: None)
     (verdict,) = thingwatch.scan(image)
     assert verdict.verdict == "unknown"
@@ -185,7 +185,7 @@ def test_bombs_stop_at_the_limits(tmp_path, monkeypatch):
 def test_a_tool_is_held_to_the_limits(tmp_path, monkeypatch):
     monkeypatch.setattr(workspace, "FREE_BYTES", 1 << 20)
     root = write(tmp_path / "root", {"zeros": bytes(20 << 20)})
-    for kind in ("squashfs-gzip", "squashfs-lzma"):
+    for kind in ("squashfs-lzo", "squashfs-lzma"):
         assert "stopped at the limit" in said(scanned(made(kind, root, tmp_path / kind))[0])
     monkeypatch.setattr(workspace, "MAX_SECONDS", 0.2)
     with (
@@ -205,7 +205,8 @@ def test_what_lies_before_or_after_an_archive_is_examined(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "kind", ["tar", "tar-xz", "zip", "cpio-newc", "ubi-squashfs", "jffs2-big", "ext2"]
+    "kind",
+    ["tar", "tar-xz", "zip", "cpio-newc", "squashfs-xz", "ubi-squashfs", "jffs2-big", "ext2"],
 )
 def test_damage_gives_a_verdict_and_no_crash(kind, tmp_path):
     root = write(tmp_path / "root", {"bin/a": b"hello" * 99, "etc/b": b"world"})

@@ -18,7 +18,7 @@ from thingwatch.files.known_good import KnownGood
 from thingwatch.files.routing import is_digest_list, is_doubtful, is_named_as_evidence
 from thingwatch.files.unpack.container import chunks_of
 from thingwatch.files.unpack.folder import FolderListing
-from thingwatch.files.unpack.workspace import MAX_BYTES, UnpackError, Workspace, content_of
+from thingwatch.files.unpack.workspace import MAX_BYTES, UnpackError, Workspace
 
 if TYPE_CHECKING:
     from thingwatch.files.facts import FileFacts
@@ -133,7 +133,7 @@ def _opened(source: Source) -> Iterator[tuple[Workspace, memoryview]]:
             yield workspace, workspace.read(str(source.path))
             return
         try:
-            content = content_of(workspace.store(chunks_of(source.read)))
+            content = workspace.hold(chunks_of(source.read))
         except UnpackError as error:
             raise InputError(str(error)) from error
         if source.damage:

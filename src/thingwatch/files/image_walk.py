@@ -13,7 +13,13 @@ from thingwatch.files.examiner import Examiner
 from thingwatch.files.routing import is_startup_file
 from thingwatch.files.unpack.carve import carve
 from thingwatch.files.unpack.folder import FolderListing
-from thingwatch.files.unpack.workspace import ArchiveEntry, Workspace, content_of
+from thingwatch.files.unpack.workspace import (
+    ArchiveEntry,
+    Stored,
+    UnpackError,
+    Workspace,
+    content_of,
+)
 
 MANY_FILES = 16  # with fewer, the work is probably in one of them, a level down
 MOST_PARTS_NAMED = 6
@@ -60,8 +66,8 @@ class ImageWalk:
     ) -> list[Examination]:
         """A file with several hard links is examined once, and reported under each name."""
         members, seen = [], Counter[str]()
-        names: dict[str, list[Examination]] = defaultdict(list)
-        for entry in sorted(entries, key=lambda entry: entry.name):
+        names: dict[Stored, list[Examination]] = defaultdict(list)
+        for entry in entries:
             seen[entry.name] += 1  # two file systems of one image may have the same paths
             subject = prefix + entry.name + (f" ({seen[entry.name]})" * (seen[entry.name] > 1))
             member = Examination(subject, entry.name, link=entry.link)
@@ -75,10 +81,15 @@ class ImageWalk:
         is_many = len(names) >= MANY_FILES
         inner = replace(self, spread=map) if is_many else self
 
-        def examined(stored: str) -> list[Examination]:
-            first, *others = sorted(names[stored], key=lambda each: not is_startup_file(each.path))
+        def examined(stored: Stored) -> list[Examination]:
+            first, *others = sorted(
+                names[stored], key=lambda m: (not is_startup_file(m.path), m.path)
+            )
             try:
-                found = inner.file(first.subject, first.path, read(stored), depth)
+                content = read(stored) if isinstance(stored, str) else stored()
+                found = inner.file(first.subject, first.path, content, depth)
+            except UnpackError as error:
+                found = replace(first, problems=[str(error)])
             except (OSError, InputError) as error:
                 found = replace(first, problems=[f"it cannot be read: {cause_of(error)}"])
             return [found, *(found.copy_as(other.subject, other.path) for other in others)]

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from thingwatch.files.checks.check import Specimen
-from thingwatch.files.checks.programs import CASE_KEY, COMMON_PASSWORDS
+from thingwatch.files.checks.programs import CASE_KEY
 
 MAX_BYTES = 32 << 20
 MAX_LENGTH = 120
@@ -40,7 +40,7 @@ def all_strings(specimen: Specimen) -> list[str]:
     """Also those under a one-byte XOR, if several of the checks' words lie under the same key."""
     strings = list(strings_in(specimen.content))
     hidden = {(hit.key, word) for word, hits in specimen.hits.items() for hit in hits}
-    keys = Counter(key for key, word in hidden if word not in COMMON_PASSWORDS)
+    keys = Counter(key for key, _ in hidden)
     for key, words in keys.most_common(4):
         if words >= MIN_HIDDEN_WORDS and key not in (0, CASE_KEY):
             # Zeros end a string both inside and outside the hidden ones.

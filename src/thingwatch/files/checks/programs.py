@@ -2,9 +2,11 @@
 
 import re
 from collections import defaultdict
+from itertools import chain
 
 from thingwatch.files.checks.check import FileCheck, Specimen
 from thingwatch.files.upx import MAGIC, UpxHeader
+from thingwatch.files.words import WordSearch
 
 MIN_RARE_PASSWORDS = 3
 MIN_HIDDEN_PASSWORDS = 5
@@ -22,6 +24,7 @@ COMMON_PASSWORDS = tuple(
     b"""admin password 12345 54321 default support guest service supervisor realtek system
     Administrator telnetadmin changeme""".split()
 )
+_COMMON_SEARCH = WordSearch(COMMON_PASSWORDS, any_key=True)  # apart: most programs have some
 WATCHDOGS = (b"/dev/watchdog", b"/dev/misc/watchdog", b"/dev/FTWDT101_watchdog")
 # What only a flooding bot says: a game server's query, and Mirai's and Gafgyt's own commands.
 BOT_WORDS = tuple(
@@ -63,7 +66,7 @@ def _password_table(specimen: Specimen) -> str | None:
     if not (specimen.is_code_or_data and specimen.hits_of(RARE_PASSWORDS)):
         return None
     by_key: dict[int, set[bytes]] = defaultdict(set)
-    for hit in specimen.hits_of(RARE_PASSWORDS + COMMON_PASSWORDS):
+    for hit in chain(specimen.hits_of(RARE_PASSWORDS), _COMMON_SEARCH.find(specimen.content)):
         by_key[hit.key].add(hit.word)
     for key, words in sorted(by_key.items()):
         rare = len(words.intersection(RARE_PASSWORDS))
@@ -126,7 +129,7 @@ PROGRAM_CHECKS = (
         technique="T1110.001",
         basis="passwords",
         find=_password_table,
-        words=RARE_PASSWORDS + COMMON_PASSWORDS,
+        words=RARE_PASSWORDS,
     ),
     FileCheck(
         id="watchdog-and-floods",

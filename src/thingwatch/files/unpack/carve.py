@@ -1,13 +1,14 @@
 """Takes a file apart: finds the containers in it, at any offset, and opens them."""
 
 import posixpath
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from thingwatch.files.elf import ElfHeader
 from thingwatch.files.unpack.archives import ARCHIVES
 from thingwatch.files.unpack.container import Container, Opened
-from thingwatch.files.unpack.file_systems import FILE_SYSTEMS, cut_out
+from thingwatch.files.unpack.file_systems import FILE_SYSTEMS
 from thingwatch.files.unpack.jffs2 import JFFS2
 from thingwatch.files.unpack.streams import STREAMS
 from thingwatch.files.unpack.tools import UPX, MissingToolError
@@ -44,6 +45,7 @@ UNOPENED = {
     b"LUKS\xba\xbe": "an encrypted volume",
 }
 
+_UNOPENED_START = re.compile(b"|".join(map(re.escape, UNOPENED)))
 _BY_MAGIC = {magic: container for container in CONTAINERS for magic in container.magics}
 _SEARCH = WordSearch(_BY_MAGIC, any_key=False)
 
@@ -106,9 +108,8 @@ def _carve(content: memoryview, workspace: Workspace, depth: int, carved: Carved
 
 
 def _keep(piece: memoryview, carved: Carved) -> None:
-    head = bytes(piece[:16])
-    if kind := next((kind for magic, kind in UNOPENED.items() if head.startswith(magic)), None):
-        carved.problems.append(f"{kind}, which thingwatch cannot open")
+    if magic := _UNOPENED_START.match(piece):
+        carved.problems.append(f"{UNOPENED[magic[0]]}, which thingwatch cannot open")
     if piece:
         carved.pieces.append(piece)
 
@@ -150,7 +151,7 @@ def _open(
         raise UnpackLimitError(f"{name}: unpacking stopped at the limit, {limit}")
     carved.entries += opened.entries
     for layer in opened.layers:
-        _carve(content_of(layer), workspace, depth + 1, carved)
+        _carve(layer, workspace, depth + 1, carved)
     return opened
 
 
@@ -161,7 +162,7 @@ def _unpack_upx(
     if not packing.tampering and depth < MAX_DEPTH:
         target = workspace.new_path()
         try:
-            UPX.run(["-d", "-qq", "-o", target, cut_out(workspace, content)], workspace, target)
+            UPX.run(["-d", "-qq", "-o", target, workspace.write([content])], workspace, target)
             with suppress(FileNotFoundError):
                 workspace.charge(target.stat().st_size)
                 carved.parts.append("UPX")

@@ -11,14 +11,14 @@ class Opened:
     """What has come out of one container so far.
 
     `size` is how many bytes of its input it takes up, and is set as soon as it is known to be
-    real: an error before that is a chance match of its magic. `layers` are the paths of contents
-    with no name, such as a decompressed stream or a UBI volume.
+    real: an error before that is a chance match of its magic. `layers` are contents with no
+    name, such as a decompressed stream or a UBI volume.
     """
 
     size: int = 0
     has_failed: bool = False  # with nothing to show
     entries: list[ArchiveEntry] = field(default_factory=list)
-    layers: list[str] = field(default_factory=list)
+    layers: list[memoryview] = field(default_factory=list)
 
 
 Opener = Callable[[memoryview, Workspace, Opened], None]

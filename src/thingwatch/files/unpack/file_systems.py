@@ -1,4 +1,4 @@
-"""File systems. Each is measured here by its superblock, cut out, and read by a tool."""
+"""File systems. Each is measured by its superblock; most are then cut out and read by a tool."""
 
 import re
 import struct
@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from thingwatch.files.unpack.container import Container, Opened
+from thingwatch.files.unpack.squashfs import SquashFS
 from thingwatch.files.unpack.tools import (
     SASQUATCH,
     UNSQUASHFS,
@@ -30,14 +31,6 @@ _EXT_SUPERBLOCK = struct.Struct("<1024xII12xII48xI10xH")
 _SEVEN_ZIP_START = struct.Struct("<6xBx4xQQ4x")  # version; the index's offset and size
 
 
-def cut_out(workspace: Workspace, *parts: bytes | memoryview) -> Path:
-    """A copy for a tool to read. It is no larger than what it came from, so it is not charged."""
-    path = workspace.new_path()
-    with path.open("wb") as file:
-        file.writelines(parts)
-    return path
-
-
 def _claim(data: memoryview, size: int, opened: Opened) -> None:
     opened.size = min(size, len(data))
     if size > len(data):
@@ -45,16 +38,25 @@ def _claim(data: memoryview, size: int, opened: Opened) -> None:
 
 
 def _open_squashfs(data: memoryview, workspace: Workspace, opened: Opened) -> None:
-    """Vendors change its magic and its LZMA, so each tool gets a turn, with a magic it knows."""
     versions = {order: struct.unpack_from(order + _SQUASHFS_VERSION, data)[0] for order in "<>"}
     order = min(versions, key=versions.__getitem__)
     if versions[order] not in _SQUASHFS_SIZE:
-        return None
+        return
     (size,) = struct.unpack_from(order + _SQUASHFS_SIZE[versions[order]], data)
     if not _SQUASHFS_SMALLEST <= size < 1 << 36:
-        return None
+        return
     _claim(data, size, opened)
-    image = cut_out(workspace, data[:size], bytes(-size % 4096))
+    try:
+        opened.entries += SquashFS(data[:size], workspace).entries()
+    except UnpackLimitError:
+        raise
+    except UnpackError:
+        _squashfs_by_tools(data[:size], order, workspace, opened)
+
+
+def _squashfs_by_tools(data: memoryview, order: str, workspace: Workspace, opened: Opened) -> None:
+    """Vendors change its magic and its LZMA, so each tool gets a turn, with a magic it knows."""
+    image = workspace.write([data, bytes(-len(data) % 4096)])
     usual, vendors = _SQUASHFS_MAGICS[order]
     readers: list[tuple[Callable[[Path, Workspace, Opened], None], bytes]] = [
         (partial(_unsquash, UNSQUASHFS), usual),
@@ -95,7 +97,7 @@ def _open_cramfs(data: memoryview, workspace: Workspace, opened: Opened) -> None
         magic, size = struct.unpack_from(f"{order}II", data)
         if magic == _CRAMFS_MAGIC:
             _claim(data, size or len(data), opened)
-            image = cut_out(workspace, data[: opened.size])
+            image = workspace.write([data[: opened.size]])
             read_with_7zip(image, "CramFS", workspace, opened.entries)
 
 
@@ -104,14 +106,14 @@ def _open_ext(data: memoryview, workspace: Workspace, opened: Opened) -> None:
     is_sound = inodes and blocks and log_size <= 6 and first == (not log_size) and revision <= 1
     if is_sound and not group:
         _claim(data, blocks << (10 + log_size), opened)
-        read_with_7zip(cut_out(workspace, data[: opened.size]), "Ext", workspace, opened.entries)
+        read_with_7zip(workspace.write([data[: opened.size]]), "Ext", workspace, opened.entries)
 
 
 def _open_7z(data: memoryview, workspace: Workspace, opened: Opened) -> None:
     version, offset, size = _SEVEN_ZIP_START.unpack_from(data)
     if not version and 0 < offset + size < 1 << 36:
         _claim(data, _SEVEN_ZIP_START.size + offset + size, opened)
-        read_with_7zip(cut_out(workspace, data[: opened.size]), "7z", workspace, opened.entries)
+        read_with_7zip(workspace.write([data[: opened.size]]), "7z", workspace, opened.entries)
 
 
 FILE_SYSTEMS = (

@@ -61,7 +61,7 @@ def _open(new: Callable[[], Any], data: memoryview, workspace: Workspace, opened
     chunks = until_damage()
     first = next(chunks, b"")
     if opened.size or first:
-        opened.layers.append(workspace.store(chain([first], chunks)))
+        opened.layers.append(workspace.hold(chain([first], chunks)))
     if problems:
         raise UnpackError(problems[0])
 

@@ -6,7 +6,6 @@ import zlib
 from collections import defaultdict
 
 from thingwatch.files.unpack.container import Container, Opened
-from thingwatch.files.unpack.file_systems import cut_out
 from thingwatch.files.unpack.jffs2 import ERASED
 from thingwatch.files.unpack.tools import UBI_READER, entries_under
 from thingwatch.files.unpack.workspace import UnpackError, Workspace
@@ -56,7 +55,7 @@ def _open_ubi(data: memoryview, workspace: Workspace, opened: Opened) -> None:
         erased = b"\xff" * max(len(block) for _, block in blocks.values())
         workspace.check(max(len(erased), 1024) * max(blocks))
         in_order = (blocks[n][1] if n in blocks else erased for n in range(max(blocks) + 1))
-        opened.layers.append(workspace.store(in_order))
+        opened.layers.append(workspace.hold(in_order))
 
 
 def _open_ubifs(data: memoryview, workspace: Workspace, opened: Opened) -> None:
@@ -64,7 +63,7 @@ def _open_ubifs(data: memoryview, workspace: Workspace, opened: Opened) -> None:
     if kind != _UBIFS_SUPERBLOCK_TYPE or not blocks or not 1 << 13 <= block_size <= 1 << 22:
         return
     opened.size = min(block_size * blocks, len(data))
-    image, folder = cut_out(workspace, data[: opened.size]), workspace.new_path()
+    image, folder = workspace.write([data[: opened.size]]), workspace.new_path()
     options = ["--leb-size", str(block_size), "--output-dir", str(folder)]
     status, lines = UBI_READER.run([*options, image], workspace, folder)
     opened.entries += entries_under(folder, workspace)

@@ -8,10 +8,10 @@ import tempfile
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Self
 
@@ -37,12 +37,15 @@ class UnpackLimitError(UnpackError):
     """The input as a whole is past a limit."""
 
 
+Stored = str | Callable[[], memoryview]  # a file's path, or a function that reads the content
+
+
 @dataclass(frozen=True, slots=True)
 class ArchiveEntry:
-    """A file in an image: `stored` holds its content, or `link` its target, or it has a problem."""
+    """A file in an image: `stored` gives its content, or `link` its target, or it has a problem."""
 
     name: str
-    stored: str | None = None
+    stored: Stored | None = None
     link: str | None = None
     problem: str | None = None
 
@@ -95,12 +98,23 @@ class Workspace:
 
     def store(self, chunks: Iterable[bytes | memoryview]) -> str:
         """Write unpacked content to a new file, and return its path."""
+        return str(self.write(self._charged(chunks)))
+
+    def write(self, chunks: Iterable[bytes | memoryview]) -> Path:
+        """A new file that is not charged, such as a copy of part of the input for a tool."""
         path = self.new_path()
         with path.open("wb") as file:
-            for chunk in chunks:
-                self.charge(len(chunk))
-                file.write(chunk)
-        return str(path)
+            file.writelines(chunks)
+        return path
+
+    def hold(self, chunks: Iterable[bytes | memoryview]) -> memoryview:
+        """Unpacked content that is wanted at once. Only a large one goes to disk."""
+        rest, held, size = self._charged(chunks), [], 0
+        for chunk in rest:
+            held.append(chunk)
+            if (size := size + len(chunk)) > IN_MEMORY_BYTES:
+                return _unlinked(self.write(chain(held, rest)))
+        return memoryview(b"".join(held))
 
     def read(self, path: str) -> memoryview:
         """One of the user's files. A large one is copied: were it to shrink, a map would crash."""
@@ -108,12 +122,14 @@ class Workspace:
         if size > MAX_FILE_BYTES:
             raise InputError(f"larger than {MAX_FILE_BYTES >> 30} GiB, the limit for one file")
         if size > IN_MEMORY_BYTES:
-            copy = shutil.copyfile(path, self.new_path())
-            content = content_of(copy)
-            copy.unlink()
-            return content
+            return _unlinked(shutil.copyfile(path, self.new_path()))
         with open(path, "rb") as file:
             return memoryview(file.read(size))  # what has no size, as in /proc, may never end
+
+    def _charged(self, chunks: Iterable[bytes | memoryview]) -> Iterator[bytes | memoryview]:
+        for chunk in chunks:
+            self.charge(len(chunk))
+            yield chunk
 
 
 def _remove_tree(folder: str) -> None:
@@ -121,6 +137,13 @@ def _remove_tree(folder: str) -> None:
     with suppress(FileNotFoundError):
         os.rename(folder, moved := f"{folder}-done")
         subprocess.run(["rm", "-rf", moved], check=False)
+
+
+def _unlinked(path: str | Path) -> memoryview:
+    """The file's content, whose room on disk is freed once it is no longer used."""
+    content = content_of(path)
+    os.unlink(path)
+    return content
 
 
 def content_of(path: str | Path) -> memoryview:
