@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from thingwatch.core.memory_pages import lazy_zeros
+from thingwatch.core.memory_pages import lazy_zeros, recycled
 
 MEGABYTE = 1 << 20
 
@@ -27,3 +27,15 @@ def test_a_table_takes_memory_only_while_it_is_used():
     assert resident() > before + 96 * MEGABYTE
     del table
     assert resident() < before + 32 * MEGABYTE
+
+
+def test_memory_is_recycled_only_once_no_view_of_it_is_left():
+    first = recycled(MEGABYTE, np.uint8)
+    first[:] = 1
+    address, view = first.ctypes.data, first[100:].view(np.int32)[::2]
+    del first
+    second = recycled(MEGABYTE, np.uint8)
+    second[:] = 2
+    assert (view == 0x01010101).all()
+    del view
+    assert recycled(MEGABYTE // 4, np.int32).ctypes.data == address

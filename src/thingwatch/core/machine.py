@@ -11,6 +11,7 @@ from llvmlite import ir
 from thingwatch.core.jit import Bytes, Records, intrinsic
 
 _WORD = ir.IntType(64)
+CACHE_LINE, VECTOR = 64, 32  # bytes
 
 
 def _loader(size: int, big_endian: bool) -> Callable[[Bytes, int], int]:
@@ -85,6 +86,41 @@ def _find_byte(_: Any, data: Any, at: Any, byte: Any) -> Any:
 find_byte: Callable[[Bytes, int, int], int] = intrinsic(_find_byte)
 
 
+def _which_are(_: Any, data: Any, at: Any, byte: Any) -> Any:
+    from numba.core import cgutils, types
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        if context.enable_boundscheck:
+            last = builder.add(arguments[1], _WORD(VECTOR - 1))
+            cgutils.do_boundscheck(context, builder, last, array.nitems)
+        vector, place = ir.VectorType(ir.IntType(8), VECTOR), ir.IntType(32)
+        pointer = builder.bitcast(builder.gep(array.data, [arguments[1]]), vector.as_pointer())
+        one = builder.insert_element(vector(None), arguments[2], place(0))
+        wanted = builder.shuffle_vector(one, one, ir.VectorType(place, VECTOR)(None))
+        same = builder.icmp_unsigned("==", builder.load(pointer, align=1), wanted)
+        return builder.zext(builder.bitcast(same, ir.IntType(VECTOR)), _WORD)
+
+    return types.int64(data, types.int64, types.uint8), emit
+
+
+# A bit for each of the VECTOR bytes from an offset on that equals a byte.
+which_are: Callable[[Bytes, int, int], int] = intrinsic(_which_are)
+
+
+def _lowest_bit(_: Any, bits: Any) -> Any:
+    from numba.core import types
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.IntType(1)(False))
+
+    return types.int64(types.int64), emit
+
+
+# The place of the lowest bit that is set.
+lowest_bit: Callable[[int], int] = intrinsic(_lowest_bit)
+
+
 def _prefetch(_: Any, array: Any, at: Any) -> Any:
     from numba.core import cgutils, types
 
@@ -93,8 +129,16 @@ def _prefetch(_: Any, array: Any, at: Any) -> Any:
         pointer = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
         options = [cgutils.int32_t(value) for value in (0, 3, 1)]  # to read, keep, data
         shape = ir.FunctionType(ir.VoidType(), [pointer.type, *(each.type for each in options)])
+<<<<<<< HEAD
         function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
         builder.call(function, [pointer, *options])
+=======
+        function = _cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        size = context.get_abi_sizeof(context.get_data_type(array.dtype))
+        last = [size - 1] if CACHE_LINE % size else []  # such a row may begin anywhere in a line
+        for offset in (*range(0, size, CACHE_LINE), *last):
+            builder.call(function, [builder.gep(pointer, [_WORD(offset)]), *options])
+>>>>>>> 3b5ab7c (Keep the meter's and the parsers' work in the cache)
         return context.get_dummy_value()
 
     return types.none(array, types.int64), emit
@@ -102,6 +146,26 @@ def _prefetch(_: Any, array: Any, at: Any) -> Any:
 
 # Start to fetch an array's row into the cache, without waiting for it.
 prefetch: Callable[[Records, int], None] = intrinsic(_prefetch)
+
+
+def _add_all(_: Any, sums: Any, values: Any) -> Any:
+    from numba.core import types
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(ir.DoubleType(), sums.nitems).as_pointer()
+        to, source = (
+            builder.bitcast(context.make_array(sums)(context, builder, each).data, vector)
+            for each in arguments
+        )
+        total = builder.fadd(builder.load(to, align=8), builder.load(source, align=8))
+        builder.store(total, to, align=8)
+        return context.get_dummy_value()
+
+    return (types.none(sums, values), emit) if sums == values else None
+
+
+# Add one record's field of doubles to another's, several to an instruction.
+add_all: Callable[[Records, Records], None] = intrinsic(_add_all)
 
 
 def _folded_product(_: Any, left: Any, right: Any) -> Any:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from thingwatch.core.jit import Record, Records, record, step
+from thingwatch.core.jit import Record, Records, rare_step, record, step
 from thingwatch.core.machine import folded_product, prefetch
 from thingwatch.core.memory_pages import lazy_zeros
 
@@ -19,7 +19,9 @@ ABSENT = -1
 PINNED = 255  # a credit that is never spent
 _NEVER_ZERO = 1 << 62
 _CELL = record(key="i8", slot="i8")
-_STATE = record(secret="i8", used="i8", freed="i8", hand="i8")
+_STATE = record(secret="i8", used="i8", freed="i8", hand="i8", mask="i8")
+# Only the cells up to `mask` are in use, so that an index of few keys stays in the cache.
+_FIRST_CELLS, _CELLS_A_KEY = 256, 4
 
 
 class Slots(NamedTuple):
@@ -33,6 +35,7 @@ def new_slots(row: np.dtype[np.void], capacity: int) -> Slots:
     state = np.zeros(1, _STATE)
     state["secret"] = secrets.randbits(62) | _NEVER_ZERO | 1
     cells = 2 << (capacity - 1).bit_length()
+    state["mask"] = min(cells, _FIRST_CELLS) - 1
     return Slots(
         lazy_zeros(capacity, row), lazy_zeros(cells, _CELL), lazy_zeros(capacity, np.int32), state
     )
@@ -58,9 +61,8 @@ def digest(slots: Slots, first: int, second: int, third: int) -> int:
 
 
 @step
-def _cell_of(index: Records, key: int) -> int:
+def _cell_of(index: Records, mask: int, key: int) -> int:
     """Where `key` is, or the empty cell where it would go."""
-    mask = len(index) - 1
     at = key & mask
     while index[at].key != key and index[at].key != 0:
         at = (at + 1) & mask
@@ -69,14 +71,20 @@ def _cell_of(index: Records, key: int) -> int:
 
 @step
 def find(slots: Slots, key: int) -> int:
-    cell = slots.cells[_cell_of(slots.cells, key)]
+    cell = slots.cells[_cell_of(slots.cells, slots.state[0].mask, key)]
     return cell.slot if cell.key else ABSENT
 
 
 @step
 def expect(slots: Slots, key: int) -> None:
     """Say that `key` will soon be looked up, so that several waits for memory overlap."""
-    prefetch(slots.cells, key & (len(slots.cells) - 1))
+    prefetch(slots.cells, key & slots.state[0].mask)
+
+
+@step
+def expect_row(slots: Slots, key: int) -> None:
+    """The same for its row, a while after `expect`."""
+    prefetch(slots.rows, slots.cells[key & slots.state[0].mask].slot)
 
 
 @step
@@ -95,18 +103,34 @@ def claim(slots: Slots, key: int, blank: Record) -> int:
     else:
         slot = state.used
         state.used += 1
+        if state.used * _CELLS_A_KEY > state.mask and state.mask + 1 < len(slots.cells):
+            state.mask = _widen(slots.cells, state.mask)
     slots.rows[slot] = blank
     slots.rows[slot].key = key
-    cell = slots.cells[_cell_of(slots.cells, key)]
+    cell = slots.cells[_cell_of(slots.cells, state.mask, key)]
     cell.key, cell.slot = key, slot
     return slot
+
+
+@rare_step
+def _widen(index: Records, mask: int) -> int:
+    """Spread the keys over twice as many cells, and return the new mask."""
+    wider, empty = 2 * mask + 1, _cell_of(index, mask, 0)
+    # From an empty cell on, no key is placed behind one that has yet to move.
+    for at in range(empty, empty + mask + 1):
+        key, slot = index[at & mask].key, index[at & mask].slot
+        if key:
+            index[at & mask].key = 0
+            cell = index[_cell_of(index, wider, key)]
+            cell.key, cell.slot = key, slot
+    return wider
 
 
 @step
 def release(slots: Slots, slot: int) -> None:
     index, state = slots.cells, slots.state[0]
-    mask = len(index) - 1
-    hole = _cell_of(index, slots.rows[slot].key)
+    mask = state.mask
+    hole = _cell_of(index, mask, slots.rows[slot].key)
     at = (hole + 1) & mask
     while index[at].key != 0:  # close the hole, so that no later key is cut off from its home
         if (at - index[at].key) & mask >= (at - hole) & mask:

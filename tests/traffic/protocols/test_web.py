@@ -109,6 +109,7 @@ def test_unfinished_requests(turns, is_unfinished):
         b"GET / HTTP/1.1\r\nProxy-Authorization: Basic hunter2\r\n\r\n",
         b"GET / HTTP/1.1\r\nCookie: a=b; c=hunter2\r\nX-Auth-Token: hunter2\r\n\r\n",
         POST + b"pwd=hunter2",
+        POST + b"pwd=curly;hunter2",
         POST + b'{"user": "a", "Password": "hunter2"}',
         POST + b"<NewPassword>hunter2</NewPassword>",
         OK.replace(b"4", b"40") + b'{"access_token":"hunter2"}',
@@ -118,6 +119,13 @@ def test_no_batch_holds_a_secret(sent):
     batches = batches_of(dialogue(b">" + sent))
     assert sum(len(batch.http) for batch in batches) == 1
     assert not any(b"hunter2" in batch.text.tobytes() for batch in batches)
+
+
+def test_a_secret_is_masked_wherever_it_lies_in_a_long_text():
+    for before in range(70):
+        uri = b"/?" + b"a" * before + b"&psk=hunter2&b=" + b"c" * (before % 5 * 10)
+        (row,) = rows_of(dialogue(b">GET " + uri + b" HTTP/1.1\r\n\r\n"), "http")
+        assert row.uri == uri.replace(b"hunter2", b"*******")
 
 
 def test_a_command_in_a_secret_s_place_is_kept():

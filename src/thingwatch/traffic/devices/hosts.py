@@ -13,6 +13,7 @@ from thingwatch.core.addresses import (
     is_unspecified,
 )
 from thingwatch.core.jit import Record, Records, kernel, rare_step, record, step
+from thingwatch.core.memory_pages import recycled
 from thingwatch.core.slots import (
     ABSENT,
     PINNED,
@@ -100,7 +101,7 @@ class HostTable:
 
     def add(self, flows: Records) -> Records:
         """Count the flows for their hosts, and return a contact for each."""
-        contacts = np.empty(len(flows), CONTACT)
+        contacts = recycled(len(flows), CONTACT)
         _add_flows(self._hosts, np.ascontiguousarray(flows), contacts)
         return contacts
 

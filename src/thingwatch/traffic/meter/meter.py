@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from thingwatch.core.jit import Bytes, Records
+from thingwatch.core.memory_pages import copy_of
 from thingwatch.core.slots import new_slots
 from thingwatch.traffic.batch import Batch
 from thingwatch.traffic.meter.entry import ENTRY
@@ -74,12 +75,8 @@ class Meter:
 
     def take(self) -> Batch:
         """The flows that have ended and the events, as far as they were not yet handed out."""
-        flows = self._table.ended[: self._state["ended"][0]]
+        flows = copy_of(self._table.ended[: self._state["ended"][0]])
         self._state["ended"] = 0
-        if len(flows) < BATCH_FLOWS // 2:
-            flows = flows.view(np.uint8).copy().view(FLOW)  # bytes copy fastest
-        else:
-            self._table = self._table._replace(ended=np.empty(BATCH_FLOWS, FLOW))
         return self.parser.take(self.now)._replace(flows=flows)
 
     def idle(self, microseconds: int) -> Iterator[Batch]:

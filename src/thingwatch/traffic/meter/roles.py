@@ -25,11 +25,12 @@ _UDP_SERVERS = (
 )  # fmt: skip
 IS_SERVER = np.zeros((2, 1 << 16), np.bool_)
 IS_SERVER[0, _UDP_SERVERS] = IS_SERVER[1, _TCP_SERVERS] = True
+_SERVER_BITS = np.packbits(IS_SERVER, axis=1, bitorder="little")  # small enough to stay cached
 
 
 @step
 def is_server_port(is_tcp: bool, port: int) -> bool:
-    return bool(IS_SERVER[1 if is_tcp else 0, port])
+    return bool(_SERVER_BITS[1 if is_tcp else 0, port >> 3] >> (port & 7) & 1)
 
 
 @step
@@ -42,10 +43,9 @@ def comes_from_responder(packet: Record) -> bool:
         packet.target.high, packet.target.low
     ):
         return False
-    servers = IS_SERVER[1 if is_tcp else 0]
-    if not servers[packet.source.port]:
+    if not is_server_port(is_tcp, packet.source.port):
         return False
-    if not servers[packet.target.port]:
+    if not is_server_port(is_tcp, packet.target.port):
         return True
     return bool(is_tcp and not packet.flags & SYN and packet.source.port < packet.target.port)
 

@@ -6,12 +6,14 @@ import numpy as np
 
 from thingwatch.core.addresses import is_ipv4
 from thingwatch.core.jit import Record, Records, kernel, rare_step, record, step
+from thingwatch.core.machine import prefetch
 from thingwatch.core.slots import (
     ABSENT,
     Slots,
     claim,
     digest,
     expect,
+    expect_row,
     find,
     is_full,
     least_used,
@@ -59,8 +61,8 @@ from thingwatch.traffic.records import (
 
 # In a full table, flows outlast this many sweeps: a flood's lone packets go first.
 REPEATED_CREDIT, ANSWERED_CREDIT = 1, 32
-# A larger table misses the processor's cache, so each look-up is announced some packets before.
-CACHED_FLOWS, LOOK_AHEAD = 1 << 12, 6
+# Keys are made some packets ahead, so that a table larger than the cache can be fetched in time.
+CACHED_FLOWS, LOOK_AHEAD = 1 << 11, 8
 MOST_FLOWS_A_PACKET = 4  # one replaced and one evicted, each with an interim record
 
 STATE = record(
@@ -69,6 +71,7 @@ STATE = record(
     ended="i8",
     segments="i8",
     evicted="i8",
+    keys=("i8", LOOK_AHEAD),  # a ring, for the packets from `next_packet` on
     blank=ENTRY,
     spare=record(side=SIDE, end=TCP_END),
 )
@@ -90,22 +93,20 @@ def meter_packets(table: Table, packets: Records) -> bool:
     """Go on from `state.next_packet`. False means that `ended` must be emptied first."""
     state, clock, joined = table.state[0], table.state[0].clock, table.fragments.slots.rows
     waiting = table.fragments.state[0]
+    for coming in range(state.next_packet, min(state.next_packet + LOOK_AHEAD, len(packets))):
+        state.keys[coming % LOOK_AHEAD] = _flow_key(table.slots, packets[coming])
     while state.ended + MOST_FLOWS_A_PACKET <= len(table.ended):
         has_packet = state.next_packet < len(packets)
         if has_packet:
             tick(clock, packets[state.next_packet].time)
-        is_due = clock.now // SECOND > clock.second or table.interims.state[0].pressing
+        is_due = clock.now >= (clock.second + 1) * SECOND or table.interims.state[0].pressing
         if is_due and not _pass_time(table):
             return False
         slot = overdue(table.fragments, clock.now) if waiting.first < waiting.next else ABSENT
-        if slot != ABSENT:
-            packet = joined[slot].packet
-        elif has_packet:
-            packet = packets[state.next_packet]
-            state.next_packet += 1
-            coming = state.next_packet + LOOK_AHEAD
-            if table.slots.state[0].used > CACHED_FLOWS and coming < len(packets):
-                expect(table.slots, _flow_key(table.slots, packets[coming]))
+        if slot == ABSENT:
+            if not has_packet:
+                return True
+            packet, key = packets[state.next_packet], _take_key(table, packets)
             if _is_read_alone(packet):
                 add_segment(table.segments, state, state.next_packet - 1, ABSENT)
             if packet.part == ARP_FRAME:
@@ -114,11 +115,27 @@ def meter_packets(table: Table, packets: Records) -> bool:
                 slot = add_fragment(table.fragments, packet, clock.now)
                 if slot == ABSENT:
                     continue
-                packet = joined[slot].packet
-        else:
-            return True
-        _count(table, _entry_for(table, packet), packet)
+        if slot != ABSENT:
+            packet = joined[slot].packet
+            key = _flow_key(table.slots, packet)
+        _count(table, _entry_for(table, key, packet), packet)
     return False
+
+
+@step
+def _take_key(table: Table, packets: Records) -> int:
+    """The next packet's key. That of a later packet takes its place in the ring."""
+    state, slots = table.state[0], table.slots
+    at = state.next_packet
+    key: int = state.keys[at % LOOK_AHEAD]
+    state.next_packet += 1
+    prefetch(packets, at + 3 * LOOK_AHEAD)  # another core wrote them
+    if at + LOOK_AHEAD < len(packets):
+        coming = state.keys[at % LOOK_AHEAD] = _flow_key(slots, packets[at + LOOK_AHEAD])
+        if slots.state[0].used > CACHED_FLOWS:
+            expect(slots, coming)
+            expect_row(slots, state.keys[(at + LOOK_AHEAD // 2) % LOOK_AHEAD])
+    return key
 
 
 @step
@@ -141,6 +158,8 @@ def _pass_time(table: Table) -> bool:
         slot = next_ended(state.clock, table.wheel, entries)
         if slot == ABSENT:
             return True
+        if entries[slot].later != ABSENT:
+            expect(table.slots, entries[entries[slot].later].key)
         _end(table, slot)
     table.interims.state[0].pressing = True
     return False
@@ -158,9 +177,8 @@ def _flow_key(slots: Slots, packet: Record) -> int:
 
 
 @step
-def _entry_for(table: Table, packet: Record) -> int:
+def _entry_for(table: Table, key: int, packet: Record) -> int:
     slots, protocol = table.slots, packet.protocol
-    key = _flow_key(slots, packet)
     slot = find(slots, key)
     if slot != ABSENT:
         entry = slots.rows[slot]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from thingwatch.core.jit import Record, Records, record, step
+from thingwatch.core.machine import prefetch
 from thingwatch.core.slots import ABSENT
 from thingwatch.traffic.records import SECOND
 
@@ -68,6 +69,8 @@ def next_ended(clock: Record, wheel: Records, entries: Records) -> int:
     while True:
         slot: int = wheel[clock.second % WHEEL_SECONDS].first
         if slot != ABSENT and entries[slot].due <= second:
+            if entries[slot].later != ABSENT:  # flows that end have long left the cache
+                prefetch(entries, entries[entries[slot].later].later)
             if entries[slot].deadline < clock.now:
                 return slot
             unschedule(wheel, entries, slot)

@@ -1,7 +1,7 @@
 """Gives each segment that the meter picked to the parser that its content calls for."""
 
 from thingwatch.core.jit import Bytes, Record, Records, kernel, step
-from thingwatch.core.machine import be16, find_byte, prefetch, u8
+from thingwatch.core.machine import CACHE_LINE, be16, find_byte, prefetch, u8
 from thingwatch.core.slots import ABSENT
 from thingwatch.traffic.meter.tcp import distance
 from thingwatch.traffic.protocols import announcements, arp, dhcp, dns, http, logins, telnet, tls
@@ -32,7 +32,7 @@ ECHO_REQUEST, ECHO_REPLY, ECHO6_REQUEST, ECHO6_REPLY = 8, 0, 128, 129
 # How many segments or datagrams of one side are read.
 TELLING_SERVICE, AS_PAYLOADS, AWAITING_PROMPT, ANNOUNCING, IN_DIALOGUE = 3, 6, 24, 64, 1 << 12
 MOST_HTTP_MESSAGES = 1 << 11
-LOOK_AHEAD, CACHE_LINE = 4, 64
+LOOK_AHEAD = 4
 _SEARCH = words(b"m-search ")
 
 

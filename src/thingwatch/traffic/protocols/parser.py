@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from thingwatch.core.jit import Bytes, Records
-from thingwatch.core.memory_pages import lazy_zeros
+from thingwatch.core.memory_pages import copy_of, lazy_zeros
 from thingwatch.traffic.batch import Batch
 from thingwatch.traffic.protocols.dispatch import parse_segments
 from thingwatch.traffic.protocols.state import BATCH_ROWS, BATCH_TEXT, CONVERSATION, PARSER, TABLES
@@ -49,11 +49,11 @@ class ProtocolParser:
         """A copy of the events so far, which are then forgotten."""
         state = self._state
         tables: dict[str, Any] = {}
-        for name, row in TABLES.items():
+        for name in TABLES:
             if used := state[name]["used"][0]:
-                written = state[name]["rows"][0, :used].view(np.uint8)  # bytes copy fastest
-                tables[name] = written.copy().view(row)
-                written[:] = state[name]["used"] = 0
-        text = state["text"][0, : state["text_used"][0]].copy()
+                written = state[name]["rows"][0, :used]
+                tables[name] = copy_of(written)
+                written.view(np.uint8)[:] = state[name]["used"] = 0
+        text = copy_of(state["text"][0, : state["text_used"][0]])
         state["rows"] = state["text_used"] = 0
         return Batch(now=now, text=text, **tables)

@@ -1,7 +1,9 @@
 """Keeps passwords, cookies and tokens out of events."""
 
-from thingwatch.core.jit import Bytes, Record, rare_step
-from thingwatch.core.machine import find_byte, u8
+import numpy as np
+
+from thingwatch.core.jit import Bytes, Record, rare_step, step
+from thingwatch.core.machine import VECTOR, find_byte, lowest_bit, u8, which_are
 from thingwatch.traffic.protocols.state import add_text, in_text
 from thingwatch.traffic.protocols.words import (
     COLON,
@@ -16,19 +18,24 @@ from thingwatch.traffic.protocols.words import (
 
 EQUALS, AMPERSAND, QUOTE, TAG_START, TAG_END, MASK = b'=&"<>*'
 KEY_ENDING = 6
-_SECRET_KEYS = words(
-    *(
-        key[-KEY_ENDING:].rjust(KEY_ENDING, b"?")
-        for key in b"password passwd pass pwd psk passphrase token secret apikey api_key api-key "
-        b"auth session sessionid cookie authorization".split()
-    )
-)
+_KEYS = (
+    b"password passwd pass pwd psk passphrase token secret apikey api_key api-key auth session "
+    b"sessionid cookie authorization"
+).split()
+_SECRET_KEYS = words(*(key[-KEY_ENDING:].rjust(KEY_ENDING, b"?") for key in _KEYS))
+_SHORTEST_KEY = min(map(len, _KEYS))
+_LETTER = 0x1F  # the bits that tell letters apart, in either case
+_MAY_END_KEY = np.zeros((_LETTER + 1, _LETTER + 1), np.bool_)  # by the last two letters
+for _key in _KEYS:
+    _MAY_END_KEY[_key[-2] & _LETTER, _key[-1] & _LETTER] = True
 _COMMANDS = words(b"wget", b"curl", b"tftp", b"ftpget", b"chmod", b"busybox", b"/bin/", b"/tmp")
+_BLANKS = words(b" ", b"\t", b"+", b"%20", b"%09", b"%2520", b"ifs")
 
 
 @rare_step
 def has_command(data: Bytes) -> bool:
-    return word_in(data, _COMMANDS) != NO_WORD
+    """A command has arguments; a password such as "curly123" has none."""
+    return word_in(data, _COMMANDS) != NO_WORD and word_in(data, _BLANKS) != NO_WORD
 
 
 @rare_step
@@ -43,13 +50,15 @@ def add_masked(parser: Record, span: Record, data: Bytes) -> None:
 
 @rare_step
 def mask(text: Bytes) -> None:
-    at = 0
-    while at < len(text):
-        separator = u8(text, at)
-        at += 1
-        if not COLON <= separator <= TAG_END or separator not in (COLON, EQUALS, TAG_END) or at < 2:
-            continue
+    at = _SHORTEST_KEY
+    while True:
+        at = _next_separator(text, at) + 1
+        if at > len(text):
+            return
+        separator = u8(text, at - 1)
         key_end = at - 2 if u8(text, at - 2) == QUOTE else at - 1
+        if not _MAY_END_KEY[u8(text, key_end - 2) & _LETTER, u8(text, key_end - 1) & _LETTER]:
+            continue
         if word_at(text, key_end - KEY_ENDING, _SECRET_KEYS) == NO_WORD:
             continue
         while at < len(text) and u8(text, at) == SPACE:
@@ -62,3 +71,16 @@ def mask(text: Bytes) -> None:
             for secret in range(at, end):
                 text[secret] = MASK
         at = end
+
+
+@step
+def _next_separator(text: Bytes, at: int) -> int:
+    while at + VECTOR <= len(text):
+        found = which_are(text, at, COLON) | which_are(text, at, EQUALS)
+        found |= which_are(text, at, TAG_END)
+        if found:
+            return at + lowest_bit(found)
+        at += VECTOR
+    while at < len(text) and u8(text, at) not in (COLON, EQUALS, TAG_END):
+        at += 1
+    return at

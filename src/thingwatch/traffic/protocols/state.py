@@ -1,7 +1,7 @@
 """What the parsers write to and remember. It is one record, so a kernel passes one pointer."""
 
 from thingwatch.core.jit import Bytes, Record, rare_step, record, step
-from thingwatch.core.machine import copy_bytes, folded_product
+from thingwatch.core.machine import copy_bytes, folded_product, prefetch
 from thingwatch.traffic import events
 from thingwatch.traffic.meter.tcp import distance
 from thingwatch.traffic.protocols.words import EIGHT, eight_bytes
@@ -76,7 +76,8 @@ PARSER = record(
     blank=CONVERSATION,
     lone=CONVERSATION,  # for a packet that has no flow yet
     targets=(_TARGET, TARGETS),
-    requests=(_REQUEST, REQUEST_SETS * REQUEST_WAYS),
+    requests=(record(ways=(_REQUEST, REQUEST_WAYS)), REQUEST_SETS),
+    latest=_REQUEST,  # it waits here while its set is fetched into the cache
     **{
         name: record(used="i8", rows=(row, BATCH_ROWS + ROW_MARGIN)) for name, row in TABLES.items()
     },
@@ -175,20 +176,26 @@ def exchange(parser: Record, client: Record, server: Record, key: int, time: int
     client_key = mix(mix(client.high, client.port), client.low)
     key = mix(mix(key, client_key), mix(mix(server.high, server.port), server.low))
     tick = time // (SECOND // _TICKS_A_SECOND)
-    first = (key & (REQUEST_SETS - 1)) * REQUEST_WAYS
-    chosen, oldest = parser.requests[first], -1
-    for way in range(first, first + REQUEST_WAYS):
-        request = parser.requests[way]
-        age = (tick - request.tick) & _TICK_BITS
-        if request.key == key:
-            chosen = request
-            break
-        if age > oldest:
-            chosen, oldest = request, age
+    latest = parser.latest
     if put != UNASKED:
-        chosen.key, chosen.tick, chosen.value = key, tick, put
-    is_recent = abs(distance(tick, chosen.tick)) < REPLY_SECONDS * _TICKS_A_SECOND
-    return int(chosen.value) if chosen.key == key and is_recent else UNASKED
+        place = _place_of(parser, latest.key, latest.tick + 0)
+        place.key, place.tick, place.value = latest.key, latest.tick, latest.value
+        latest.key, latest.tick, latest.value = key, tick, put
+        prefetch(parser.requests, key & (REQUEST_SETS - 1))
+        return put
+    request = latest if latest.key == key else _place_of(parser, key, tick)
+    is_recent = abs(distance(tick, request.tick)) < REPLY_SECONDS * _TICKS_A_SECOND
+    return int(request.value) if request.key == key and is_recent else UNASKED
+
+
+@step
+def _place_of(parser: Record, key: int, tick: int) -> Record:
+    """The request with this key, or else the oldest in its set."""
+    ways, chosen, oldest = parser.requests[key & (REQUEST_SETS - 1)].ways, 0, -1
+    for way in range(REQUEST_WAYS):
+        age = _TICK_BITS + 1 if ways[way].key == key else (tick - ways[way].tick) & _TICK_BITS
+        chosen, oldest = way if age > oldest else chosen, max(age, oldest)
+    return ways[chosen]
 
 
 @rare_step

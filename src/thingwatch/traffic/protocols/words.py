@@ -13,6 +13,7 @@ NEWLINE, RETURN, SPACE, DOT, COLON = b"\n\r .:"
 _ANY_BYTE, _ZERO, _NINE = b"?09"
 _LARGEST_NUMBER = 1 << 30
 _CASE_BIT, _FIRST_CAPITAL, _LETTERS = 0x20, ord("A"), 26
+_LETTER_BITS = 0x4040404040404040
 # A word's first 16 bytes, as two numbers, with the bits of them that must match.
 _WORD = record(length="i8", start="<i8", rest="<i8", start_bits="<i8", rest_bits="<i8")
 EIGHT = 8
@@ -42,6 +43,9 @@ def eight_bytes(data: Bytes, at: int) -> int:
     """As one number. Those that lie outside the data are zero."""
     if 0 <= at <= len(data) - EIGHT:
         return le64(data, at)
+    if 0 < len(data) - EIGHT < at < len(data):
+        beyond = EIGHT * (at + EIGHT - len(data))  # bits
+        return le64(data, len(data) - EIGHT) >> beyond & (1 << 64 - beyond) - 1
     number = 0
     for place in range(max(at, 0), min(at + EIGHT, len(data))):
         number |= u8(data, place) << EIGHT * (place - at)
@@ -98,5 +102,8 @@ def number_at(data: Bytes, at: int) -> int:
 
 @rare_step
 def make_lower(data: Bytes) -> None:
-    for at in range(len(data)):
-        data[at] = lower(u8(data, at))
+    for start in range(0, len(data), EIGHT):
+        eight = eight_bytes(data, start)
+        if eight & ~eight << 1 & _LETTER_BITS:  # a letter's bit without the lower-case one
+            for at in range(start, min(start + EIGHT, len(data))):
+                data[at] = lower(u8(data, at))

@@ -8,6 +8,7 @@ import numpy as np
 
 from thingwatch.core.errors import InputError
 from thingwatch.core.jit import Bytes, Records
+from thingwatch.core.memory_pages import recycled
 from thingwatch.core.source import Source
 from thingwatch.core.summary import Summary
 from thingwatch.core.text import counted
@@ -51,7 +52,7 @@ class CaptureReader:
     def __init__(self, source: Source, summary: Summary) -> None:
         self._source = source
         self._summary = summary
-        self._buffer = np.empty(CHUNK_BYTES, np.uint8)
+        self._buffer = recycled(CHUNK_BYTES, np.uint8)
         self._filled = 0
         self._passed = 0  # bytes of the stream before the buffer
         self._cursor = np.zeros(1, framing.CURSOR)
@@ -92,7 +93,7 @@ class CaptureReader:
     def _walk_chunk(self) -> Generator[PacketBatch, None, int]:
         stop, chunk = framing.PACKETS_FULL, self._buffer[: self._filled]
         while stop == framing.PACKETS_FULL:
-            packets = np.empty(BATCH_PACKETS, PACKET)
+            packets = recycled(BATCH_PACKETS, PACKET)
             self._walk["decoded"] = 0
             stop = framing.walk_chunk(chunk, self._cursor, self._interfaces, packets)
             if decoded := self._walk["decoded"][0]:
@@ -102,7 +103,7 @@ class CaptureReader:
 
     def _coverage(self) -> Coverage:
         walk = self._walk[0]
-        is_whole = walk["payloads_cut"] <= walk["with_payload"] * MOST_CUT_SHARE
+        is_whole = int(walk["payloads_cut"]) <= int(walk["with_payload"]) * MOST_CUT_SHARE
         coverage = ~Coverage.ARP if is_whole else Coverage.FLOWS_ONLY
         return coverage | Coverage.ARP if walk["has_macs"] else coverage
 
@@ -110,7 +111,7 @@ class CaptureReader:
         """Read on behind the bytes that were handed out, or into a new buffer."""
         if self._filled == len(self._buffer):
             rest = self._buffer[self._at :]
-            self._buffer = np.empty(CHUNK_BYTES, np.uint8)
+            self._buffer = recycled(CHUNK_BYTES, np.uint8)
             self._buffer[: len(rest)] = rest
             self._passed += self._at
             self._walk["at"], self._filled = 0, len(rest)

@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 from thingwatch.core.addresses import is_group, is_unspecified
 from thingwatch.core.jit import Record, Records, kernel, rare_step, record, step
+from thingwatch.core.machine import add_all
 from thingwatch.core.slots import (
     ABSENT,
     Slots,
     claim,
     digest,
     expect,
+    expect_row,
     find,
     is_full,
     least_used,
@@ -134,6 +136,8 @@ def _add_to_views(windows: WindowTable, contact: Record, keys: Keys, first: int,
         state.periods[view], state.slots[view] = _period(windows, view, contact.start)
         state.keys[view] = _key(windows, keys, view, state.periods[view])
         expect(windows.slots, state.keys[view])
+    for view in range(first, stop):
+        expect_row(windows.slots, state.keys[view])
     is_newcomer = False
     for view in range(first, stop):
         is_new = _add_to(windows, _window_for(windows, contact, view), contact)
@@ -240,8 +244,7 @@ def _add_to(windows: WindowTable, slot: int, contact: Record) -> bool:
             window.icmp_code = contact.icmp_code
         window.unwanted_start = min(window.unwanted_start, contact.start)
         window.unwanted_end = max(window.unwanted_end, contact.end)
-    for at in range(len(window.counts)):
-        window.counts[at] += contact.counts[at]
+    add_all(window.counts, contact.counts)
     window.start, window.end = min(window.start, contact.start), max(window.end, contact.end)
     if not window.changed and _is_notable(window):
         window.changed, windows.changed[state.changed] = True, slot

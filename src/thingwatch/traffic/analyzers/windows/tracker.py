@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from thingwatch.core.jit import Records
+from thingwatch.core.memory_pages import copy_of
 from thingwatch.core.slots import new_slots
 from thingwatch.traffic.analyzers.windows import table as windows
 from thingwatch.traffic.analyzers.windows.views import FRAMED, WINDOW
@@ -60,6 +61,6 @@ class WindowTracker:
         return int(self._state["cut_short"][0])
 
     def _take(self) -> Records:
-        handed = self._windows.handed[: self._state["handed"][0]].copy()
+        handed = copy_of(self._windows.handed[: self._state["handed"][0]])
         self._state["handed"] = 0
         return handed
