@@ -52,8 +52,8 @@ class Batch(NamedTuple):
     bookmark: Bookmark | None = None  # where a followed log goes on after it
 
     def bytes_of(self, span: Record) -> bytes:
-        start = int(span["start"])
-        return self.text[start : start + int(span["length"])].tobytes()
+        start, length = span.item()
+        return self.text.data[start : start + length].tobytes()
 
     def text_of(self, span: Record) -> str:
         """Safe to print."""

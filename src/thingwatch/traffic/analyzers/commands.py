@@ -11,7 +11,8 @@ KEYWORDS = Keywords(
     [
         b"wget", b"curl", b"tftp", b"ftpget", b"chmod", b"busybox", b"/bin/", b"/etc/", b"/tmp",
         b"jndi", b"() {", b"union", b"powershell", b"cmd.exe", b"certutil", b"echo", b"uname",
-        b"whoami", b"telnetd", b"${${", b"win.ini", b"<?php", b"${ifs",
+        b"whoami", b"telnetd", b"${${", b"win.ini", b"<?php", b"${ifs", b"rm -rf", b"rm+-rf",
+        b"sh -", b"sh+-",
     ]
 )  # fmt: skip
 _SPACES = re.compile(rb"\$\{IFS\}|\$IFS(?:\$9)?|[+\t]", re.IGNORECASE)

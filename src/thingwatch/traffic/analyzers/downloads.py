@@ -2,7 +2,9 @@
 
 import re
 
-from thingwatch.core.jit import Record
+import numpy as np
+
+from thingwatch.core.jit import Bytes, Record, Records
 from thingwatch.traffic.analyzers.commands import attack_in
 from thingwatch.traffic.analyzers.event_analyzer import EventAnalyzer, ends_of
 from thingwatch.traffic.batch import Batch
@@ -10,6 +12,7 @@ from thingwatch.traffic.devices.passive_dns import are_addresses
 from thingwatch.traffic.findings import ISOLATE, Confidence, Rule
 from thingwatch.traffic.keywords import Keywords
 from thingwatch.traffic.labels import EXPLOIT
+from thingwatch.traffic.readers.batch_parts import rows_at
 
 OK = 200
 _ELF, _WINDOWS, _SCRIPT = (
@@ -19,6 +22,10 @@ _ELF, _WINDOWS, _SCRIPT = (
 )
 _ELF_MAGIC = b"\x7fELF"
 _MAGIC = Keywords([_ELF_MAGIC])
+_WINDOWS_MAGIC, _SCRIPT_STARTS = b"MZ", (b"#!", b"cd ", b"wget ")
+_CAN_OPEN = np.isin(
+    range(256), [start[0] for start in (_ELF_MAGIC, _WINDOWS_MAGIC, *_SCRIPT_STARTS)]
+)
 _TYPES = {
     b"application/x-executable": _ELF,
     b"application/x-sharedlib": _ELF,
@@ -50,10 +57,11 @@ class Downloads(EventAnalyzer):
         http, payloads = batch.http, batch.payloads
         if len(http):
             is_served = http["is_response"] & (http["status_code"] == OK)
-            is_served &= ~self.context.is_home(http["resp"]) & are_addresses(
-                batch.text, http["host"]
+            served = rows_at(http, is_served & _may_hold_program(batch.text, http["resp_body"]))
+            is_bare = ~self.context.is_home(served["resp"]) & are_addresses(
+                batch.text, served["host"]
             )
-            for response in http[is_served]:
+            for response in rows_at(served, is_bare):
                 if what := _program_in(batch, response):
                     uri = batch.bytes_of(response["uri"])
                     is_named = not response["host"]["length"] and self._is_named(response)
@@ -72,13 +80,19 @@ class Downloads(EventAnalyzer):
         self.report_event(PROGRAM_DOWNLOAD, confidence, event, **fields)
 
 
+def _may_hold_program(text: Bytes, bodies: Records) -> Records:
+    is_possible = bodies["length"] == 0
+    is_possible[~is_possible] = _CAN_OPEN[text[bodies["start"][~is_possible]]]
+    return np.asarray(is_possible)
+
+
 def _program_in(batch: Batch, response: Record) -> str | None:
     body = batch.bytes_of(response["resp_body"])
     if body.startswith(_ELF_MAGIC):
         return _ELF
-    if body.startswith(b"MZ") and b"This program" in body:
+    if body.startswith(_WINDOWS_MAGIC) and b"This program" in body:
         return _WINDOWS
-    if body.startswith((b"#!", b"cd ", b"wget ")) and (attack := attack_in(b";" + body)):
+    if body.startswith(_SCRIPT_STARTS) and (attack := attack_in(b";" + body)):
         return _SCRIPT if attack.is_dropper else None
     if body:
         return None

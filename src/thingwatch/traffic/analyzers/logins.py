@@ -15,6 +15,7 @@ from thingwatch.traffic.distinct import count_distinct, mix
 from thingwatch.traffic.events import LoginOutcome
 from thingwatch.traffic.findings import ISOLATE, Confidence, Finding, Rule, graded
 from thingwatch.traffic.labels import BRUTE_FORCE
+from thingwatch.traffic.readers.batch_parts import rows_at
 from thingwatch.traffic.records import DAY, HOUR, MINUTE, SECOND, SERVICES, TCP
 from thingwatch.traffic.tallies import (
     Tallies,
@@ -42,6 +43,8 @@ LEAST_DIALOGUE, MOST_DIALOGUE = 8, 1500  # bytes of a Telnet or FTP login
 FTP_LOGIN_BYTES = 50  # USER, PASS and QUIT; a transfer takes more commands
 FTP_ESTIMATED_BYTES = 150  # either way, where a source only estimates payload
 _REFUSALS, FIRST_ERROR = (401, 403, 429), 400  # HTTP statuses
+_IS_OUTCOME = np.zeros(1 << 16, np.bool_)
+_IS_OUTCOME[[*range(FIRST_ERROR), *_REFUSALS]] = True
 STALE_SIZES = 2  # a poller may ask for two things
 FEWEST_CONNECTIONS = 4  # in one, an SSH agent may fail with each of its keys
 # A full client that is done this soon ran a command: a refusal would have held it up.
@@ -140,10 +143,9 @@ class Logins(Analyzer):
 
 def _http_logins(http: Records) -> Records:
     """A 401 to a request with no credentials only asks for them."""
-    if not len(http):
+    is_outcome = _IS_OUTCOME[http["status_code"]]
+    if not len(http := rows_at(http, http["is_response"] & http["has_credentials"] & is_outcome)):
         return http
-    http = http[http["is_response"] & http["has_credentials"]]
-    http = http[np.isin(http["status_code"], _REFUSALS) | (http["status_code"] < FIRST_ERROR)]
     logins = np.zeros(len(http), events.LOGIN)
     for field in ("time", "orig", "resp", "protocol"):
         logins[field] = http[field]

@@ -10,6 +10,7 @@ from thingwatch.traffic.batch import Batch
 from thingwatch.traffic.devices.passive_dns import are_addresses
 from thingwatch.traffic.findings import UNLESS_YOURS, Confidence, Rule
 from thingwatch.traffic.labels import SCAN
+from thingwatch.traffic.readers.batch_parts import rows_at
 from thingwatch.traffic.records import MINUTE
 
 MAX_PAIRS = 1024
@@ -46,9 +47,7 @@ class PathScans(EventAnalyzer):
         self._misses = Recent[tuple[int, ...], _Misses](MAX_PAIRS)
 
     def add_events(self, batch: Batch) -> None:
-        if not len(batch.http) or not len(
-            missed := batch.http[batch.http["status_code"] == NOT_FOUND]
-        ):
+        if not len(missed := rows_at(batch.http, batch.http["status_code"] == NOT_FOUND)):
             return
         # Maps, players and package managers miss many paths too, on sites that they name.
         is_by_address = are_addresses(batch.text, missed["host"])

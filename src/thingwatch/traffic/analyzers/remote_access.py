@@ -32,18 +32,8 @@ CHECK_IN = Rule(
     suppresses=_RESTATEMENTS,
 )
 _KEYWORDS = Keywords(
-    [
-        b"windows",
-        b"win 7",
-        b"win 8",
-        b"win 1",
-        b"win xp",
-        b"uid=",
-        b"job control",
-        b"android",
-        b"ps c:",
-        b"linux",
-    ]
+    b"windows|win |win7|win8|win10|win20|winxp|winvista|winserver|uid=|job control|android|ps c:"
+    b"|linux".split(b"|")
 )
 _SHELL = re.compile(
     rb"\s{0,4}(?:Microsoft Windows (?:XP )?\[Version|Windows PowerShell|PS [A-Z]:\\|"
@@ -61,13 +51,13 @@ class RemoteAccess(EventAnalyzer):
     rules = (REVERSE_SHELL, CHECK_IN)
 
     def add_events(self, batch: Batch) -> None:
-        for at in _KEYWORDS.rows_in(batch.text, batch.payloads["data"]):
-            event = batch.payloads[at]
-            # Seen from its middle, a connection's client may really be the server of a shell.
-            if not event["is_orig"] or event["is_command"] or event["protocol"] != TCP:
-                continue
-            if event["orig"]["port"] < SERVER_PORTS:
-                continue
+        if not len(payloads := batch.payloads):
+            return
+        is_offered = payloads["is_orig"] & ~payloads["is_command"] & (payloads["protocol"] == TCP)
+        # Seen from its middle, a connection's client may really be the server of a shell.
+        is_offered &= payloads["orig"]["port"] >= SERVER_PORTS
+        for at in _KEYWORDS.rows_in(batch.text, payloads["data"], among=is_offered):
+            event = payloads[at]
             data = batch.bytes_of(event["data"])
             if _SHELL.match(data):
                 self.report_event(REVERSE_SHELL, Confidence.PROBABLE, event)

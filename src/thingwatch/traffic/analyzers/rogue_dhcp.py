@@ -12,6 +12,7 @@ from thingwatch.traffic.batch import Batch
 from thingwatch.traffic.events import DhcpType
 from thingwatch.traffic.findings import Confidence, Endpoint, Rule
 from thingwatch.traffic.labels import SPOOFING
+from thingwatch.traffic.readers.batch_parts import rows_at
 from thingwatch.traffic.records import SECOND, UDP
 
 MAX_SERVERS, MAX_CLIENTS = 256, 4096
@@ -51,13 +52,13 @@ class RogueDhcp(EventAnalyzer):
         if not len(batch.dhcp):
             return
         kinds = batch.dhcp["msg_type"]
-        replies = batch.dhcp[(kinds == DhcpType.OFFER) | (kinds == DhcpType.ACK)]
+        replies = rows_at(batch.dhcp, (kinds == DhcpType.OFFER) | (kinds == DhcpType.ACK))
         # Of one server's replies to one client in a row, the first and the last say all.
         servers, clients = replies["server"], replies["client"]["mac"]
         is_last = np.ones(len(replies), np.bool_)
         is_last[1:-1] = (servers[2:] != servers[1:-1]) | (servers[:-2] != servers[1:-1])
         is_last[:-1] |= clients[1:] != clients[:-1]
-        replies = replies[is_last]
+        replies = rows_at(replies, is_last)
         fields = ["time", "client", "server", "router", "resolver", "vlan"]
         for time, client, server, router, resolver, vlan in replies[fields].tolist():
             offer = _Offer(

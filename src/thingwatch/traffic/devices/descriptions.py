@@ -8,11 +8,11 @@ from types import ModuleType
 import numpy as np
 
 from thingwatch.core.addresses import HALVES, mac_number, packed_address
-from thingwatch.core.jit import Records
+from thingwatch.core.jit import Bytes, Records
 from thingwatch.traffic.batch import Batch
 from thingwatch.traffic.devices.inventory import Device
 from thingwatch.traffic.devices.names import NameTable
-from thingwatch.traffic.keywords import Keywords
+from thingwatch.traffic.keywords import Keywords, spans_of
 
 MAX_DESCRIPTIONS = 1 << 16
 RANDOM_MAC = "random MAC"
@@ -42,18 +42,13 @@ class Descriptions:
 
     def add(self, batch: Batch) -> None:
         if len(batch.dhcp):
-            named = batch.dhcp[batch.dhcp["host_name"]["length"] > 0]
-            client, macs = named["client"], named["client"]["mac"]
-            self._table.add(_DHCP_NAME, np.zeros_like(macs), macs, batch.text, named["host_name"])
-            # A log's flows may have no MAC to find the name by.
-            self._table.add(
-                _DHCP_NAME, client["high"], client["low"], batch.text, named["host_name"]
-            )
+            self._add_said(_DHCP_NAME, batch.text, batch.dhcp["client"], batch.dhcp["host_name"])
         if len(said := batch.announcements):
-            typed = said[_TYPE_WORDS.rows_in(batch.text, said["device_type"])]
-            self._add_said(_TYPE, batch, typed, "device_type")
-            self._add_said(_MDNS_NAME, batch, said, "host_name")
-            self._add_said(_MODEL, batch, said, "model")
+            is_typed = np.zeros(len(said), np.bool_)
+            is_typed[_TYPE_WORDS.rows_in(batch.text, said["device_type"])] = True
+            self._add_said(_TYPE, batch.text, said["orig"], spans_of(said["device_type"], is_typed))
+            self._add_said(_MDNS_NAME, batch.text, said["orig"], said["host_name"])
+            self._add_said(_MODEL, batch.text, said["orig"], said["model"])
 
     def describe(self, device: Device) -> None:
         """Bring the device's name and type up to date."""
@@ -72,12 +67,11 @@ class Descriptions:
         kind = next((kind for word, kind in _TYPES.items() if word in announced), None)
         device.type = kind or latest(_MODEL, keys or addresses) or device.type
 
-    def _add_said(self, kind: int, batch: Batch, rows: Records, field: str) -> None:
-        """Under the sender's address and under its MAC, since an address changes hands."""
-        rows = rows[rows[field]["length"] > 0]
-        sender = rows["orig"]
-        self._table.add(kind, sender["high"], sender["low"], batch.text, rows[field])
-        self._table.add(kind, np.zeros_like(sender["mac"]), sender["mac"], batch.text, rows[field])
+    def _add_said(self, kind: int, text: Bytes, senders: Records, spans: Records) -> None:
+        """By MAC, since an address changes hands, and by address, since a log may have no MACs."""
+        macs, has_text = senders["mac"], spans["length"] > 0
+        self._table.add(kind, np.zeros_like(macs), macs, text, spans, has_text)
+        self._table.add(kind, senders["high"], senders["low"], text, spans, has_text)
 
 
 def vendor_of(mac: str | None) -> str | None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from thingwatch.core.jit import Bytes, Records, kernel, rare_step, record, step
-from thingwatch.core.machine import copy_bytes, le64
+from thingwatch.core.machine import copy_bytes
 from thingwatch.core.slots import (
     ABSENT,
     Slots,
@@ -16,10 +16,10 @@ from thingwatch.core.slots import (
     release,
 )
 from thingwatch.core.text import printable
-from thingwatch.traffic.keywords import read_only
+from thingwatch.traffic.keywords import Mask, read_only, spans_of
+from thingwatch.traffic.protocols.words import EIGHT, eight_bytes
 
 NAME_BYTES = 118  # of a longer name, the end is kept
-_WORD = 8
 USED_CREDIT = 8  # a name that was looked up outlasts a flood of names that were not
 _ROW = record(key="i8", credit="u1", length="u1", name=("u1", NAME_BYTES))
 BLANK_NAME = np.zeros(1, _ROW)
@@ -31,17 +31,12 @@ class NameTable:
     def __init__(self, capacity: int) -> None:
         self.slots = new_slots(_ROW, capacity)
 
-    def add(self, kind: int, highs: Records, lows: Records, text: Bytes, spans: Records) -> None:
-        if len(spans):
-            _add(
-                self.slots,
-                kind,
-                highs.copy(),
-                lows.copy(),
-                read_only(text),
-                spans.copy(),
-                BLANK_NAME,
-            )
+    def add(
+        self, kind: int, highs: Records, lows: Records, text: Bytes, spans: Records, among: Mask
+    ) -> None:
+        if len(chosen := np.flatnonzero(among)):
+            names = spans_of(spans.view(np.int64)[chosen])
+            _add(self.slots, kind, highs[chosen], lows[chosen], read_only(text), names, BLANK_NAME)
 
     def get(self, kind: int, high: int, low: int) -> str | None:
         if (
@@ -55,8 +50,13 @@ class NameTable:
 
 
 @step
+def name_key(slots: Slots, kind: int, high: int, low: int) -> int:
+    return digest(slots, high, low, kind)
+
+
+@step
 def find_name(slots: Slots, kind: int, high: int, low: int) -> int:
-    slot = find(slots, digest(slots, high, low, kind))
+    slot = find(slots, name_key(slots, kind, high, low))
     if slot != ABSENT:
         slots.rows[slot].credit = USED_CREDIT
     return slot
@@ -85,14 +85,14 @@ def _add(
 @rare_step
 def set_name(slots: Slots, kind: int, high: int, low: int, name: Bytes, blank: Records) -> bool:
     """Returns whether the address had no such name, or another."""
-    key = digest(slots, high, low, kind)
+    key = name_key(slots, kind, high, low)
     slot = find(slots, key)
     if slot == ABSENT:
         if is_full(slots):
             release(slots, least_used(slots))
         slot = claim(slots, key, blank[0])
     row, name = slots.rows[slot], name[max(0, len(name) - NAME_BYTES) :]
-    if row.length == len(name) and _starts_with(row.name, name):
+    if row.length == len(name) and _are_same(row.name[: len(name)], name):
         return False
     row.length = len(name)
     copy_bytes(row.name, name)
@@ -100,10 +100,8 @@ def set_name(slots: Slots, kind: int, high: int, low: int, name: Bytes, blank: R
 
 
 @step
-def _starts_with(known: Bytes, name: Bytes) -> bool:
-    changes, whole = 0, len(name) - len(name) % _WORD
-    for at in range(0, whole, _WORD):
-        changes |= le64(known, at) ^ le64(name, at)
-    for at in range(whole, len(name)):
-        changes |= known[at] ^ name[at]
+def _are_same(known: Bytes, name: Bytes) -> bool:
+    changes = 0
+    for at in range(0, len(name), EIGHT):
+        changes |= eight_bytes(known, at) ^ eight_bytes(name, at)
     return changes == 0

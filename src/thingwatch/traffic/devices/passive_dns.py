@@ -4,11 +4,11 @@ import numpy as np
 
 from thingwatch.core.addresses import Address
 from thingwatch.core.jit import Bytes, Records, kernel
-from thingwatch.core.slots import Slots
+from thingwatch.core.slots import Slots, expect, expect_row
 from thingwatch.traffic.batch import Batch
-from thingwatch.traffic.devices.names import BLANK_NAME, NameTable, set_name
+from thingwatch.traffic.devices.names import BLANK_NAME, NameTable, name_key, set_name
 from thingwatch.traffic.domains import is_dynamic, suffixes
-from thingwatch.traffic.keywords import read_only
+from thingwatch.traffic.keywords import Mask, read_only, spans_of
 
 MAX_NAMES = 1 << 16
 ANSWERED = 0  # in a reply to a query that was seen
@@ -16,6 +16,7 @@ OVERHEARD = 1  # in a reply to no query that was seen, which anybody could have 
 CLAIMED = 2  # as TLS's server name or HTTP's Host
 NAMELESS = 3  # TLS had no server name, or HTTP's Host was an address
 DYNAMIC = 4  # answered, under a dynamic-DNS service
+LOOK_AHEAD = 6
 _DOT, _COLON, _ZERO, _NINE = b".:09"
 
 
@@ -34,25 +35,25 @@ class PassiveDns:
             self.began[0] = self.first_answer or int(answers["time"].min()) or 1
             _add_answers(self.table.slots, answers, read_only(batch.text), suffixes(), BLANK_NAME)
         if len(batch.tls):
-            self._add_claims(batch.text, batch.tls["resp"], batch.tls["server_name"])
-        if len(batch.http):
-            asked = batch.http["is_request"]
-            self._add_claims(batch.text, batch.http["resp"][asked], batch.http["host"][asked])
+            self._add_claims(batch.text, batch.tls["resp"], batch.tls["server_name"], True)
+        if len(http := batch.http):
+            self._add_claims(batch.text, http["resp"], http["host"], http["is_request"])
 
     def name_of(self, address: Address) -> str | None:
         return self.table.get(ANSWERED, *address)
 
-    def _add_claims(self, text: Bytes, servers: Records, names: Records) -> None:
+    def _add_claims(
+        self, text: Bytes, servers: Records, names: Records, among: Mask | bool
+    ) -> None:
         nameless = are_addresses(text, names)
         for kind, chosen in ((NAMELESS, nameless), (CLAIMED, ~nameless)):
-            highs, lows = servers["high"][chosen], servers["low"][chosen]
-            self.table.add(kind, highs, lows, text, names[chosen])
+            self.table.add(kind, servers["high"], servers["low"], text, names, chosen & among)
 
 
 def are_addresses(text: Bytes, hosts: Records) -> Records:
     """Which of these host names are empty, or an address."""
     found = np.empty(len(hosts), np.bool_)
-    _are_addresses(read_only(text), hosts.copy(), found)
+    _are_addresses(read_only(text), spans_of(hosts), found)
     return found
 
 
@@ -60,11 +61,21 @@ def are_addresses(text: Bytes, hosts: Records) -> Records:
 def _add_answers(
     slots: Slots, answers: Records, text: Bytes, table: Records, blank: Records
 ) -> None:
-    for answer in answers:
+    judged, is_under_dynamic = -1, False  # a reply's answers share one name
+    for at in range(len(answers)):
+        if at + 2 * LOOK_AHEAD < len(answers):
+            far, near = answers[at + 2 * LOOK_AHEAD], answers[at + LOOK_AHEAD]
+            expect(slots, name_key(slots, ANSWERED, far.high, far.low))
+            expect_row(slots, name_key(slots, ANSWERED, near.high, near.low))
+        answer = answers[at]
         name = text[answer.query.start : answer.query.start + answer.query.length]
         kind = ANSWERED if answer.is_matched else OVERHEARD
         is_new = set_name(slots, kind, answer.high, answer.low, name, blank)
-        if is_new and answer.is_matched and is_dynamic(table, name):
+        if not (is_new and answer.is_matched and len(name)):
+            continue
+        if judged != answer.query.start:
+            judged, is_under_dynamic = answer.query.start, is_dynamic(table, name)
+        if is_under_dynamic:
             set_name(slots, kind + DYNAMIC, answer.high, answer.low, name, blank)
 
 
