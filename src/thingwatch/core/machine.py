@@ -129,16 +129,11 @@ def _prefetch(_: Any, array: Any, at: Any) -> Any:
         pointer = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
         options = [cgutils.int32_t(value) for value in (0, 3, 1)]  # to read, keep, data
         shape = ir.FunctionType(ir.VoidType(), [pointer.type, *(each.type for each in options)])
-<<<<<<< HEAD
         function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
-        builder.call(function, [pointer, *options])
-=======
-        function = _cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
         size = context.get_abi_sizeof(context.get_data_type(array.dtype))
         last = [size - 1] if CACHE_LINE % size else []  # such a row may begin anywhere in a line
         for offset in (*range(0, size, CACHE_LINE), *last):
             builder.call(function, [builder.gep(pointer, [_WORD(offset)]), *options])
->>>>>>> 3b5ab7c (Keep the meter's and the parsers' work in the cache)
         return context.get_dummy_value()
 
     return types.none(array, types.int64), emit
