@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from thingwatch.core import machine_code
 from thingwatch.core.fingerprint import fingerprint
 
 MODULE = """
@@ -78,3 +79,13 @@ def test_a_fingerprint_follows_the_steps_and_constants_that_a_kernel_names():
         of(body=f"x {rest}") for rest in ("- LIMIT", "in {1, 2}", "in {1, 3}", "[1:]", "[2:]")
     ]
     assert len({*limits, *bodies}) == 8
+
+
+def test_the_users_folder_takes_what_the_packages_cannot(monkeypatch, tmp_path):
+    (tmp_path / "__pycache__").touch()
+    monkeypatch.setattr(machine_code, "__file__", str(tmp_path / "machine_code.py"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
+    machine_code.keep("example", b"code")
+    assert machine_code.cached("example") == b"code"
+    assert (tmp_path / "thingwatch/kernels/example.kernel").is_file()

@@ -27,8 +27,7 @@ def _install_command(extra: str) -> str:
     """It names the extra's libraries, as thingwatch itself is in no package index."""
     from importlib.metadata import requires
 
-    declared = (each.partition(";") for each in requires("thingwatch") or ())
-    wanted = [
-        name.strip() for name, _, marker in declared if re.search(f"['\"]{extra}['\"]", marker)
-    ]
+    # Any other condition stays, such as the versions of Python that a library has wheels for.
+    pattern = re.compile(f"(.+?)(?:; | and )extra == ['\"]{extra}['\"]")
+    wanted = [found[1] for each in requires("thingwatch") or () if (found := pattern.match(each))]
     return shlex.join([sys.executable, "-m", "pip", "install", *wanted])
