@@ -116,3 +116,12 @@ def test_allow_rules_know_a_device_by_its_own_name(client, watched, tmp_path):
     seen = watched(port_scan(3 * DAY), config=config)
     assert seen.verdicts[CAMERA].verdict == "clean"
     assert {each.rule for each in seen.summary.silenced} == {"device Front door"}
+
+
+def test_a_settled_incident_does_not_make_a_later_doubtful_one_grave(client, state):
+    later = stored.incident(1, Status.SUSPICIOUS, stored.BEGIN + 9 * DAY * SECOND)
+    later.id, later.cases = 2, {"other calls": later.cases["calls"]}
+    stored.store(state, [stored.device(1)], [stored.incident(1, is_open=False), later])
+    client.put("incidents/1/reviewed")
+    assert client.get("devices/1/story").json()["device"]["verdict"] == "suspicious"
+    assert client.get("blocklist?devices=true").text.split() == [stored.CONTROLLER]

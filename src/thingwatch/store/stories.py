@@ -96,7 +96,7 @@ def stored_verdicts(
         party = Party((device.address,), device.own_mac, device.name)
         evidence, that_stand = _evidence(database, device.id)
         evidence = [each for each in evidence if not covering_stored(rules, party, each)]
-        standing = next((each for each in evidence if (each.label, each.role) in that_stand), None)
+        standing = next((e for e in evidence if (e.label, e.role, e.verdict) in that_stand), None)
         flows = database.value("SELECT total(flows) FROM activity WHERE device = ?", device.id)
         verdicts[device.id] = DeviceVerdict(
             source=str(database.folder),
@@ -170,7 +170,7 @@ def _keep_first(
 
 
 def _evidence(database: Database, device_id: int) -> tuple[list[Evidence], set[object]]:
-    """Gravest first; and the label and role of each incident that stands."""
+    """Gravest first; and the label, role and verdict of what stands."""
     cases: dict[str, Evidence] = {}
     standing: set[object] = set()
     for body, note, stands in database.run(
@@ -179,7 +179,8 @@ def _evidence(database: Database, device_id: int) -> tuple[list[Evidence], set[o
         incident = loaded(Incident, body)
         if note is None:
             cases |= {name: replace(e, role=incident.role) for name, e in incident.cases.items()}
-            standing |= {(incident.label, incident.role)} if stands else set()
+            verdicts = {each.verdict for each in incident.cases.values() if stands}
+            standing |= {(incident.label, incident.role, verdict) for verdict in verdicts}
     for name, body in database.run("SELECT name, body FROM findings WHERE device = ?", device_id):
         cases.setdefault(name, loaded(Evidence, body))
     return sorted(cases.values(), key=_rank), standing
