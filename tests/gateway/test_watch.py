@@ -231,3 +231,8 @@ def test_the_state_keeps_no_evidence_that_a_later_finding_restates(demo, state):
     _, (bot, *_) = demo
     stored = thingwatch.show(bot.subject, state=state).device
     assert sorted(each.rule for each in stored.evidence) == sorted(e.rule for e in bot.evidence)
+
+
+def test_a_folder_is_sent_to_follow(tmp_path):
+    with pytest.raises(UsageError, match="use --follow"):
+        watch(tmp_path)

@@ -8,6 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 import thingwatch
+from tests.gateway.home import named
 from tests.traffic.analyzers.home import (
     ATTACKER,
     CLOUD,
@@ -197,3 +198,9 @@ def test_a_real_infection(data):
     assert "SSH login session from 192.168.1.1" in before
     assert "MB from 185.244.25.235" in before
     assert story.block == ("185.244.25.235",)
+
+
+def test_a_device_that_is_not_found_brings_up_the_names(saved):
+    path = saved(named(0, DEVICE, b"kettle-plug") + routine(HOUR))
+    with pytest.raises(UsageError, match=rf"{DEVICE} \(kettle-plug\)"):
+        thingwatch.show("kettle", path)

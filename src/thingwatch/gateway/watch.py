@@ -115,6 +115,8 @@ def watch(
     The other settings are those of the configuration file, such as `state=` and `webhook=`.
     """
     name = None if stream is None else os.fspath(stream)
+    if name and os.path.isdir(name):
+        raise UsageError(f"{name} is a folder; to follow the Zeek logs in it, use --follow")
     loaded = load_settings(config, settings, has_stream=bool(name))
     for model in map(open_model, loaded.model if settings.get("model") else ()):
         if (kind := model.card.input_kind) != InputKind.TRAFFIC:

@@ -183,7 +183,10 @@ def _chosen(wanted: str, verdicts: Mapping[int, DeviceVerdict]) -> tuple[int, li
         if rule.matches(addresses=each.addresses, mac=each.mac, name=each.name)
     ]
     if not found:
-        known = [each.subject for _, each in ranked[:MOST_SUGGESTED]]
+        known = [
+            each.subject + (f" ({each.name})" if each.name else "")
+            for _, each in ranked[:MOST_SUGGESTED]
+        ]
         known += [f"and {len(ranked) - MOST_SUGGESTED:,} more"] * (len(ranked) > MOST_SUGGESTED)
         raise UsageError(f"no device is {wanted}; the devices are: {', '.join(known) or 'none'}")
     others = [each.mac or each.subject for _, each in found[1:]]

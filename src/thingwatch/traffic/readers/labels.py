@@ -5,10 +5,11 @@ import tomllib
 from collections.abc import Iterator
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import polars as pl
-from pydantic import BaseModel, ConfigDict, IPvAnyAddress, ValidationError
+from pydantic import BaseModel, ConfigDict, IPvAnyAddress, ValidationError, model_validator
 
 from thingwatch.core.addresses import HALVES, packed_address
 from thingwatch.core.errors import InputError
@@ -49,6 +50,12 @@ class LabelRule(BaseModel):
     after: float | None = None  # seconds since 1970
     before: float | None = None
     why: str = ""
+
+    @model_validator(mode="after")
+    def _gives_something(self) -> Self:
+        if not (self.label or self.group):
+            raise ValueError("it gives neither a label nor a group")
+        return self
 
     def covers(self, path: Path) -> bool:
         return fnmatch(path.resolve().as_posix(), f"*{self.file}")
