@@ -88,7 +88,8 @@ def test_another_version_is_listed_and_not_flagged(tmp_path):
     for version in (b"1", b"2"):
         write(tmp_path / version.decode(), {f"bin/{n}": holding(version) for n in range(8)})
     folder, *files = thingwatch.scan(tmp_path / "2", known_good=tmp_path / "1")
-    assert "another version" in folder.evidence[-1].summary
+    assert folder.verdict == "unknown"
+    assert "another version" in folder.evidence[0].summary
     assert {(v.verdict, v.evidence[-1].label) for v in files} == {("clean", "changed")}
 
 

@@ -18,7 +18,8 @@ class Examination:
     """`path` is where the file lies in its own image, and `kind` says what it is.
 
     `signs` are by their basis: those with different bases are independent. `remarks` change no
-    verdict. `problems` say what could not be examined.
+    verdict. `problems` say what could not be examined. `outside` has the SHA-256 of each piece of
+    an image that lies outside its members, such as a kernel, and whether it holds code.
     """
 
     subject: str
@@ -33,6 +34,7 @@ class Examination:
     problems: list[str] = field(default_factory=list)
     parts: list[str] = field(default_factory=list)
     members: list[Self] = field(default_factory=list)
+    outside: dict[str, bool] = field(default_factory=dict)
 
     def add(self, basis: str, evidence: Evidence) -> None:
         into = self.signs.setdefault(basis, []) if evidence.verdict else self.remarks

@@ -8,16 +8,21 @@ from thingwatch.core.verdict import Evidence
 from thingwatch.files.checks.check import Specimen
 from thingwatch.files.checks.registry import CHECKS, specimen_of
 from thingwatch.files.detector import DigestDetector, DigestOpinion
+from thingwatch.files.elf import ElfHeader
 from thingwatch.files.examination import Examination
-from thingwatch.files.kinds import is_traffic, kind_of
+from thingwatch.files.kinds import KERNEL, is_traffic, kind_of
 from thingwatch.files.tlsh import tlsh_of
+from thingwatch.files.upx import UpxHeader
 
 if TYPE_CHECKING:
     from thingwatch.files.listed_hashes import ListedHashes
     from thingwatch.files.yara_rules import YaraRules
 
 DIGEST, RULES, LISTED = "digest", "rules", "listed"  # bases of signs
-MAX_DIGESTED_BYTES = 32 << 20  # the detector has seen next to no malware that is larger
+# The detector learned from few harmless files past this size, all static, and flags any other.
+MAX_JUDGED_BYTES = 5_000_000
+MAX_STATIC_BYTES = 32 << 20  # it has seen next to no malware that is larger
+PADDING_SHARE = 0.1  # a signature at the end of a file is less
 TRAFFIC = "a capture or a flow log; unpack it, and scan it by itself"
 
 
@@ -53,15 +58,11 @@ class Examiner:
 
     def _examine_piece(self, found: Examination, specimen: Specimen) -> str:
         kind, problem = kind_of(specimen)
-        found.is_runnable |= bool(specimen.elf or specimen.is_script)
-        if specimen.elf and len(specimen.content) > MAX_DIGESTED_BYTES:
-            kind = "an ELF file too large for the detector"
-        elif specimen.elf and (digest := tlsh_of(specimen.content)):
-            self.weigh_digest(found, digest, self.detector.opinions([digest])[0])
+        found.is_runnable |= bool(specimen.elf or specimen.is_script or kind == KERNEL)
+        if specimen.elf:
+            problem = self._weigh_program(found, specimen.content, specimen.elf) or problem
         elif specimen.is_script and self.hashes and (digest := tlsh_of(specimen.content)):
             self.weigh_digest(found, digest, None)
-        elif specimen.elf:
-            problem = "an ELF file too short or too uniform to have a digest"
         elif is_traffic(specimen):
             problem = TRAFFIC
         if problem and problem not in found.problems:
@@ -72,6 +73,18 @@ class Examiner:
         if self.rules:
             self._run_rules(found, specimen.content)
         return kind
+
+    def _weigh_program(self, found: Examination, content: memoryview, elf: ElfHeader) -> str | None:
+        """Returns why the detector could not judge it, if so."""
+        forms = _without_padding(content, elf)
+        if len(forms[0]) > (MAX_STATIC_BYTES if elf.is_static else MAX_JUDGED_BYTES):
+            if self.hashes and (digest := tlsh_of(content)):
+                self.weigh_digest(found, digest, None)
+            return "an ELF file too large for the detector; only the checks examined it"
+        digests = list(filter(None, map(tlsh_of, forms)))
+        for each, opinion in zip(digests, self.detector.opinions(digests), strict=True):
+            self.weigh_digest(found, each, opinion)
+        return None if digests else "an ELF file too short or too uniform to have a digest"
 
     def _run_rules(self, found: Examination, content: memoryview) -> None:
         from thingwatch.files.yara_rules import YaraError
@@ -85,3 +98,10 @@ class Examiner:
     def _add(self, found: Examination, basis: str, evidence: Evidence | None) -> None:
         if evidence:
             found.add(basis, evidence)
+
+
+def _without_padding(content: memoryview, elf: ElfHeader) -> list[memoryview]:
+    """Bytes added at the end change a digest, so the program is also judged without them."""
+    if elf.end > len(content) * (1 - PADDING_SHARE) or UpxHeader.of(content, elf):
+        return [content]
+    return [content[: elf.end], *[content] * (len(content) <= MAX_JUDGED_BYTES)]

@@ -60,7 +60,7 @@ class FirmwareJudge:
         own, *inner = self.verdicts(found, name, summary)
         inner = [verdict for verdict in inner if verdict.subject not in traffic]
         summary.read -= 1 + len(traffic)
-        yield from [own] * bool(found.remarks or not (inner or traffic)) + inner
+        yield from [own] * bool(found.remarks or found.problems or not (inner or traffic)) + inner
         yield from traffic
 
     def explain(self, source: Source, subject: str) -> "FileFacts":

@@ -10,6 +10,7 @@ from thingwatch.core.errors import InputError, cause_of
 from thingwatch.files.checks.scripts import PERSISTENCE, startup_link
 from thingwatch.files.examination import INSIDE, Examination
 from thingwatch.files.examiner import Examiner
+from thingwatch.files.kinds import holds_code
 from thingwatch.files.routing import is_startup_file
 from thingwatch.files.unpack.carve import carve
 from thingwatch.files.unpack.folder import FolderListing
@@ -46,6 +47,7 @@ class ImageWalk:
             found.kind = ", ".join([*carved.parts[:MOST_PARTS_NAMED], *["and more"] * more])
             found.kind = found.kind or "the part that could be read"
             found.members = self._members(subject + INSIDE, carved.entries, depth + 1, content_of)
+            found.outside = {hashlib.sha256(p).hexdigest(): holds_code(p) for p in carved.pieces}
         if self.examiner:
             self.examiner.examine(found, content, carved.pieces)
         if self.visit:

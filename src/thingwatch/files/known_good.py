@@ -26,6 +26,8 @@ class KnownGood:
         for path, member in _by_path(image):
             self._files[path].add(_identity(member))
         self._hashes = {found.sha256 for found in image.walk()} - {None}
+        self._outside = {piece for found in image.walk() for piece in found.outside}
+        self._has_kernel = any(any(found.outside.values()) for found in image.walk())
         if image.problems and not self._files:
             raise UsageError(f"--known-good {self._name}: {image.problems[0]}")
         if not self._files:
@@ -42,9 +44,6 @@ class KnownGood:
         programs = [change for member, change in changes if member.is_runnable and change != ADDED]
         differing = sum(change is not None for change in programs)
         is_same_version = differing <= max(FEW_PROGRAMS, len(programs) // 2)
-        if not is_same_version:
-            told = f"{differing:,} of {len(programs):,} programs differ from {self._name}"
-            image.remarks.append(Evidence(f"{told}, so it is another version", rule=RULE))
         for member, change in changes:
             if change is None:
                 _clear(member)
@@ -54,6 +53,27 @@ class KnownGood:
         if image.members and not image.problems:
             gone = sorted(self._files.keys() - {path for path, _ in members})
             image.remarks += [Evidence(path, REMOVED, rule=RULE) for path in gone]
+        for holder in image.walk():
+            # A root file system by itself says nothing of the kernel that goes with it.
+            is_comparable = self._has_kernel or holder is not image
+            self._weigh_outside(holder, is_same_version and is_comparable)
+        if not is_same_version:
+            image.problems.append(
+                f"{differing:,} of {len(programs):,} programs differ from {self._name}, so it is "
+                "another version, or infected throughout; compare it with its own version"
+            )
+
+    def _weigh_outside(self, holder: Examination, is_sign: bool) -> None:
+        """Headers, padding and stored settings differ harmlessly, so only code is told of."""
+        if holder.members and holder.sha256 in self._hashes:
+            _clear(holder)
+        elif any(
+            is_code for piece, is_code in holder.outside.items() if piece not in self._outside
+        ):
+            told = f"its kernel, or other code outside its files, is not in {self._name}"
+            holder.add(
+                RULE, Evidence(told, CHANGED, Status.SUSPICIOUS if is_sign else None, rule=RULE)
+            )
 
     def _change(self, path: str, member: Examination, is_alone: bool) -> str | None:
         if is_alone:

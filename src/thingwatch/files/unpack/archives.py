@@ -8,6 +8,7 @@ import struct
 import tarfile
 import zipfile
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import IO, TYPE_CHECKING
 
 from thingwatch.files.unpack.container import Container, Opened, chunks_of
@@ -26,6 +27,8 @@ SMALL_READ_BYTES = 128
 _ZIP_END = re.compile(b"PK\x05\x06")
 _ZIP_END_RECORD = struct.Struct("<12xIIH")  # the directory's size and offset; the comment's size
 _ZIP_FIRST = struct.Struct("<4xBx2xH16xH")  # version, method, length of the name
+_ZIP_LENGTHS = struct.Struct("<26xHH")  # of the name and the extra field, which follow
+_ZIP_DESCRIPTOR_BYTES = 24  # may follow a member
 _ZIP_METHODS = 100
 _ZIP_ENCRYPTED = 1
 # The mode, the length of the name and the size of the content, in the new and the old text form.
@@ -114,6 +117,16 @@ def _open_zip(data: memoryview, workspace: Workspace, opened: Opened) -> None:
         for member in members:
             workspace.charge(entries=1)
             opened.entries.append(_zip_entry(archive, member, workspace))
+        opened.layers += _unlisted(data, archive)
+
+
+def _unlisted(data: memoryview, archive: zipfile.ZipFile) -> Iterator[memoryview]:
+    """What lies between the members that the directory lists. A reader of streams would take it."""
+    members = sorted((each.header_offset, each.compress_size) for each in archive.infolist())
+    for (start, size), (following, _) in pairwise([*members, (archive.start_dir, 0)]):
+        end = start + _ZIP_LENGTHS.size + sum(_ZIP_LENGTHS.unpack_from(data, start)) + size
+        if following - end > _ZIP_DESCRIPTOR_BYTES:
+            yield data[end:following]
 
 
 def _zip_entry(zipped: zipfile.ZipFile, member: zipfile.ZipInfo, space: Workspace) -> ArchiveEntry:

@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from thingwatch.core.text import size_text
 from thingwatch.files.elf import ElfHeader
 from thingwatch.files.unpack.archives import ARCHIVES
 from thingwatch.files.unpack.container import Container, Opened
@@ -14,6 +15,7 @@ from thingwatch.files.unpack.streams import STREAMS
 from thingwatch.files.unpack.tools import UPX, MissingToolError
 from thingwatch.files.unpack.ubi import UBI
 from thingwatch.files.unpack.workspace import (
+    IN_MEMORY_BYTES,
     MAX_DEPTH,
     ArchiveEntry,
     UnpackError,
@@ -27,6 +29,7 @@ from thingwatch.files.words import WordSearch
 CONTAINERS = (*FILE_SYSTEMS, JFFS2, *UBI, *ARCHIVES, *STREAMS)
 MAX_FALSE_STARTS = 100_000
 MAX_LAYERS = 20_000
+MAX_HELD_BYTES = 256_000_000  # of the small layers of one file; large ones are on disk
 # Known by their first bytes, and not opened.
 UNOPENED = {
     b"Rar!\x1a\x07": "a RAR archive",
@@ -62,6 +65,7 @@ class Carved:
     entries: list[ArchiveEntry] = field(default_factory=list)
     parts: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    held_bytes: int = 0
 
 
 def carve(content: memoryview, workspace: Workspace, depth: int = 0) -> Carved:
@@ -84,10 +88,32 @@ def _carve(content: memoryview, workspace: Workspace, depth: int, carved: Carved
     if elf and (packing := UpxHeader.of(content, elf)):
         carved.pieces.append(content)
         return _unpack_upx(content, packing, workspace, depth, carved)
+    if elf and elf.is_static:
+        _take_built_in(content[: elf.end], workspace, depth, carved)
+    # A program's own data holds magics that start nothing, which must not cut it into pieces.
+    return _search(content, min(elf.end, len(content)) if elf else 0, workspace, depth, carved)
+
+
+def _take_built_in(program: memoryview, workspace: Workspace, depth: int, carved: Carved) -> None:
+    """The files and the compressed programs in it, such as a kernel's initramfs."""
+    inner = Carved(held_bytes=carved.held_bytes)
+    _search(program, 1, workspace, depth, inner)
+    payloads = [each for each in inner.pieces if each.obj is not program.obj and ElfHeader.of(each)]
+    if inner.entries or payloads:
+        carved.pieces += payloads
+        carved.entries += inner.entries
+        carved.parts += inner.parts
+        carved.held_bytes = inner.held_bytes
+    if inner.entries:
+        carved.problems += inner.problems
+
+
+def _search(
+    content: memoryview, first: int, workspace: Workspace, depth: int, carved: Carved
+) -> None:
     done = false_starts = 0
     failed, failed_end = None, 0
-    # A program's own data holds magics that start nothing, so only what follows it is searched.
-    hits = _SEARCH.find(content, min(elf.end, len(content)) if elf else 0)
+    hits = _SEARCH.find(content, first)
     while hit := next(hits, None):
         container = _BY_MAGIC[hit.word]
         start = hit.offset - container.magic_offset
@@ -104,7 +130,7 @@ def _carve(content: memoryview, workspace: Workspace, depth: int, carved: Carved
         elif (false_starts := false_starts + 1) > MAX_FALSE_STARTS:
             carved.problems.append(f"the search stopped after {MAX_FALSE_STARTS:,} false headers")
             break
-    return _keep(content[max(done, failed_end) :], carved)
+    _keep(content[max(done, failed_end) :], carved)
 
 
 def _keep(piece: memoryview, carved: Carved) -> None:
@@ -146,13 +172,21 @@ def _open(
     if not opened.size:
         return opened
     opened.has_failed = bool(problem) and not (opened.entries or opened.layers)
-    if depth >= MAX_DEPTH or len(carved.parts) + len(carved.problems) > MAX_LAYERS:
-        limit = f"{MAX_DEPTH} levels" if depth >= MAX_DEPTH else f"{MAX_LAYERS:,} parts"
+    carved.held_bytes += sum(len(each) for each in opened.layers if len(each) <= IN_MEMORY_BYTES)
+    if limit := _limit_passed(depth, carved):
         raise UnpackLimitError(f"{name}: unpacking stopped at the limit, {limit}")
     carved.entries += opened.entries
     for layer in opened.layers:
         _carve(layer, workspace, depth + 1, carved)
     return opened
+
+
+def _limit_passed(depth: int, carved: Carved) -> str | None:
+    if depth >= MAX_DEPTH:
+        return f"{MAX_DEPTH} levels"
+    if len(carved.parts) + len(carved.problems) > MAX_LAYERS:
+        return f"{MAX_LAYERS:,} parts"
+    return f"{size_text(MAX_HELD_BYTES)} in memory" if carved.held_bytes > MAX_HELD_BYTES else None
 
 
 def _unpack_upx(

@@ -20,6 +20,7 @@ from thingwatch.files.unpack.workspace import ArchiveEntry, UnpackError, Workspa
 
 MAGIC, ROOT = 0x1985, 1
 NAME, DATA, CLEAN_MARKER = 0xE001, 0xE002, 0x2003
+DAMAGED = -1  # in place of a type, for a node whose header fails its CRC
 NONE, ZERO, RTIME, ZLIB, LZO, LZMA = 0, 1, 2, 6, 7, 8
 MAX_PAGE_BYTES = 1 << 16
 MAX_FOLDERS_DEEP = 256
@@ -65,10 +66,12 @@ def _nodes(data: memoryview, order: str, opened: Opened) -> Iterator[tuple[int, 
             yield kind, data[at : at + length]
             erased = ERASED.match(data, opened.size)
             at = erased.end() if erased else len(data)
-        elif opened.size and (found := next_magic.search(data, at + 1, opened.size + REACH)):
-            at = found.start()  # past padding, or a node that was marked obsolete
-        else:
+            continue
+        if magic == MAGIC and kind in (NAME, DATA):
+            yield DAMAGED, data[:0]
+        if not (opened.size and (found := next_magic.search(data, at + 1, opened.size + REACH))):
             return
+        at = found.start()  # past padding, or a node that was marked obsolete
 
 
 def _open(data: memoryview, workspace: Workspace, opened: Opened) -> None:
@@ -76,7 +79,9 @@ def _open(data: memoryview, workspace: Workspace, opened: Opened) -> None:
     name_node, data_node = struct.Struct(order + _NAME), struct.Struct(order + _DATA)
     names: dict[tuple[int, str], tuple[int, int]] = {}  # by parent and name: version and inode
     pages: dict[int, _Pages] = defaultdict(list)
+    is_damaged = False
     for kind, node in _nodes(data, order, opened):
+        is_damaged |= kind == DAMAGED
         if kind == NAME and len(node) > name_node.size:
             parent, version, inode, length = name_node.unpack_from(node)
             key = parent, os.fsdecode(bytes(node[name_node.size :][:length]))
@@ -96,6 +101,8 @@ def _open(data: memoryview, workspace: Workspace, opened: Opened) -> None:
             read[inode] = _entry(sorted(pages[inode], key=lambda page: page[0].version), workspace)
         if entry := read[inode]:
             opened.entries.append(ArchiveEntry(name, entry.stored, entry.link, entry.problem))
+    if is_damaged:
+        raise UnpackError("a node is damaged, so a file may be missing or out of date")
 
 
 def _entry(pages: _Pages, workspace: Workspace) -> ArchiveEntry | None:
@@ -112,14 +119,23 @@ def _entry(pages: _Pages, workspace: Workspace) -> ArchiveEntry | None:
                 if node.method != ZERO or node.size <= MAX_PAGE_BYTES:  # else it is a hole
                     file.seek(node.offset)
                     file.write(_page(node, stored))
-            if max(node.offset + node.size for node, _ in pages) < newest.file_size:
-                raise UnpackError("its end is missing from the JFFS2 image")
+            if _unbroken_size(pages) < newest.file_size:
+                raise UnpackError("part of it is missing from the JFFS2 image")
             file.truncate(newest.file_size)
     except UnpackError as error:
         return ArchiveEntry("", problem=str(error))
     if stat.S_ISLNK(newest.mode):
         return ArchiveEntry("", link=os.fsdecode(bytes(content_of(path)[:MAX_PAGE_BYTES])))
     return ArchiveEntry("", str(path))
+
+
+def _unbroken_size(pages: _Pages) -> int:
+    """Up to the first gap. Even a hole in a file has a node."""
+    end = 0
+    for offset, size in sorted((node.offset, node.size) for node, _ in pages):
+        if offset <= end:
+            end = max(end, offset + size)
+    return end
 
 
 def _page(node: _DataNode, stored: memoryview) -> bytes:

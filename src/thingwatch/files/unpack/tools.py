@@ -21,6 +21,7 @@ from thingwatch.files.unpack.workspace import (
     Workspace,
 )
 
+_EXT_BOOKKEEPING = ("[SYS]/Journal", "[SYS]/Resize")  # as 7-Zip names them
 WATCH_SECONDS = 0.5
 ENTRIES_A_RUN = 50  # so that thousands of tiny file systems stop at a limit too
 MAX_TOOL_MEMORY = 4 << 30
@@ -118,7 +119,8 @@ def read_with_7zip(image: Path, kind: str, workspace: Workspace, out: list[Archi
         # Members are told apart only by their sizes, so after a fault none can be trusted.
         if process.stdout.read(1) or process.wait():
             raise UnpackError("7-Zip finds it damaged or encrypted")
-    out += filter(None, entries)
+    bookkeeping = _EXT_BOOKKEEPING if kind == "Ext" else ()
+    out += (entry for entry in entries if entry and entry.name not in bookkeeping)
 
 
 def _listed(lines: list[str]) -> list[tuple[str, str, int]]:
@@ -151,5 +153,4 @@ def _entry(
     if kind == "l" and size <= CHUNK_BYTES:
         return ArchiveEntry(name, link=os.fsdecode(b"".join(chunks())))
     stored = space.store(chunks())
-    is_bookkeeping = name.startswith("[SYS]/")  # ext's journal and such
-    return ArchiveEntry(name, stored) if (kind == "-" or size) and not is_bookkeeping else None
+    return ArchiveEntry(name, stored) if kind == "-" or size else None
