@@ -9,6 +9,7 @@ import pytest
 
 import thingwatch
 from tests.gateway.home import HOUR, ZEEK_HEADER, capture, port_scan, routine, zeek_scan
+from tests.gateway.tools import THINGWATCH
 from thingwatch.gateway.settings import load_settings
 from thingwatch.gateway.web import body
 from thingwatch.gateway.web.app import web_app
@@ -93,3 +94,15 @@ def test_the_gravest_are_listed_and_all_are_counted(post):
     result = post(LOG, "limit=3").json()
     assert (len(result["verdicts"]), len(result["advice"])) == (3, 3)
     assert sum(result["summary"]["verdicts"].values()) == 20
+
+
+def test_a_real_server_joins_chunks_of_any_size(start, state):
+    server = start(*THINGWATCH, "serve", "--state", state, "--port", 0)
+    url = server.said("serving http://127.0.0.1:").split()[2]
+    login = {"Authorization": f"Bearer {(state / 'token').read_text().strip()}"}
+    content = capture(port_scan(0, 60_000))
+    pieces = (content[at : at + 777] for at in range(0, len(content), 777))
+    with httpx.Client(base_url=url, headers=login, trust_env=False, timeout=300) as client:
+        whole, chunked = (client.post("api/scans", content=c).json() for c in (content, pieces))
+    assert whole == chunked
+    assert whole["summary"]["read"] == 60_000
