@@ -23,6 +23,7 @@ def test_a_table_agrees_with_a_set_while_its_index_grows(seed):
     random = np.random.default_rng(seed)
     pool = random.integers(1, 1 << 62, 3000)
     pool[:600] |= 0xF0  # long runs of neighbours, some of which wrap round the end of the index
+    pool[600:900] = pool[900:1200] ^ 1 << 60  # twins in all the bits that the index holds
     keys, held, expected = random.choice(pool, 20_000), set(), []
     for key in keys.tolist():
         expected.append(key in held)
@@ -30,4 +31,4 @@ def test_a_table_agrees_with_a_set_while_its_index_grows(seed):
     slots, found = new_slots(ROW, len(pool)), np.zeros(len(keys), np.bool_)
     toggle(slots, keys, np.zeros(1, ROW), found)
     assert found.tolist() == expected
-    assert slots.state["mask"][0] == len(slots.cells) - 1
+    assert slots.state["mask"][0] > 4000

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from thingwatch.core.jit import Records
 
+SMALL_PAGES_UP_TO = 1 << 19  # bytes of a table; huge pages make look-ups in the rest quicker
 SMALLEST_RECYCLED, MOST_SPARES = 1 << 17, 16  # bytes; blocks of each size
 _spares: dict[int, deque[memoryview]] = defaultdict(lambda: deque(maxlen=MOST_SPARES))
 
@@ -22,7 +23,10 @@ def lazy_zeros(count: int, dtype: DTypeLike) -> Records:
     take twice the room of its first.
     """
     size = max(1, count * np.dtype(dtype).itemsize)
-    return np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), dtype, count)
+    pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError, ValueError):  # not Linux, or too small
+        pages.madvise(mmap.MADV_HUGEPAGE, SMALL_PAGES_UP_TO)
+    return np.frombuffer(pages, dtype, count)
 
 
 def recycled(count: int, dtype: DTypeLike) -> Records:

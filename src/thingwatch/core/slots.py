@@ -18,26 +18,31 @@ from thingwatch.core.memory_pages import lazy_zeros
 ABSENT = -1
 PINNED = 255  # a credit that is never spent
 _NEVER_ZERO = 1 << 62
-_CELL = record(key="i8", slot="i8")
+_SLOT_BITS = 20
 _STATE = record(secret="i8", used="i8", freed="i8", hand="i8", mask="i8")
 # Only the cells up to `mask` are in use, so that an index of few keys stays in the cache.
 _FIRST_CELLS, _CELLS_A_KEY = 256, 4
+_HAND_LEAD = 12  # rows by which fetching runs ahead of the search for one to drop
 
 
 class Slots(NamedTuple):
     rows: Records  # with the fields `key` (0 when free) and `credit`
-    cells: Records  # open addressing, at most half full
+    cells: NDArray[np.int64]  # open addressing, at most a quarter full
     free: NDArray[np.int32]
     state: Records
 
 
 def new_slots(row: np.dtype[np.void], capacity: int) -> Slots:
+    assert capacity < 1 << _SLOT_BITS
     state = np.zeros(1, _STATE)
     state["secret"] = secrets.randbits(62) | _NEVER_ZERO | 1
-    cells = 2 << (capacity - 1).bit_length()
+    cells = _CELLS_A_KEY << (capacity - 1).bit_length()
     state["mask"] = min(cells, _FIRST_CELLS) - 1
     return Slots(
-        lazy_zeros(capacity, row), lazy_zeros(cells, _CELL), lazy_zeros(capacity, np.int32), state
+        lazy_zeros(capacity, row),
+        lazy_zeros(cells, np.int64),
+        lazy_zeros(capacity, np.int32),
+        state,
     )
 
 
@@ -61,18 +66,41 @@ def digest(slots: Slots, first: int, second: int, third: int) -> int:
 
 
 @step
-def _cell_of(index: Records, mask: int, key: int) -> int:
-    """Where `key` is, or the empty cell where it would go."""
+def extended(slots: Slots, key: int, number: int) -> int:
+    """The key for another key and one more number."""
+    return folded_product(key ^ number, slots.state[0].secret) | _NEVER_ZERO
+
+
+@step
+def _cell(key: int, slot: int) -> int:
+    """The low bits of a key beside its slot. It is never zero, as an empty cell is."""
+    return key << _SLOT_BITS | slot + 1
+
+
+@step
+def _slot_in(cell: int) -> int:
+    return (cell & (1 << _SLOT_BITS) - 1) - 1
+
+
+@step
+def _seek(index: Records, mask: int, key: int, cell: int) -> int:
+    """The first place from the key's own on that holds `cell`."""
     at = key & mask
-    while index[at].key != key and index[at].key != 0:
+    while index[at] != cell:
         at = (at + 1) & mask
     return at
 
 
 @step
 def find(slots: Slots, key: int) -> int:
-    cell = slots.cells[_cell_of(slots.cells, slots.state[0].mask, key)]
-    return cell.slot if cell.key else ABSENT
+    index, mask = slots.cells, slots.state[0].mask
+    at = key & mask
+    while index[at]:
+        slot = _slot_in(index[at])
+        if index[at] == _cell(key, slot) and slots.rows[slot].key == key:
+            return slot
+        at = (at + 1) & mask
+    return ABSENT
 
 
 @step
@@ -84,7 +112,9 @@ def expect(slots: Slots, key: int) -> None:
 @step
 def expect_row(slots: Slots, key: int) -> None:
     """The same for its row, a while after `expect`."""
-    prefetch(slots.rows, slots.cells[key & slots.state[0].mask].slot)
+    at, mask = key & slots.state[0].mask, slots.state[0].mask
+    own, neighbour = slots.cells[at], slots.cells[(at + 1) & mask]
+    prefetch(slots.rows, _slot_in(own if own == _cell(key, _slot_in(own)) else neighbour))
 
 
 @step
@@ -107,37 +137,34 @@ def claim(slots: Slots, key: int, blank: Record) -> int:
             state.mask = _widen(slots.cells, state.mask)
     slots.rows[slot] = blank
     slots.rows[slot].key = key
-    cell = slots.cells[_cell_of(slots.cells, state.mask, key)]
-    cell.key, cell.slot = key, slot
+    slots.cells[_seek(slots.cells, state.mask, key, 0)] = _cell(key, slot)
     return slot
 
 
 @rare_step
 def _widen(index: Records, mask: int) -> int:
     """Spread the keys over twice as many cells, and return the new mask."""
-    wider, empty = 2 * mask + 1, _cell_of(index, mask, 0)
+    wider, empty = 2 * mask + 1, _seek(index, mask, 0, 0)
     # From an empty cell on, no key is placed behind one that has yet to move.
     for at in range(empty, empty + mask + 1):
-        key, slot = index[at & mask].key, index[at & mask].slot
-        if key:
-            index[at & mask].key = 0
-            cell = index[_cell_of(index, wider, key)]
-            cell.key, cell.slot = key, slot
+        cell, index[at & mask] = index[at & mask], 0
+        if cell:
+            index[_seek(index, wider, cell >> _SLOT_BITS, 0)] = cell
     return wider
 
 
 @step
 def release(slots: Slots, slot: int) -> None:
     index, state = slots.cells, slots.state[0]
-    mask = state.mask
-    hole = _cell_of(index, mask, slots.rows[slot].key)
+    mask, key = state.mask, slots.rows[slot].key
+    hole = _seek(index, mask, key, _cell(key, slot))
     at = (hole + 1) & mask
-    while index[at].key != 0:  # close the hole, so that no later key is cut off from its home
-        if (at - index[at].key) & mask >= (at - hole) & mask:
+    while index[at]:  # close the hole, so that no later key is cut off from its home
+        if (at - (index[at] >> _SLOT_BITS)) & mask >= (at - hole) & mask:
             index[hole] = index[at]
             hole = at
         at = (at + 1) & mask
-    index[hole].key = 0
+    index[hole] = 0
     slots.rows[slot].key = 0
     slots.free[state.freed] = slot
     state.freed += 1
@@ -150,6 +177,9 @@ def least_used(slots: Slots) -> int:
     while True:
         slot: int = state.hand
         state.hand = slot + 1 if slot + 1 < len(slots.rows) else 0
+        if slot + 2 * _HAND_LEAD < len(slots.rows):
+            prefetch(slots.rows, slot + 2 * _HAND_LEAD)
+            expect(slots, slots.rows[slot + _HAND_LEAD].key)
         row = slots.rows[slot]
         if row.credit == 0:
             return slot

@@ -20,6 +20,8 @@ from thingwatch.core.slots import (
     Slots,
     claim,
     digest,
+    expect,
+    expect_row,
     find,
     is_full,
     least_used,
@@ -36,6 +38,7 @@ MAX_HOSTS = 1 << 17
 MAX_MACS = 1 << 15
 CONTACTS_AT_ONCE = 1 << 12  # so that they stay in the processor's cache for every analyzer
 MOST_CREDIT = 16
+CACHED_HOSTS, LOOK_AHEAD = 256, 4
 FEW_FLOWS, FEW_PACKETS = 3, 16
 # Past so many rows, of a flood's sources or a sweep's targets only one in so many gets a row.
 CROWDED_AT_HOME, CROWDED, ADMITTED_ONE_IN = MAX_HOSTS // 2, MAX_HOSTS // 16, 128
@@ -145,6 +148,12 @@ class HostTable:
 def _add_flows(hosts: _Hosts, flows: Records, contacts: Records) -> None:
     state = hosts.state[0]
     for at in range(len(flows)):
+        if at + 2 * LOOK_AHEAD < len(flows) and hosts.slots.state[0].used > CACHED_HOSTS:
+            far, near = flows[at + 2 * LOOK_AHEAD], flows[at + LOOK_AHEAD]
+            for end in (far.orig.at, far.resp.at):
+                expect(hosts.slots, digest(hosts.slots, end.high, end.low, 0))
+            for end in (near.orig.at, near.resp.at):
+                expect_row(hosts.slots, digest(hosts.slots, end.high, end.low, 0))
         contact = contacts[at]
         describe(flows[at], hosts.home, state.trust_log, contact)
         for is_source in (True, False):

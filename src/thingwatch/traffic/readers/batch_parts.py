@@ -6,8 +6,11 @@ from typing import Any
 import numpy as np
 
 from thingwatch.core.jit import Bytes, Records, kernel
+from thingwatch.core.machine import copy_bytes
+from thingwatch.core.memory_pages import copy_of, recycled
 from thingwatch.traffic.batch import Batch
 from thingwatch.traffic.events import TEXT
+from thingwatch.traffic.keywords import spans_of
 
 # The tables of a batch, each with its fields that are spans of the batch's text.
 TABLES = {
@@ -42,13 +45,17 @@ def rows_at(rows: Records, chosen: Records) -> Records:
         if chosen.all():
             return rows
         chosen = np.flatnonzero(chosen)
-    return np.take(_opaque(rows), chosen).view(rows.dtype)
+    taken = recycled(len(chosen), rows.dtype)
+    np.take(_opaque(rows), chosen, out=_opaque(taken), mode="wrap")  # "raise" would copy twice
+    return taken
 
 
 def joined_rows(parts: Sequence[Records]) -> Records:
     if len(parts) == 1:
         return parts[0]
-    return np.concatenate([_opaque(part) for part in parts]).view(parts[0].dtype)
+    whole = recycled(sum(map(len, parts)), parts[0].dtype)
+    np.concatenate([_opaque(part) for part in parts], out=_opaque(whole))
+    return whole
 
 
 def gathered(parts: Sequence[tuple[str, Records, Bytes]]) -> Batch:
@@ -58,11 +65,11 @@ def gathered(parts: Sequence[tuple[str, Records, Bytes]]) -> Batch:
         if own := [(rows, text) for table, rows, text in parts if table == name]:
             tables[name] = whole = joined_rows([rows for rows, _ in own])
             if fields and len(own) == 1:
-                tables[name] = whole = _opaque(whole).copy().view(whole.dtype)
+                tables[name] = whole = copy_of(np.ascontiguousarray(whole))
             first = 0
             for rows, text in own:
                 for field in fields:
-                    spans = rows[field].copy()
+                    spans = spans_of(rows[field])
                     texts.append(np.empty(int(spans["length"].sum()), np.uint8))
                     _copy_spans(text, spans, texts[-1], used)
                     whole[field][first : first + len(rows)] = spans
@@ -85,7 +92,7 @@ def _copy_spans(text: Bytes, spans: Records, copies: Bytes, offset: int) -> None
     """Points `spans` at the copies, which will lie at `offset`."""
     used = 0
     for span in spans:
-        for at in range(span.length):
-            copies[used + at] = text[span.start + at]
+        if span.length:
+            copy_bytes(copies[used:], text[span.start : span.start + span.length])
         span.start = offset + used
         used += span.length

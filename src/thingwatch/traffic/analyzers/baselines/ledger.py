@@ -58,7 +58,7 @@ class Ledger:
         """The rows so far, oldest first."""
         rows = used_rows(self._slots)  # none is ever released
         if len(rows):
-            self._slots.cells["key"] = self._slots.state["used"] = 0
+            self._slots.cells[:] = self._slots.state["used"] = 0
         return rows_at(rows, np.argsort(rows["first"], kind="stable"))
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from thingwatch.core.addresses import IPV4_MAPPED, in_networks, is_group, is_ipv4, is_unspecified
 from thingwatch.core.jit import Record, Records, kernel, rare_step, step
-from thingwatch.core.slots import ABSENT, Slots, digest, find
+from thingwatch.core.slots import ABSENT, Slots, digest, expect, expect_row, find
 from thingwatch.traffic.analyzers.controllers import points
 from thingwatch.traffic.analyzers.controllers.points import has
 from thingwatch.traffic.analyzers.controllers.rows import BINS, PORT_WORDS, Sign
@@ -24,6 +24,7 @@ ESTABLISHED = 3  # sessions from which a channel counts towards its server and i
 WEIGHED_EACH_TIME = 512  # sessions; beyond, at every sixteenth
 NAMELESS_PEERS, NAMELESS_PEERS_UNSEEN_DNS = 8, 12
 ADMITTED_ONE_IN, CROWDED_SHARE = 8, 2  # of a sweep's targets, once the table is half full
+LOOK_AHEAD = 4
 _FULL_BIN = 255
 _SHARED_ADDRESSES = IPV4_MAPPED | 0x64400000  # 100.64.0.0/10
 _IRC = SERVICES.index("irc")
@@ -57,11 +58,20 @@ class Channels(NamedTuple):
 @kernel
 def add_flows(table: Channels, flows: Records, contacts: Records, first_answer: int) -> None:
     """Weigh the channels that the flows change or, given no flows, all of them."""
-    rows = table.channels.slots.rows
-    for at in range(len(flows) or table.channels.slots.state[0].used):
+    slots = table.channels.slots
+    for at in range(len(flows) or slots.state[0].used):
+        if at + 2 * LOOK_AHEAD < len(flows):
+            far, near = contacts[at + 2 * LOOK_AHEAD], contacts[at + LOOK_AHEAD]
+            expect(slots, _key(slots, far.source_lineage, far.target, far.protocol))
+            expect_row(slots, _key(slots, near.source_lineage, near.target, near.protocol))
         slot = _add(table, flows[at], contacts[at], first_answer) if len(flows) else at
         if slot != ABSENT:
-            _weigh(table, rows[slot], first_answer)
+            _weigh(table, slots.rows[slot], first_answer)
+
+
+@step
+def _key(slots: Slots, lineage: int, server: Record, protocol: int) -> int:
+    return digest(slots, lineage, mix(server.high, server.low), protocol << 16 | server.port)
 
 
 @step
@@ -96,7 +106,7 @@ def _add(table: Channels, flow: Record, contact: Record, first_answer: int) -> i
     if flow.provisional and flow.duration < AGAIN_AFTER and not is_irc:
         return ABSENT
     slots, is_answered = table.channels.slots, flow.resp.payload_bytes > 0
-    key = digest(slots, lineage, mix(server.high, server.low), contact.protocol << 16 | server.port)
+    key = _key(slots, lineage, server, contact.protocol)
     slot = find(slots, key)
     if slot == ABSENT:
         is_crowded = slots.state[0].used * CROWDED_SHARE > len(slots.rows)

@@ -1,6 +1,7 @@
 """Scans, floods, guessing and retries: windows of flows, scored by models and by thresholds."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -11,8 +12,9 @@ from thingwatch.traffic.analyzers.analyzer import Analyzer, Context
 from thingwatch.traffic.analyzers.windows import signals, wording
 from thingwatch.traffic.analyzers.windows.cases import Cases
 from thingwatch.traffic.analyzers.windows.features import WindowFeatures
+from thingwatch.traffic.analyzers.windows.models import FEWEST_FAILURES
 from thingwatch.traffic.analyzers.windows.signals import Signals
-from thingwatch.traffic.analyzers.windows.thresholds import apply_thresholds
+from thingwatch.traffic.analyzers.windows.thresholds import LOWEST_LIMIT, apply_thresholds
 from thingwatch.traffic.analyzers.windows.tracker import WindowTracker
 from thingwatch.traffic.findings import Finding
 from thingwatch.traffic.records import DAY, HOUR
@@ -20,6 +22,7 @@ from thingwatch.traffic.records import DAY, HOUR
 INTERIM_FLOWS = 1 << 12  # sizes the table for interim records, which matter for seconds only
 INTERIM_RULES = (signals.DOS, signals.DDOS, signals.VERTICAL_SCAN, signals.HORIZONTAL_SCAN)
 NOTEWORTHY_SCORE = 0.005
+_Tracker = partial(WindowTracker, fewest_flows=min(FEWEST_FAILURES, LOWEST_LIMIT))
 
 
 class Windows(Analyzer):
@@ -29,8 +32,8 @@ class Windows(Analyzer):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._tracker = WindowTracker(context.most_flows)
-        self._early = WindowTracker(INTERIM_FLOWS, interim=True) if context.is_live else None
+        self._tracker = _Tracker(context.most_flows)
+        self._early = _Tracker(INTERIM_FLOWS, interim=True) if context.is_live else None
         self._settled, self._provisional = Cases(), Cases()
         self._now = self._tidied = 0
 

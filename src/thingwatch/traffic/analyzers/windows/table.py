@@ -16,6 +16,7 @@ from thingwatch.core.slots import (
     digest,
     expect,
     expect_row,
+    extended,
     find,
     is_full,
     least_used,
@@ -42,12 +43,22 @@ LOW_PORTS = 1024
 TRACEROUTE_PORTS = (33434, 33534)
 MOST_CREDIT, TROUBLE_GAIN = 6, 4
 
-Keys = tuple[int, int, int, int, bool]  # a source, a target, a protocol, a port, and if at home
+CACHED_WINDOWS, LOOK_AHEAD = 1 << 11, 4
+_RING = 2 * LOOK_AHEAD
 
-STATE = record(
-    keys=("i8", VIEWS),  # where the contact falls in each view
+# Keys for a source, a target and the two together; a protocol, a port, and whether at home.
+Keys = tuple[int, int, int, int, int, bool]
+
+_PLACE = record(  # where a contact falls in each view
+    views="i8",  # how many of them take it
+    expected="i8",  # and for how many the window is being fetched
+    keys=("i8", VIEWS),
     periods=("i8", VIEWS),
     slots=("i8", VIEWS),
+)
+STATE = record(
+    places=(_PLACE, _RING),
+    fewest_flows="i8",  # in a notable window
     blank=WINDOW,
     origin="i8",
     has_origin="?",
@@ -74,15 +85,15 @@ class WindowTable(NamedTuple):
 def add_contacts(windows: WindowTable, contacts: Records) -> bool:
     """Go on from `state.next_contact`. False means that `handed` must be emptied first."""
     state = windows.state[0]
-    while state.next_contact < len(contacts):
+    for at in range(state.next_contact - LOOK_AHEAD, len(contacts)):
+        _look_ahead(windows, contacts, at)
+        if at < state.next_contact:
+            continue
         if state.handed + VIEWS > len(windows.handed):
             return False
-        contact = contacts[state.next_contact]
         state.next_contact += 1
-        if contact.is_interim == state.interim:
-            if not state.has_origin:
-                state.origin, state.has_origin = contact.start, True
-            _add_contact(windows, contact)
+        if state.places[at % _RING].views:
+            _add_contact(windows, contacts[at], state.places[at % _RING])
     return True
 
 
@@ -105,55 +116,79 @@ def show_open(windows: WindowTable, only_changed: bool) -> bool:
 
 
 @step
-def _add_contact(windows: WindowTable, contact: Record) -> None:
-    source, target = contact.source, contact.target
-    if is_group(target.high, target.low) or is_unspecified(source.high, source.low):
-        return  # discovery and address set-up are never answered, by design
+def _look_ahead(windows: WindowTable, contacts: Records, at: int) -> None:
+    """Work out where a later contact falls, so that its windows are fetched by its turn."""
+    places = windows.state[0].places
+    if at + LOOK_AHEAD < len(contacts):
+        _place(windows, contacts[at + LOOK_AHEAD], places[(at + LOOK_AHEAD) % _RING])
+    near = places[(at + LOOK_AHEAD // 2) % _RING]
+    for view in range(near.expected if windows.slots.state[0].used > CACHED_WINDOWS else 0):
+        expect_row(windows.slots, near.keys[view])
+
+
+@step
+def _place(windows: WindowTable, contact: Record, place: Record) -> None:
+    source, target, state = contact.source, contact.target, windows.state[0]
+    place.views = place.expected = 0
+    # Discovery and address set-up are never answered, by design.
+    is_ignored = is_group(target.high, target.low) or is_unspecified(source.high, source.low)
+    if contact.is_interim != state.interim:
+        return
+    if not state.has_origin:
+        state.origin, state.has_origin = contact.start, True
+    if is_ignored:
+        return
+    last = View.CHANNEL_30D.value if contact.target_is_home else VIEWS
+    place.views = last if contact.protocol == TCP else FIRST_CHANNEL.value
+    place.expected = 0 if _is_slight(contact) else place.views  # in a crowd, it needs few of them
     keys = _keys(windows.slots, source, target, contact.protocol, contact.target_is_home)
-    is_slight = contact.is_unwanted and contact.sent_packets <= FEW_PACKETS
-    if is_slight and _is_crowded(windows, keys, View.INBOUND_5MIN.value, contact.start):
-        if _add_to_views(windows, contact, keys, 0, FIRST_SERVICE.value):
+    for view in range(VIEWS):
+        place.periods[view], place.slots[view] = _period(windows, view, contact.start)
+        place.keys[view] = _key(windows, keys, view, place.periods[view])
+    for view in range(place.expected):
+        expect(windows.slots, place.keys[view])
+
+
+@step
+def _is_slight(contact: Record) -> bool:
+    return bool(contact.is_unwanted and contact.sent_packets <= FEW_PACKETS)
+
+
+@step
+def _add_contact(windows: WindowTable, contact: Record, place: Record) -> None:
+    first = 0
+    if _is_slight(contact) and _is_crowded(windows, place.keys[View.INBOUND_5MIN]):
+        if _add_to_views(windows, contact, place, 0, FIRST_SERVICE.value):
             return
         first = FIRST_SERVICE.value
-    elif is_slight and _is_crowded(windows, keys, View.SERVICE_1H.value, contact.start):
-        if _add_to_views(windows, contact, keys, FIRST_SERVICE.value, FIRST_PAIR.value):
+    elif _is_slight(contact) and _is_crowded(windows, place.keys[View.SERVICE_1H]):
+        if _add_to_views(windows, contact, place, FIRST_SERVICE.value, FIRST_PAIR.value):
             return
-        _add_to_views(windows, contact, keys, 0, FIRST_SERVICE.value)
+        _add_to_views(windows, contact, place, 0, FIRST_SERVICE.value)
         first = FIRST_PAIR.value
-    else:
-        first = 0
-    last = View.CHANNEL_30D.value if contact.target_is_home else VIEWS
-    _add_to_views(
-        windows, contact, keys, first, last if contact.protocol == TCP else FIRST_CHANNEL.value
-    )
+    _add_to_views(windows, contact, place, first, place.views)
 
 
 @rare_step
-def _add_to_views(windows: WindowTable, contact: Record, keys: Keys, first: int, stop: int) -> bool:
+def _add_to_views(
+    windows: WindowTable, contact: Record, place: Record, first: int, stop: int
+) -> bool:
     """Returns whether the contact's host was new to the window that `_is_crowded` reads."""
-    state = windows.state[0]
-    for view in range(first, stop):
-        state.periods[view], state.slots[view] = _period(windows, view, contact.start)
-        state.keys[view] = _key(windows, keys, view, state.periods[view])
-        expect(windows.slots, state.keys[view])
-    for view in range(first, stop):
-        expect_row(windows.slots, state.keys[view])
+    for view in range(max(first, place.expected), stop):
+        expect(windows.slots, place.keys[view])
     is_newcomer = False
     for view in range(first, stop):
-        is_new = _add_to(windows, _window_for(windows, contact, view), contact)
+        is_new = _add_to(windows, _window_for(windows, contact, place, view), contact)
         is_newcomer |= is_new and view in (View.INBOUND_5MIN.value, View.SERVICE_1H.value)
     return is_newcomer
 
 
 @step
 def _keys(slots: Slots, source: Record, target: Record, protocol: int, at_home: bool) -> Keys:
-    return (
-        digest(slots, source.high, source.low, 0),
-        digest(slots, target.high, target.low, 0),
-        protocol + 0,
-        target.port,
-        at_home,
-    )
+    sender = digest(slots, source.high, source.low, 0)
+    pair = digest(slots, sender, target.high, target.low)
+    receiver = digest(slots, target.high, target.low, 0)
+    return sender, receiver, pair, protocol + 0, target.port, at_home
 
 
 @step
@@ -169,16 +204,16 @@ def _period(windows: WindowTable, view: int, time: int) -> tuple[int, int]:
 
 @step
 def _key(windows: WindowTable, keys: Keys, view: int, period: int) -> int:
-    source, target, protocol, port, at_home = keys
+    source, target, hosts, protocol, port, at_home = keys
     if view < FIRST_SERVICE:
-        source = protocol = port = 0
+        hosts, protocol, port = target, 0, 0
     elif view == View.OUTBOUND_1H:
-        target, protocol, port = 0, 0, int(at_home)
+        hosts, protocol, port = source, 0, int(at_home)
     elif view < FIRST_PAIR:
-        target = 0
+        hosts = source
     elif view < FIRST_CHANNEL:
         port = 0
-    return digest(windows.slots, source, target, period << 28 | view << 24 | protocol << 16 | port)
+    return extended(windows.slots, hosts, period << 28 | view << 24 | protocol << 16 | port)
 
 
 @rare_step
@@ -187,17 +222,17 @@ def _find(windows: WindowTable, keys: Keys, view: int, time: int) -> int:
 
 
 @step
-def _is_crowded(windows: WindowTable, keys: Keys, view: int, time: int) -> bool:
-    slot = _find(windows, keys, view, time)
+def _is_crowded(windows: WindowTable, key: int) -> bool:
+    slot = find(windows.slots, key)
     return bool(slot != ABSENT and windows.slots.rows[slot].distinct >= CROWD)
 
 
 @step
-def _window_for(windows: WindowTable, contact: Record, view: int) -> int:
-    slots, state = windows.slots, windows.state[0]
-    slot = find(slots, state.keys[view])
+def _window_for(windows: WindowTable, contact: Record, place: Record, view: int) -> int:
+    slots = windows.slots
+    slot = find(slots, place.keys[view])
     if slot == ABSENT:
-        slot = _open(windows, contact, view)
+        slot = _open(windows, contact, place, view)
     else:
         # Wider windows earn more, so that they outlast those that they frame.
         gain = (
@@ -207,12 +242,12 @@ def _window_for(windows: WindowTable, contact: Record, view: int) -> int:
             gain *= TROUBLE_GAIN  # so that slow attacks outlast a large site's ordinary traffic
         row = slots.rows[slot]
         row.credit = max(row.credit, min(row.credit + gain, MOST_CREDIT * gain))
-    slots.rows[slot].busy_slots |= 1 << state.slots[view]
+    slots.rows[slot].busy_slots |= 1 << place.slots[view]
     return slot
 
 
 @step
-def _open(windows: WindowTable, contact: Record, view: int) -> int:
+def _open(windows: WindowTable, contact: Record, place: Record, view: int) -> int:
     slots, state = windows.slots, windows.state[0]
     if is_full(slots):
         slot = least_used(slots)
@@ -220,13 +255,13 @@ def _open(windows: WindowTable, contact: Record, view: int) -> int:
         old = slots.rows[slot]
         is_open = old.period == _period(windows, old.kind + 0, contact.start)[0]
         state.cut_short += is_open and old.counts[Count.UNWANTED_PACKETS] >= NOTABLE_FLOWS
-        if _is_notable(slots.rows[slot]):
-            _hand_out(windows, slots.rows[slot])
+        if _is_notable(state, old):
+            _hand_out(windows, old)
         release(slots, slot)
-    slot = claim(slots, state.keys[view], state.blank)
+    slot = claim(slots, place.keys[view], state.blank)
     window = slots.rows[slot]
     state.opened += 1
-    window.kind, window.period, window.number = view, state.periods[view], state.opened
+    window.kind, window.period, window.number = view, place.periods[view], state.opened
     window.protocol, window.start, window.end = contact.protocol, contact.start, contact.end
     window.source, window.target = contact.source, contact.target
     window.icmp_code = contact.icmp_code
@@ -246,7 +281,7 @@ def _add_to(windows: WindowTable, slot: int, contact: Record) -> bool:
         window.unwanted_end = max(window.unwanted_end, contact.end)
     add_all(window.counts, contact.counts)
     window.start, window.end = min(window.start, contact.start), max(window.end, contact.end)
-    if not window.changed and _is_notable(window):
+    if not window.changed and _is_notable(state, window):
         window.changed, windows.changed[state.changed] = True, slot
         state.changed += 1
     if window.kind < FIRST_SERVICE:
@@ -281,20 +316,18 @@ def _probes_port(contact: Record) -> bool:
 
 
 @step
-def _is_notable(window: Record) -> bool:
+def _is_notable(state: Record, window: Record) -> bool:
     """Fewer flows and packets than this can show nothing that we look for."""
-    counts = window.counts
-    is_busy = (
-        counts[Count.FLOWS] >= NOTABLE_FLOWS or counts[Count.UNWANTED_PACKETS] >= NOTABLE_PACKETS
-    )
+    flows, packets = window.counts[Count.FLOWS], window.counts[Count.UNWANTED_PACKETS]
+    is_busy = flows >= state.fewest_flows or packets >= NOTABLE_PACKETS
     return bool(is_busy and window.kind != View.CHANNEL_30D)
 
 
 @rare_step
 def _hand_out(windows: WindowTable, window: Record) -> None:
-    if not _is_notable(window):
-        return
     state, rows = windows.state[0], windows.slots.rows
+    if not _is_notable(state, window):
+        return
     framed = windows.handed[state.handed]
     state.handed += 1
     framed.window = framed.whole = window

@@ -23,6 +23,7 @@ RETRYING = 1.5  # tries a host, from which a sweep may be clients retrying throu
 BEYOND_OUTAGE = 2500  # hosts in one window, which no outage explains
 STEADY_SIZE, ALIKE_SIZE = 0.001, 0.6
 LOGIN_BYTES = 3000
+LOWEST_LIMIT = 20  # windows of fewer flows are not looked at
 CONVERSING = 0.04  # the share of a sweep's hosts that file sharing exchanges data with
 _DISCOVERY = "software that looks for printers, phones or other devices"
 _OUTAGE = "file sharing, or clients that retry through an outage"
@@ -34,6 +35,9 @@ _POLLER = "a monitor or another client that connects anew for each request"
 class Limits:
     suspicious: int
     malicious: int | None  # None: an innocent cause stays plausible at any count
+
+    def __post_init__(self) -> None:
+        assert self.suspicious >= LOWEST_LIMIT
 
 
 PORT_SCAN = dict.fromkeys((View.PAIR_10S, View.PAIR_1H), Limits(20, 100))

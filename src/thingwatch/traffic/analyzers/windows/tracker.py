@@ -19,15 +19,20 @@ class WindowTracker:
     """`most_flows` lets a small input have small tables, which changes no result.
 
     `origin` is the time that windows are laid out from; by default, the start of the first flow.
-    It takes either the `interim` records or the others.
+    It takes either the `interim` records or the others. A window of few packets is handed out only
+    if it has `fewest_flows`.
     """
 
     def __init__(
-        self, most_flows: int = MAX_WINDOWS, origin: int | None = None, interim: bool = False
+        self,
+        most_flows: int = MAX_WINDOWS,
+        origin: int | None = None,
+        interim: bool = False,
+        fewest_flows: int = windows.NOTABLE_FLOWS,
     ) -> None:
         capacity = min(MAX_WINDOWS, (most_flows + 1) * windows.VIEWS)
         self._state = np.zeros(1, windows.STATE)
-        self._state["interim"] = interim
+        self._state["interim"], self._state["fewest_flows"] = interim, fewest_flows
         self._state["origin"], self._state["has_origin"] = origin or 0, origin is not None
         self._windows = windows.WindowTable(
             slots=new_slots(WINDOW, capacity),

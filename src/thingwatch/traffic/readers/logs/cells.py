@@ -6,7 +6,7 @@ import numpy as np
 
 from thingwatch.core.addresses import IPV4_MAPPED
 from thingwatch.core.jit import Bytes, Record, rare_step, step
-from thingwatch.core.machine import u8
+from thingwatch.core.machine import le64, u8
 from thingwatch.traffic.meter.framing import LAST_SECOND
 from thingwatch.traffic.records import CONN_STATES, ICMP, ICMP6, SECOND, SERVICES, TCP, UDP
 
@@ -16,6 +16,7 @@ OTHER_PROTOCOL = 255
 _ZERO, _DOT, _COMMA, _COLON, _PLUS, _MINUS, _E, _A, _Z = b"0.,:+-eaz"
 _LOWER_CASE = 0x20
 _WORD_BYTES, _MOST_DIGITS, _IPV6_GROUPS, _MAC_DIGITS = 7, 10**17, 8, 12
+_EIGHT, _EACH_BYTE = 8, 0x0101010101010101
 _POWERS_OF_TEN = 10.0 ** np.arange(40)
 # Where each field lies in 2024-01-31T12:00:00.
 _ISO_FIELDS = ((0, 4), (5, 7), (8, 10), (11, 13), (14, 16), (17, 19))
@@ -134,6 +135,20 @@ def whole_number(cell: Bytes) -> int:
             return BAD
         value = value * 10 + u8(cell, at) - _ZERO
     return value if len(cell) else BAD
+
+
+@step
+def short_number(text: Bytes, start: int, end: int) -> int:
+    """Up to eight digits, as nearly all counts are, read at once. Anything else is BAD."""
+    if not 0 < end - start <= _EIGHT or end < _EIGHT:
+        return BAD
+    kept = -1 << _EIGHT * (_EIGHT - (end - start))
+    digits = (le64(text, end - _EIGHT) ^ _ZERO * _EACH_BYTE) & kept
+    if (digits | digits + 6 * _EACH_BYTE) & ~(0xF * _EACH_BYTE):
+        return BAD
+    pairs = (digits * 10 + (digits >> 8)) & 0x00FF00FF00FF00FF
+    fours = (pairs * 100 + (pairs >> 16)) & 0x0000FFFF0000FFFF
+    return (fours * 10_000 + (fours >> 32)) & 0xFFFFFFFF
 
 
 @rare_step

@@ -6,6 +6,7 @@ import numpy as np
 
 from thingwatch.core.jit import Bytes, Record, Records, kernel, rare_step, record, step
 from thingwatch.core.machine import u8
+from thingwatch.core.memory_pages import recycled
 from thingwatch.traffic import records
 from thingwatch.traffic.meter.framing import LAST_SECOND
 from thingwatch.traffic.readers.logs import cells
@@ -56,7 +57,7 @@ _CONN_WIDTH = len(CONN_COLUMNS)
 
 def flows_in(table: LogTable, tally: Tally) -> tuple[Records, LogTable]:
     """The flows, and the rows that gave them."""
-    parsers, flows = np.zeros(1, _PARSER), np.empty(len(table), FLOW)
+    parsers, flows = np.zeros(1, _PARSER), recycled(len(table), FLOW)
     parser, is_sound = parsers[0], np.empty(len(table), np.bool_)
     parser["first_fault"] = NO_FAULT
     _read_rows(table.text, table.spans, table.rows, parsers, flows, is_sound)
@@ -137,13 +138,21 @@ def _read_flow(text: Bytes, parser: Record, flow: Record) -> None:
     parser.guessed += not has_rate and parser.fault == NO_FAULT
 
 
-@rare_step
+@step
 def _count(text: Bytes, parser: Record, column: int, most: float) -> int:
+    start, end = parser.starts[column], parser.ends[column]
+    if start == end:
+        return UNSET
+    count = cells.short_number(text, start, end)
+    return count if 0 <= count <= most else _any_count(text, parser, column, most)
+
+
+@rare_step
+def _any_count(text: Bytes, parser: Record, column: int, most: float) -> int:
     cell = text[_span(parser, column)]
     if cells.is_unset(cell):
         return UNSET
-    whole = cells.whole_number(cell)  # as nearly all are, and several times as quick
-    count = cells.number(cell, False) if whole == BAD else whole
+    count = cells.number(cell, False)
     _require(parser, column, 0 <= count <= most and count % 1 == 0)
     return int(min(count, MAX_COUNT)) if count > 0 else 0
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from thingwatch.core.jit import Bytes, Record, Records, kernel, record, step
-from thingwatch.core.machine import u8
+from thingwatch.core.machine import VECTOR, lowest_bit, u8, which_are
+from thingwatch.core.memory_pages import recycled
 from thingwatch.traffic.events import TEXT
 from thingwatch.traffic.readers.logs.columns import BROKEN, COLUMNS, LABELS, Layout
 from thingwatch.traffic.readers.logs.table import Escapes, LogTable, Tally
@@ -78,7 +79,7 @@ def _whole_lines(lines: bytes) -> Bytes:
 def _spans(text: Bytes, splitter: Record, width: int, tally: Tally) -> Iterator[Records]:
     while splitter["at"] < len(text):
         splitter["rows"] = 0
-        yield np.empty((min(MOST_ROWS, len(text)), width), TEXT)
+        yield recycled(min(MOST_ROWS, len(text)) * width, TEXT).reshape(-1, width)
     tally.passed_over[BROKEN] += int(splitter["broken"])
 
 
@@ -99,17 +100,18 @@ def _clear(row: Records) -> None:
 def _split_text(text: Bytes, splitters: Records, spans: Records) -> None:
     splitter = splitters[0]
     at, separator = splitter.at, splitter.separator
+    block, ends = at - VECTOR, 0  # the ends of cells in a block of bytes, a bit for each
     while at < len(text) and splitter.rows < len(spans):
         row, is_comment = spans[splitter.rows], u8(text, at) == _COMMENT
         _clear(row)
         place = filled = 0
         byte = separator
         while byte != _NEWLINE:
-            start, byte = at, u8(text, at)
-            while byte != separator and byte != _NEWLINE:
-                at += 1
-                byte = u8(text, at)
-            end = at
+            while not ends:
+                block += VECTOR
+                ends = _cell_ends(text, block, separator)
+            start, at, ends = at, block + lowest_bit(ends), ends & ends - 1
+            end, byte = at, u8(text, at)
             while start < end and u8(text, start) <= _SPACE:
                 start += 1
             while start < end and u8(text, end - 1) <= _SPACE:
@@ -124,6 +126,16 @@ def _split_text(text: Bytes, splitters: Records, spans: Records) -> None:
             splitter.rows += is_whole
             splitter.broken += not is_whole
     splitter.at = at
+
+
+@step
+def _cell_ends(text: Bytes, block: int, separator: int) -> int:
+    if block + VECTOR <= len(text):
+        return which_are(text, block, separator) | which_are(text, block, _NEWLINE)
+    ends = 0
+    for at in range(block, len(text)):
+        ends |= (u8(text, at) == separator or u8(text, at) == _NEWLINE) << at - block
+    return ends
 
 
 @step
@@ -209,6 +221,12 @@ def _read_object(
 
 @step
 def _string_end(text: Bytes, at: int) -> int:
+    while at + VECTOR <= len(text):
+        stops = which_are(text, at, _QUOTE) | which_are(text, at, _NEWLINE)
+        stops |= which_are(text, at, _BACKSLASH)
+        at += lowest_bit(stops) if stops else VECTOR
+        if stops:
+            break
     byte = u8(text, at)
     while byte != _QUOTE and byte != _NEWLINE:
         at += 2 if byte == _BACKSLASH and u8(text, at + 1) != _NEWLINE else 1

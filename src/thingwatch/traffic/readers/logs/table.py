@@ -8,7 +8,7 @@ from enum import IntFlag
 import numpy as np
 
 from thingwatch.core.jit import Bytes, Records, kernel, rare_step
-from thingwatch.core.machine import u8
+from thingwatch.core.machine import copy_bytes, find_byte, u8
 from thingwatch.traffic.events import TEXT
 from thingwatch.traffic.readers.logs import cells
 from thingwatch.traffic.readers.logs.cells import BAD
@@ -134,7 +134,9 @@ class LogTable:
         place = self._names.index(name)
         if place >= self.spans.shape[1]:
             return np.zeros(len(self), TEXT)
-        return np.asarray(self.spans.view(np.int64)[:, place][self.rows].view(TEXT))
+        column = self.spans.view(np.int64)[:, place]
+        is_whole = len(self.rows) == len(column)  # rows keep their order
+        return np.asarray((column.copy() if is_whole else column[self.rows]).view(TEXT))
 
     def _numbers(self, name: str, kind: int) -> Records:
         numbers = np.empty(len(self), np.int64)
@@ -171,8 +173,10 @@ class Tally:
 @kernel
 def _read_numbers(text: Bytes, column: Records, kind: int, numbers: Records) -> None:
     for at in range(len(column)):
-        cell = text[column[at].start : column[at].start + column[at].length]
-        numbers[at] = _number(cell, kind) if len(cell) else BAD
+        start, end = column[at].start + 0, column[at].start + column[at].length
+        numbers[at] = cells.short_number(text, start, end) if kind == _COUNT else BAD
+        if numbers[at] == BAD and start < end:
+            numbers[at] = _number(text[start:end], kind)
 
 
 @rare_step
@@ -225,10 +229,9 @@ def _copy_texts(text: Bytes, column: Records, escapes: int, is_host: bool, own: 
     """Points `column` at the copies, and returns how many bytes they take."""
     used = 0
     for span in column:
-        copy, has_escapes = own[used : used + span.length], False
-        for at in range(len(copy)):
-            copy[at] = u8(text, span.start + at)
-            has_escapes |= copy[at] == _BACKSLASH
+        copy, cell = own[used : used + span.length], text[span.start : span.start + span.length]
+        copy_bytes(copy, cell)
+        has_escapes = find_byte(cell, 0, _BACKSLASH) < len(cell)
         if has_escapes and escapes & _JSON:
             copy = copy[: _unescape_json(copy)]
         if has_escapes and escapes & _ZEEK:
