@@ -39,11 +39,16 @@ def parquet():
     return stored.getvalue()
 
 
-def workbook():
+def workbook(rest_on_another_sheet=False):
     book, stored = openpyxl.Workbook(), io.BytesIO()
     book.active.append(["About this export"])
     sheet = book.create_sheet("rows")
-    for row in [["Flows"], [], HEADER.split(","), *EXPECTED]:
+    top = [["Flows"], [], HEADER.split(",")]
+    for row in [*top, EXPECTED[0]]:
+        sheet.append(row)
+    if rest_on_another_sheet:
+        sheet = book.create_sheet("more rows")
+    for row in [*top * rest_on_another_sheet, *EXPECTED[1:]]:
         sheet.append(row)
     book.save(stored)
     return stored.getvalue()
@@ -95,6 +100,9 @@ FORMS = {
     "Parquet": parquet(),
     "gzipped Parquet": gzip.compress(parquet()),
     "xlsx": workbook(),
+    "xlsx of two sheets": workbook(rest_on_another_sheet=True),
+    "row of units": f"{HEADER}\n[B],1/s,\n{BODY}",
+    "row of dashes": f"{HEADER}\n-,-,\n{BODY}",
 }
 
 
@@ -168,6 +176,11 @@ def test_a_parquet_row_group_is_read_in_windows(monkeypatch, rows):
     assert read(stored.getvalue(), ["n"], [])["n"].to_list() == list(range(rows))
 
 
+@pytest.mark.parametrize("first", [",,tcp", "-,NA,tcp", "many,1,tcp", ",fast,tcp", "5,0."])
+def test_a_bad_first_row_is_not_taken_for_units(first):
+    assert read(f"{HEADER}\n{first}\n{BODY}").height == 4
+
+
 def test_true_and_false_are_numbers():
     assert read(CLEAN + "TRUE,false,tcp\n").row(3)[:2] == (1, 0)
 
@@ -176,6 +189,8 @@ def test_every_line_is_counted_and_unread_sheets_are_named():
     summary = Summary()
     read(FORMS["repeated header"], summary=summary)
     assert (summary.read, summary.skipped) == (4, {"repeated header": 1})
+    read(FORMS["row of units"], summary=summary)
+    assert (summary.read, summary.skipped["row of units"]) == (8, 1)
     read(workbook(), summary=summary)
     assert "not Sheet" in summary.notes[0]
 

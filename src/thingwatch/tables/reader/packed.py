@@ -7,7 +7,7 @@ import warnings
 import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from typing import IO
 
@@ -65,7 +65,7 @@ def seekable_copy(source: Source, cleanup: ExitStack) -> Path:
 
 
 def workbook_as_text(path: Path, summary: Summary, cleanup: ExitStack) -> IO[bytes]:
-    """The sheet with the most cells in its first rows, as CSV."""
+    """The sheet with the most cells in its first rows, and those with its header, as one CSV."""
     from openpyxl import load_workbook
 
     text = io.TextIOWrapper(cleanup.enter_context(tempfile.TemporaryFile()), "utf-8", newline="")  # noqa: SIM115
@@ -74,24 +74,30 @@ def workbook_as_text(path: Path, summary: Summary, cleanup: ExitStack) -> IO[byt
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             _refuse_large(sum(part.file_size for part in zipfile.ZipFile(file).infolist()))
             sheets = load_workbook(file, read_only=True, data_only=True).worksheets
-            sizes = {}
+            tops = {}
             for sheet in sheets:
                 sheet.reset_dimensions()
                 first_rows = sheet.iter_rows(max_row=SAMPLE_ROWS // 10, values_only=True)
-                sizes[sheet] = sum(cell is not None for row in first_rows for cell in row)
-            chosen = max(sheets, key=sizes.__getitem__)
+                tops[sheet] = [[cell for cell in row if cell is not None] for row in first_rows]
+            fullest = max(sheets, key=lambda sheet: sum(map(len, tops[sheet])))
+            header = max(tops[fullest], key=len, default=[])
+            chosen = [sheet for sheet in sheets if sheet is fullest or header in tops[sheet]]
             width = 0
-            for row in chosen.iter_rows(values_only=True):
-                width = max(width, len(row))
-                if row:
-                    writer.writerow([*row, *[None] * (width - len(row))])
-                    _refuse_large(text.buffer.tell())
+            for sheet in chosen:
+                title_rows = 0 if sheet is chosen[0] else tops[sheet].index(header)
+                for row in islice(sheet.iter_rows(values_only=True), title_rows, None):
+                    width = max(width, len(row))
+                    if row:
+                        writer.writerow([*row, *[None] * (width - len(row))])
+                        _refuse_large(text.buffer.tell())
     except InputError:
         raise
     except Exception as error:  # openpyxl passes on the errors of zip, XML and its own checks
         raise _damaged("workbook", error) from error
-    if others := [sheet.title for sheet in sheets if sizes[sheet] and sheet is not chosen]:
-        summary.notes.append(f"{path.name}: read the sheet {chosen.title}, not {listed(others)}")
+    others = listed(sheet.title for sheet in sheets if any(tops[sheet]) and sheet not in chosen)
+    if others or len(chosen) > 1:
+        read = f"the sheet{'s' * (len(chosen) > 1)} {listed(sheet.title for sheet in chosen)}"
+        summary.notes.append(f"{path.name}: read {read}" + f", not {others}" * bool(others))
     stream = text.detach()
     stream.seek(0)
     return stream

@@ -13,7 +13,7 @@ from thingwatch.core.errors import InputError
 from thingwatch.core.names import PROBLEM, column_key, column_names
 from thingwatch.core.summary import Summary
 from thingwatch.core.text import counted
-from thingwatch.tables.reader.cells import MISSING_TEXT, NumberReader
+from thingwatch.tables.reader.cells import MISSING_TEXT, NumberReader, as_text
 from thingwatch.tables.reader.layout import LINES_LOOKED_AT, filled_cells, layout_of
 
 CHUNK_BYTES = 8 << 20
@@ -40,12 +40,20 @@ class TextTable:
         start = self._first
         if len(start) > SAMPLE_BYTES:
             start = start[: _last_line_end(start[: SAMPLE_BYTES + MAX_LINE_BYTES], SAMPLE_BYTES)]
-        self.sample = next(self._frames_of(start, start.count(b"\n"), (), Summary())).select(
-            self.columns
-        )
+        sample = next(self._frames_of(start, start.count(b"\n"), (), Summary()))
+        self._has_units = _starts_with_units(sample, self.numbers)
+        self.sample = sample[self._has_units :].select(self.columns)
 
     def frames(self, numbers: Collection[str]) -> Iterator[pl.DataFrame]:
         """Every column; those in `numbers` are already numbers where they were plainly spelled."""
+        frames = self._all_frames(numbers)
+        if self._has_units:
+            self._summary.read += 1
+            self._summary.skip("row of units")
+            yield next(frames)[1:]
+        yield from frames
+
+    def _all_frames(self, numbers: Collection[str]) -> Iterator[pl.DataFrame]:
         for chunk in chain([self._first], self._chunks):
             lines = _count(chunk, "\n")
             yield from self._frames_of(chunk, lines, numbers, self._summary)
@@ -147,6 +155,21 @@ class TextTable:
         if len(self._header_words.intersection(keys)) > max(len(keys) / 2, 2):
             raise InputError(f"line {line:,} is a header with other columns: split the file there")
         return False
+
+
+def _starts_with_units(sample: pl.DataFrame, reader: NumberReader) -> bool:
+    """Whether the first row has only dashes, or no number and words above numbers."""
+    if sample.height < 2 or (PROBLEM in sample.columns and sample[PROBLEM][0]):
+        return False
+    first = as_text(pl.Series(sample.drop(PROBLEM, strict=False).row(0), dtype=pl.String))
+    numbers, words = NumberReader(".").read(first)
+    if numbers.count():
+        return False
+    below = (sample[1:].to_series(place) for place in words)
+    over_numbers = sum(
+        as_text(cells).count() > 0 and reader.is_number_column(cells) for cells in below
+    )
+    return over_numbers > 1 or not first.count()
 
 
 def _chunks(stream: IO[bytes]) -> Iterator[bytes]:
