@@ -18,7 +18,7 @@ _DIGEST_HEADER = re.compile(
     rb"""(?ix) \A(?!\#!)(?:\xef\xbb\xbf)? (?: [ \t]*+(?:\#[^\n]*+)? \r?\n ){0,40}?
     (?: [^\n\0]{0,300}+\n ){0,3}?
     (?: (?:[^\n\0]{0,2000}[,;\t|] | \#)? [ "]*+ tlsh [ "]*+ (?:[,;\t|\r\n]|\Z)
-      | (?:T1)?[0-9A-F]{70} [ \t]*+ (?:\r?\n|\Z) )"""
+      | (?:T1)?[0-9A-F]{70} [ \t]*+ (?:[\r\n]|\Z) )"""
 )
 _WORKBOOK = re.compile(rb"\[Content_Types\]|xl/work")
 _EVIDENCE = re.compile(

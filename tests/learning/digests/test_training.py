@@ -67,3 +67,24 @@ def test_lists_that_cannot_teach_are_refused(lists, tmp_path):
     (tmp_path / "list.csv").write_text(f"tlsh\n{digest(0, 0)}\n")
     with pytest.raises(InputError, match="no family column"):
         thingwatch.train(tmp_path / "list.csv", tmp_path / "model", settings=QUICK)
+
+
+@pytest.mark.parametrize(
+    ("name", "label", "family"),
+    [
+        ("malware-cleaned.csv", "", "malware"),
+        ("Clean_2026.csv", "", "benign"),
+        *(("a.csv", label, "benign") for label in ("0.0", "FALSE", "Non-malicious", "legit")),
+        ("a.csv", "Cleaner", "cleaner"),
+    ],
+)
+def test_a_list_is_labelled_by_whole_words(name, label, family, tmp_path):
+    (tmp_path / name).write_text(f"tlsh,label\n{digest(0, 0)},{label}\n")
+    assert read_examples([tmp_path], (), None, Counter()).families.tolist() == [family]
+
+
+@pytest.mark.parametrize("name", ["not-benign.csv", "malware-clean.csv"])
+def test_a_name_that_says_both_labels_nothing(name, tmp_path):
+    (tmp_path / name).write_text(f"{digest(0, 0)}\r{digest(0, 1)}\r")
+    with pytest.raises(InputError, match="no family column"):
+        thingwatch.train(tmp_path / name, tmp_path / "model")

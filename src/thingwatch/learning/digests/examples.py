@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thingwatch.core.errors import InputError
+from thingwatch.core.names import BENIGN_LABEL, label_key
 from thingwatch.core.source import open_source, walk
 from thingwatch.files.detector import BENIGN, UNNAMED
 from thingwatch.files.digest_list import listed_files
@@ -20,8 +21,8 @@ from thingwatch.files.digest_list import listed_files
 TEST_ONE_IN = 4  # of the harmless groups, and of malware with no date
 LARGE_GROUP = 1 / 20  # of the harmless files: such a group would be most of a fold
 UNDATED = np.datetime64("NaT", "D")
-_HARMLESS = re.compile(r"(?i)(?<![a-z])(benign|clean|goodware|harmless|normal)")
-_MALWARE = re.compile(r"(?i)malware|malicious")
+_HARMLESS = re.compile(rf"{BENIGN_LABEL}|0|no|no[nt][ -]?(malware|malicious)")
+_MALWARE = re.compile(r"(malware|malicious).*|1|yes")
 
 Mask = NDArray[np.bool_]
 
@@ -82,15 +83,13 @@ def read_examples(
                 listed = list(listed_files(source, group))
         except InputError as error:
             raise InputError(f"{name}: {error}") from error
-        is_harmless_list = bool(_HARMLESS.search(Path(name).name))
-        if not (
-            is_harmless_list or _MALWARE.search(Path(name).name) or any(r.family for r in listed)
-        ):
+        side = _side_named_by(Path(name).name)
+        if not (side or any(row.family for row in listed)):
             raise InputError(
                 f"{name} has no family column; add one, or name it benign… or malware…"
             )
         for row in listed:
-            family = _family(row.family, benign) or (BENIGN if is_harmless_list else UNNAMED)
+            family = _family(row.family, benign) or side or UNNAMED
             if not (row.tlsh and row.may_be_elf):
                 skipped["no TLSH digest of an ELF file"] += 1
             elif row.tlsh in rows:
@@ -113,9 +112,17 @@ def read_examples(
 def _family(stated: str | None, benign: Collection[str]) -> str | None:
     if stated is None:
         return None
-    if stated in benign or _HARMLESS.match(stated) or stated.lower() in ("0", "false"):
+    key = label_key(stated)
+    if key in map(label_key, benign) or _HARMLESS.fullmatch(key):
         return BENIGN
-    return UNNAMED if _MALWARE.match(stated) or stated.lower() in ("1", "true") else stated.lower()
+    return UNNAMED if _MALWARE.fullmatch(key) else stated.lower()
+
+
+def _side_named_by(file_name: str) -> str | None:
+    """None unless its words agree: `malware-clean.csv` and `not-benign.csv` name neither side."""
+    words = re.findall("[a-z]+", file_name.lower())
+    sides = {_family(word, ()) for word in words} & {BENIGN, UNNAMED}
+    return sides.pop() if len(sides) == 1 and {"no", "non", "not"}.isdisjoint(words) else None
 
 
 def _day(text: str | None) -> np.datetime64:
