@@ -7,8 +7,7 @@ sample of the whole, so a pass over the buckets is a shuffled pass, however the 
 import math
 import tempfile
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +16,7 @@ from thingwatch.learning.tables.duplicates import Duplicates, Keys, distinct, ta
 from thingwatch.tables.transforms.columns import Matrix
 
 BUCKET_BYTES = BUFFER_BYTES = 24 << 20
+MOST_BUCKETS = 512  # half of the files that a process may usually hold open
 
 Records = NDArray[np.void]
 
@@ -33,9 +33,9 @@ class Buckets:
             ],
             align=True,
         )
-        self._folder = tempfile.TemporaryDirectory(prefix="thingwatch-")
-        count = max(math.ceil(rows * self._record.itemsize / BUCKET_BYTES), 1)
-        self._files = [Path(self._folder.name, str(number)) for number in range(count)]
+        count = min(max(math.ceil(rows * self._record.itemsize / BUCKET_BYTES), 1), MOST_BUCKETS)
+        # They have no names, so the rows are gone however the process ends.
+        self._files = [tempfile.TemporaryFile() for _ in range(count)]  # noqa: SIM115
         self._waiting: list[Records] = []
 
     def add(self, keys: Keys, labels: NDArray[Any], parts: NDArray[Any], values: Matrix) -> None:
@@ -54,10 +54,12 @@ class Buckets:
         """Leave out the duplicates for good, and yield what stays of each bucket."""
         self._flush()
         for file in self._files:
-            records = np.fromfile(file, self._record)
+            records = self._stored(file)
             kept = distinct(records["key"], records["label"], found, records["copies"])
             records = records.take(kept)
+            file.seek(0)
             records.tofile(file)
+            file.truncate()
             yield records
 
     def read(self, shuffle: np.random.Generator | None = None) -> Iterator[Records]:
@@ -65,10 +67,15 @@ class Buckets:
             range(len(self._files)) if shuffle is None else shuffle.permutation(len(self._files))
         )
         for number in order:
-            yield np.fromfile(self._files[number], self._record)
+            yield self._stored(self._files[number])
 
     def close(self) -> None:
-        self._folder.cleanup()
+        for file in self._files:
+            file.close()
+
+    def _stored(self, file: IO[bytes]) -> Records:
+        file.seek(0)
+        return np.fromfile(file, self._record)
 
     def _flush(self) -> None:
         records = np.concatenate(self._waiting or [np.empty(0, self._record)], dtype=self._record)
@@ -77,5 +84,4 @@ class Buckets:
         order = homes.argsort(kind="stable")
         ends = np.searchsorted(homes[order], np.arange(1, len(self._files), dtype=np.uint64))
         for file, places in zip(self._files, np.split(order, ends), strict=True):
-            with file.open("ab") as bucket:
-                records.take(places).tofile(bucket)
+            records.take(places).tofile(file)
