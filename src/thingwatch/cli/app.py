@@ -1,6 +1,7 @@
 """The `thingwatch` command: its subcommands, and how it ends."""
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -88,6 +89,8 @@ def main() -> None:
     # NumPy's idle threads would spin for tens of milliseconds after its import.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     sys.unraisablehook = _keep_interrupt
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")  # names that the locale cannot spell
     try:
         app(prog_name="thingwatch")
     except (ThingwatchError, OSError) as error:

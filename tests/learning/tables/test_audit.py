@@ -242,3 +242,10 @@ def test_two_spellings_of_one_value_give_no_class_away(tmp_path, benign, attack)
     found = audited(tmp_path, FRAME.select("noise", "label", x=x))
     assert (found.features, found.skipped) == (["noise", "x"], {})
     assert max(found.strong_columns.values()) < 0.45
+
+
+def test_a_class_that_the_locale_cannot_spell_is_escaped(run, tmp_path, monkeypatch):
+    rows = [f"{n * n % 17},{('benign', 'tété')[n % 2]}" for n in range(40)]
+    (tmp_path / "a.csv").write_text("\n".join(["size,label", *rows]), "utf-8")
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert r"t\xe9t\xe9" in run("audit", tmp_path / "a.csv").stdout
