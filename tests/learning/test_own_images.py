@@ -1,3 +1,5 @@
+import cv2
+import numpy as np
 import polars as pl
 import pytest
 from sklearn.neighbors import KNeighborsClassifier
@@ -28,3 +30,17 @@ def test_own_methods_and_baselines_run_on_the_same_folds_of_images(corpus, tmp_p
 def test_train_says_that_it_takes_no_own_method_on_images(corpus, tmp_path):
     with pytest.raises(UsageError, match="compare takes it"):
         thingwatch.train(corpus, tmp_path, recipe=methods.flat_images)
+
+
+def test_recipes_of_two_image_sizes_share_their_folds(tmp_path):
+    """The images of a pair are equal once they are shrunk, and only then."""
+    random = np.random.default_rng(0)
+    for number in range(16):
+        (folder := tmp_path / ("benign", "other")[number % 2]).mkdir(exist_ok=True)
+        pixels = random.integers(256, size=(64, 64), dtype=np.uint8)
+        cv2.imwrite(str(folder / f"{number}.png"), pixels)
+        cv2.imwrite(str(folder / f"{number}-twin.png"), pixels[np.arange(64) ^ 1])
+    found = thingwatch.compare(tmp_path, ["logistic,size=32", "logistic,size=64"], folds=2)
+    assert [run["examples"] for run in found.runs] == [8] * 4
+    with pytest.raises(UsageError, match="changes the folds"):
+        thingwatch.compare(tmp_path, ["logistic", "logistic,binary=true"])

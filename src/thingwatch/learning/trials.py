@@ -30,6 +30,14 @@ class Experiment:
     def seed_numbers(self) -> range:
         return range(self.request.seed, self.request.seed + self.seeds)
 
+    def refuse_own_folds(self, data_settings: Iterable[str]) -> None:
+        """Raise if one recipe has a setting of its own that chooses the data."""
+        for choice in self.choices:
+            if own := choice.settings.keys() & data_settings:
+                raise UsageError(
+                    f"{min(own)} changes the folds, which all recipes share: give it with --set"
+                )
+
     def requests(
         self, settings_of: Callable[[RecipeChoice], Iterable[str]]
     ) -> dict[str, TrainRequest]:

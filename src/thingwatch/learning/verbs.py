@@ -64,11 +64,14 @@ def train(
                 from thingwatch.learning.tables.train import train_table
 
                 train_table(request)
-            case "files" | "traffic" if choice.own is not None or choice.name in BASELINES:
+            case "files" if choice.own is not None or choice.name in BASELINES:
                 raise UsageError(
-                    f"train takes {choice.label} for tables and single flows only; on images, "
-                    "compare takes it"
+                    f"train cannot save {choice.label} as an image model, since scan and explain "
+                    "need the inner layers of a recipe or a timm network; compare takes it, and "
+                    "scores it"
                 )
+            case "traffic" if choice.own is not None or choice.name in BASELINES:
+                raise UsageError(f"{choice.label} is no device detector; try --level flow")
             case "files":
                 from thingwatch.learning.files.train import train_files
 

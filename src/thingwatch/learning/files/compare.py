@@ -2,11 +2,14 @@
 
 import time
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from thingwatch.core.errors import UsageError
+from thingwatch.files.corpus import Entry
 from thingwatch.learning.comparison import Comparison
 from thingwatch.learning.files.classifier import file_recipe
 from thingwatch.learning.files.member import applied
@@ -16,6 +19,7 @@ from thingwatch.learning.files.task import Labelled
 from thingwatch.learning.fold_files import fold_columns, write_folds
 from thingwatch.learning.loop import parameter_count
 from thingwatch.learning.metrics import score
+from thingwatch.learning.request import TrainRequest
 from thingwatch.learning.trials import ComparisonTrial, Experiment, TrialResult, run_trials
 
 TIMED_FILES = 32
@@ -27,17 +31,17 @@ _NOTES = {
 
 
 def compare_files(experiment: Experiment) -> Comparison:
+    experiment.refuse_own_folds({"binary", "formats"})
     requests = experiment.requests(
         lambda choice: own_settings(choice) or dict(file_recipe(choice.name).settings)
     )
     requests = {label: with_own_method(request) for label, request in requests.items()}
-    plans = list(
-        map(ImageTrainingPlan, requests.values())
-    )  # a bad setting is refused before any training
+    # A bad setting is refused before any training.
+    plans = list(map(ImageTrainingPlan, requests.values()))
     if experiment.export:
         write_folds(experiment.export, [_folds(plans[0].labelled, experiment)])
     del plans
-    return run_trials(experiment, requests, _ImageTrials())
+    return run_trials(experiment, requests, _ImageTrials(*next(iter(requests.items()))))
 
 
 def _folds(labelled: Labelled, experiment: Experiment) -> pl.DataFrame:
@@ -56,10 +60,19 @@ def _folds(labelled: Labelled, experiment: Experiment) -> pl.DataFrame:
 
 
 class _ImageTrials:
-    """Holds one recipe's images at a time."""
+    """Holds one recipe's images at a time.
 
-    def __init__(self) -> None:
+    Which images are duplicates depends on their size, so all recipes go by the first one's.
+    """
+
+    def __init__(self, first_label: str, first: TrainRequest) -> None:
+        self._first_label, self._first = first_label, first
         self._read: dict[str, Labelled] = {}
+
+    @cached_property
+    def _duplicates(self) -> tuple[list[Entry], dict[str, Any]]:
+        first = self._read.get(self._first_label) or ImageTrainingPlan(self._first).labelled
+        return first.data.entries, {"groups": first.groups, "usable": first.usable}
 
     def __call__(self, trial: ComparisonTrial) -> TrialResult:
         plan, fold = (
@@ -69,7 +82,10 @@ class _ImageTrials:
         if trial.label not in self._read:
             self._read.clear()
             self._read[trial.label] = plan.labelled
-        labelled = self._read[trial.label]
+        entries, duplicates = self._duplicates
+        labelled = replace(self._read[trial.label], **duplicates)
+        if labelled.data.entries != entries:
+            raise UsageError(f"{trial.label} and {self._first_label} cannot read the same files")
         if trial.customary:
             each = np.arange(len(labelled.labels))
             labelled = replace(labelled, groups=each, kin=each, usable=each >= 0)

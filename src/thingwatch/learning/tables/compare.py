@@ -3,7 +3,6 @@
 from dataclasses import replace
 from functools import cached_property
 
-from thingwatch.core.errors import UsageError
 from thingwatch.learning.comparison import Comparison
 from thingwatch.learning.recipes.choice import RecipeChoice
 from thingwatch.learning.recipes.own import parameters_of
@@ -26,11 +25,7 @@ from thingwatch.learning.trials import ComparisonTrial, Experiment, TrialResult,
 
 
 def compare_tables(experiment: Experiment) -> Comparison:
-    for choice in experiment.choices:
-        if about_data := sorted(choice.settings.keys() & DataSettings.model_fields):
-            raise UsageError(
-                f"{about_data[0]} changes the folds, which all recipes share: give it with --set"
-            )
+    experiment.refuse_own_folds(DataSettings.model_fields)
     requests = experiment.requests(_settings_of)
     for request in requests.values():
         recipe_for(request)  # a bad setting is refused before any training
