@@ -16,6 +16,7 @@ Bytes: TypeAlias = NDArray[np.uint8]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _NUMBERS = {bool: np.dtype("?"), int: np.dtype("i8"), float: np.dtype("f8")}
+_INT = np.generic, _NUMBERS[int]
 _LLVM_LOCK = threading.Lock()
 # The functions that kernels may call, each with the name of its decorator.
 _DECLARED: list[tuple[Callable[..., Any], str]] = []
@@ -63,6 +64,8 @@ def record(**fields: Any) -> np.dtype[np.void]:
 
 def _type_of(value: Any) -> tuple[Any, ...]:
     """The value's class, followed by all else that machine code assumes about it."""
+    if type(value) is int:  # the commonest, and slow to reach below
+        return _INT
     if isinstance(value, np.ndarray):
         flags = value.flags
         return np.ndarray, value.dtype, value.ndim, flags.c_contiguous, flags.writeable

@@ -30,11 +30,14 @@ class Status(StrEnum):
 
     @property
     def rank(self) -> int:
-        return list(Status).index(self)
+        return _RANKS[self]
 
     @property
     def is_finding(self) -> bool:
         return self in (Status.MALICIOUS, Status.ATTACKED, Status.SUSPICIOUS)
+
+
+_RANKS = {status: rank for rank, status in enumerate(Status)}
 
 
 class Role(StrEnum):

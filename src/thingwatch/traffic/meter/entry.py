@@ -25,6 +25,7 @@ ENTRY = record(
     due="i8",  # the second of its place in the timer wheel
     earlier="i4",
     later="i4",
+    coming="i4",  # a flow a few places later, as a hint for the cache
     credit="u1",
     history_length="u1",
     ending="?",  # its deadline no longer moves

@@ -9,12 +9,15 @@ from thingwatch.traffic.records import SECOND
 
 WHEEL_SECONDS = 4096  # more than the longest idle limit
 RESTART_AFTER = 5 * SECOND
-_SPOKE = record(first="i4", last="i4")
+_LEAD = 4  # flows by which fetching runs ahead of a list, whose flows have long left the cache
+_SPOKE = record(first="i4", last="i4", count="i4", recent=("i4", _LEAD))
 CLOCK = record(now="i8", offset="i8", behind_since="i8", behind="?", second="i8")
 
 
 def new_wheel() -> Records:
-    return np.array([(ABSENT, ABSENT)], _SPOKE).repeat(WHEEL_SECONDS)
+    wheel = np.zeros(WHEEL_SECONDS, _SPOKE)
+    wheel["first"] = wheel["last"] = ABSENT
+    return wheel
 
 
 @step
@@ -44,7 +47,8 @@ def schedule(wheel: Records, entries: Records, slot: int) -> None:
         spoke.first = slot
     else:
         entries[spoke.last].later = slot
-    spoke.last = slot
+    spoke.last, spoke.count = slot, (spoke.count + 1) % _LEAD
+    entries[spoke.recent[spoke.count]].coming, spoke.recent[spoke.count] = slot, slot
 
 
 @step
@@ -69,8 +73,7 @@ def next_ended(clock: Record, wheel: Records, entries: Records) -> int:
     while True:
         slot: int = wheel[clock.second % WHEEL_SECONDS].first
         if slot != ABSENT and entries[slot].due <= second:
-            if entries[slot].later != ABSENT:  # flows that end have long left the cache
-                prefetch(entries, entries[entries[slot].later].later)
+            prefetch(entries, entries[slot].coming)
             if entries[slot].deadline < clock.now:
                 return slot
             unschedule(wheel, entries, slot)
