@@ -3,7 +3,8 @@
 python -m benchmarks.firmware detector WORK    found and flagged, of what training left out
 python -m benchmarks.firmware checks WORK      the checks, on every harmless file that was gathered
 python -m benchmarks.firmware containers WORK  two Debian root file systems, in each container
-python -m benchmarks.firmware speed WORK       beside unsquashfs and sha256sum, and beside Magika
+python -m benchmarks.firmware squashfs WORK    speed, beside unsquashfs and sha256sum
+python -m benchmarks.firmware speed WORK       the same, and that of ELF files beside Magika
 
 `detector` needs the lists that models/elf/train.py writes.
 """
@@ -155,7 +156,7 @@ def squashfs_of(work, compressor):
     return made_once(work / f"large-{compressor}.squashfs", make)
 
 
-def speed(work, magika):
+def squashfs(work, _):
     print(HEADER)
     peer = 'unsquashfs -q -n -d "$2" "$1" && find "$2" -type f -exec sha256sum {} + ; rm -rf "$2"'
     for compressor in ("xz", "gzip"):
@@ -163,6 +164,10 @@ def speed(work, magika):
         theirs = timed(["sh", "-c", peer, "sh", image, work / "unsquashed"], reads=[image])
         name = f"A SquashFS of {image.stat().st_size / 1e6:.0f} MB, {compressor}"
         row(name, timed([*THINGWATCH, "scan", image]), "unsquashfs, sha256sum of each file", theirs)
+
+
+def speed(work, magika):
+    squashfs(work, magika)
     files = made_once(work / "elf", copied)
     theirs = timed(["timeout", 90, magika, "-r", files], exit_codes=(0, 1, 124))
     size = sum(path.stat().st_size for path in files.iterdir())
@@ -184,7 +189,7 @@ def foreign(work, folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", choices=["detector", "checks", "containers", "speed"])
+    parser.add_argument("job", choices=["detector", "checks", "containers", "squashfs", "speed"])
     parser.add_argument("work", type=Path)
     parser.add_argument("--magika", default="magika")
     given = parser.parse_args()
