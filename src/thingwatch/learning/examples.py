@@ -1,6 +1,6 @@
 """What the training loop reads: batches of inputs with their classes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -21,11 +21,10 @@ class Examples(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class TensorExamples:
-    """Examples held in memory. `prepare` turns a stored batch, of bytes say, into inputs."""
+    """Examples held in memory."""
 
     inputs: Tensor
     targets: Tensor
-    prepare: Callable[[Tensor], Tensor] | None = None
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -33,5 +32,4 @@ class TensorExamples:
     def batches(self, size: int, shuffle: np.random.Generator | None) -> Iterator[Batch]:
         order = np.arange(len(self)) if shuffle is None else shuffle.permutation(len(self))
         for rows in torch.split(torch.from_numpy(order), size):
-            inputs = self.inputs.index_select(0, rows)
-            yield self.prepare(inputs) if self.prepare else inputs, self.targets[rows]
+            yield self.inputs.index_select(0, rows), self.targets[rows]

@@ -40,7 +40,6 @@ def fit(
     name: str = "training",
     on_batch: BatchHook | None = None,
     before_epoch: EpochHook | None = None,
-    class_weights: Tensor | None = None,
     checkpoint: Path | None = None,
 ) -> list[Epoch]:
     """Train `network`, and leave it on the CPU, in eval mode, with its best epoch's weights.
@@ -59,7 +58,6 @@ def fit(
     history: list[Epoch] = []
     if checkpoint is not None and checkpoint.exists():
         best, history = load_checkpoint(checkpoint, network, optimizer)
-    weights = None if class_weights is None else class_weights.to(device())
 
     progress = Progress(name, schedule.epochs, is_logged=True)
     with progress, _fast_small_numbers(), _exact_on_gpu():
@@ -84,7 +82,7 @@ def fit(
                     inputs, targets = _placed(on_batch(network, inputs, targets))
                 with mixed_precision(schedule):
                     logits = network(inputs)
-                loss = loss_of(logits, targets, weights, schedule.label_smoothing)
+                loss = loss_of(logits, targets, schedule.label_smoothing)
                 optimizer.zero_grad()
                 loss.backward()  # type: ignore[no-untyped-call]
                 optimizer.step()
@@ -93,7 +91,7 @@ def fit(
 
             held_out = _Meter()
             for logits, targets in _scored(network, _in_order(validation, schedule), schedule):
-                held_out.add(loss_of(logits, targets, weights), logits, targets)
+                held_out.add(loss_of(logits, targets), logits, targets)
             if not math.isfinite(held_out.loss):
                 raise UsageError(f"{name} diverged in epoch {done + 1}: lower learning_rate")
             history.append(
@@ -144,13 +142,9 @@ def probabilities_of(logits: Tensor) -> Tensor:
     return class_logits(logits).softmax(1)
 
 
-def loss_of(
-    logits: Tensor, targets: Tensor, class_weights: Tensor | None = None, smoothing: float = 0.0
-) -> Tensor:
+def loss_of(logits: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
     """Cross-entropy, which for a sigmoid head is binary cross-entropy."""
-    return functional.cross_entropy(
-        class_logits(logits), targets, class_weights, label_smoothing=smoothing
-    )
+    return functional.cross_entropy(class_logits(logits), targets, label_smoothing=smoothing)
 
 
 def best_epoch(history: Sequence[Epoch], schedule: Schedule) -> Epoch:
