@@ -6,14 +6,14 @@ The inputs are made in FOLDER, and used again if they are there. Run it on idle 
 """
 
 import argparse
-import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+
+from benchmarks.timing import HEADER, THINGWATCH, python, row, timed
 
 START, HOURS, DEVICES, CLOUDS = 1_767_225_600, 24, 500, 2000
 EVE_LINE_BYTES = 480
@@ -146,20 +146,6 @@ def write_eve(path: Path, size: int) -> None:
             hour += 1
 
 
-def measure(*arguments: str | Path) -> tuple[float, float, float]:
-    """Seconds by the clock and of CPU, and the peak of memory in MB."""
-    began = time.perf_counter()
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    _, status, usage = os.wait4(subprocess.Popen([sys.executable, *arguments], **quiet).pid, 0)
-    if os.waitstatus_to_exitcode(status) not in (0, 1):
-        sys.exit(f"failed: {arguments}")
-    return (
-        time.perf_counter() - began,
-        usage.ru_utime + usage.ru_stime,
-        usage.ru_maxrss * 1024 / 1e6,
-    )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -180,16 +166,11 @@ def main() -> None:
     subprocess.run(
         [sys.executable, "-m", __spec__.name, *sys.argv[1:], "--only-inputs"], check=True
     )
-    print(
-        "| Input | scan: s, CPU s, MB | pandas: s, CPU s, MB | Times as fast |\n|---|---|---|---|"
-    )
-    for path, reader in ((zeek, READ_ZEEK), (eve, READ_EVE)):
-        ours, theirs = (
-            min(measure(*command, path) for _ in range(arguments.runs))
-            for command in (("-m", "thingwatch", "scan"), ("-c", reader))
-        )
-        figures = ("{:.1f}, {:.1f}, {:.0f}".format(*each) for each in (ours, theirs))
-        print(f"| {path.name} | {' | '.join(figures)} | {theirs[0] / ours[0]:.1f} |")
+    print(HEADER)
+    for work, path, reader in (("Zeek folder", zeek, READ_ZEEK), ("EVE log", eve, READ_EVE)):
+        reads = sorted(path.iterdir()) if path.is_dir() else [path]
+        ours = timed([*THINGWATCH, "scan", path], arguments.runs, reads, keep_output=False)
+        row(f"`scan`, {work}", ours, "pandas, only reading", timed(python(reader, path), 1, reads))
 
 
 if __name__ == "__main__":

@@ -178,11 +178,11 @@ def small_load():
 
 def start():
     small = small_load()
-    imports = timed(python("import numba, polars, onnxruntime"), runs=7)
+    imports = timed(python("import numpy"), runs=7)
     row(
         "`scan`, 1,000 packets",
         timed([*THINGWATCH, "scan", small], runs=7),
-        "importing Numba, Polars, ONNX Runtime",
+        "importing NumPy",
         imports,
     )
     row(

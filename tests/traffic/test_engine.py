@@ -11,7 +11,7 @@ from tests.traffic import scenes
 from tests.traffic.analyzers import home
 from tests.traffic.analyzers.fixtures import FIXTURES, guesses
 from tests.traffic.analyzers.home import HOUR, PEER, Frame, calls, capture_of, lookup, mac, routine
-from tests.traffic.packets import START, ethernet, tcp, udp
+from tests.traffic.packets import ROUTER_MAC, START, ethernet, tcp, udp
 from tests.traffic.protocols import messages
 from tests.traffic.scenes import DEVICE, NEIGHBOUR, joined, made, outside, own_port, syn
 from thingwatch.store import views
@@ -289,3 +289,29 @@ def test_an_alert_is_dated_when_the_evidence_sufficed(path, rule, evident_at):
 )
 def test_registered_domains(name, domain):
     assert registered_domain(name) == domain
+
+
+@pytest.mark.parametrize("limit", ["casebook.MAX_FINDINGS", "analyzers.windows.cases.MAX_CASES"])
+def test_a_device_whose_finding_did_not_fit_is_not_clean(scan, monkeypatch, limit):
+    monkeypatch.setattr(f"thingwatch.traffic.{limit}", 8)
+    scanners = [f"192.168.1.{number}" for number in range(100, 120)]
+    probes = [syn(n / 10, PEER, 1 + n, n, each) for each in scanners for n in range(30)]
+    verdicts = {each.subject: each.verdict for each in scan(routine(0) + probes)}
+    assert {verdicts[each] for each in scanners} == {"suspicious", "unknown"}
+    assert verdicts[DEVICE] == "clean"
+
+
+def test_a_victim_that_never_sends_is_one_device_whatever_macs_it_is_sent_to(path, tmp_path):
+    frames = [
+        (start + n / 500, Frame(ethernet(syn(0, DEVICE, 80, n, source)[1], target=sent_to)))
+        for start, source, sent_to, count in (
+            (0, PEER, ROUTER_MAC, 1),
+            (30, "203.0.113.9", mac(50), 4000),
+            (90, home.ATTACKER, mac(51), 4000),
+        )
+        for n in range(count)
+    ]
+    path.write_bytes(capture_of(frames))
+    list(thingwatch.watch(path, state=tmp_path / "state"))
+    with Database(tmp_path / "state") as database:
+        assert database.value("SELECT count(*) FROM devices") == 1

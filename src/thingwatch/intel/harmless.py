@@ -6,6 +6,7 @@ from functools import cache
 from publicsuffixlist import PublicSuffixList
 
 from thingwatch.intel.indicator import Indicator, IndicatorType, indicator_of
+from thingwatch.intel.resolvers import PUBLIC_RESOLVERS
 
 LOCAL = "private, local or multicast"
 SHARED = "shared by everybody"
@@ -28,9 +29,7 @@ _LOCAL = _ranges(
 _DOCUMENTATION = _ranges("192.0.2.0/24 198.51.100.0/24 203.0.113.0/24")
 _UNROUTED = sorted(_DOCUMENTATION + _ranges("198.18.0.0/15 2001:db8::/32"))
 _LOCAL_NAMES = (".local", ".localdomain", ".localhost", ".home.arpa")
-PUBLIC_RESOLVERS = frozenset(
-    ("1.0.0.1", "1.1.1.1", "8.8.4.4", "8.8.8.8", "9.9.9.9", "208.67.220.220", "208.67.222.222")
-)
+_RESOLVERS = _ranges(PUBLIC_RESOLVERS)
 # Where anybody can put a file. The public suffix list has those that give each user a name.
 _SHARED_HOSTS = frozenset(
     """
@@ -56,7 +55,8 @@ def why_harmless(indicator: Indicator) -> str | None:
     elif indicator.type in (IndicatorType.ADDRESS, IndicatorType.RANGE):
         if _overlaps(_LOCAL, indicator):
             return LOCAL
-        if indicator.text.partition(":")[0] in PUBLIC_RESOLVERS or _is_too_wide(indicator):
+        is_resolver = indicator.type == IndicatorType.ADDRESS and _overlaps(_RESOLVERS, indicator)
+        if is_resolver or _is_too_wide(indicator):
             return SHARED
     return None
 

@@ -1,7 +1,7 @@
 """The findings so far, in bounded memory, without those that only restate another."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 
 from thingwatch.core.addresses import Address
 from thingwatch.traffic.findings import Confidence, Finding
@@ -15,9 +15,10 @@ MOST_COMPARED = 64  # of one source's findings that suppress others
 
 
 class Casebook:
-    """When it is full, the hosts with the most findings lose their weakest."""
+    """When it is full, the hosts with the most findings lose their weakest. `lose` is told."""
 
-    def __init__(self) -> None:
+    def __init__(self, lose: Callable[..., None]) -> None:
+        self._lose = lose
         self.findings: dict[Hashable, Finding] = {}
         self.dropped = 0
         self._by_address: dict[Address, set[Hashable]] = defaultdict(set)
@@ -43,7 +44,10 @@ class Casebook:
         ranked = [(rank, found) for each in by_source.values() for rank, found in enumerate(each)]
         ranked.sort(key=lambda pair: (not pair[1].confidence, pair[0], -pair[1].score))
         room = MAX_FINDINGS * 3 // 4
-        self.dropped += sum(bool(found.confidence) for _, found in ranked[room:])
+        for _, found in ranked[room:]:
+            if found.confidence:
+                self.dropped += 1
+                self._lose(*parties(found))
         self.findings, self._by_address = {}, defaultdict(set)
         self.add(found for _, found in ranked[:room])
 

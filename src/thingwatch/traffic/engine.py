@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 
-from thingwatch.core.addresses import HALVES, packed_address
+from thingwatch.core.addresses import HALVES, Address, packed_address
 from thingwatch.core.jit import Records
 from thingwatch.core.summary import Summary
 from thingwatch.core.text import counted
@@ -53,7 +53,7 @@ class Engine:
         self.allowlist = Allowlist(self.census)
         self.filters: list[Filter] = [self.allowlist.lets_stand]
         self.examined = Examined()
-        self._casebook = Casebook()
+        self._casebook = Casebook(self.context.lose)
         self._changed: dict[Hashable, Finding] = {}
         self._uncollected = self._roster_calls = 0
         self._recalled_until = -1
@@ -129,6 +129,7 @@ class Engine:
         verdicts = []
         for presence in presences.values():
             self.census.descriptions.describe(presence.device)
+            presence.lost_findings = any(map(self.context.has_lost, _addresses_of(presence)))
             attributions = by_device.get(presence.device.id, [])
             doubt = self._doubt_about(presence)
             verdicts.append(
@@ -248,8 +249,7 @@ class Engine:
 
     def _doubt_about(self, presence: Presence) -> float:
         doubts = self.context.doubts
-        addresses = (HALVES.unpack(packed_address(each)) for each in presence.addresses)
-        return max((doubts.get(address, 0) for address in addresses), default=0)
+        return max((doubts.get(address, 0) for address in _addresses_of(presence)), default=0)
 
     def _notes(self, has_devices: bool) -> Iterable[str]:
         roster = self.census.roster
@@ -267,6 +267,10 @@ class Engine:
             yield f"{counted(self._casebook.dropped, 'lesser finding')} did not fit: not shown"
         for analyzer in self.analyzers:
             yield from analyzer.notes()
+
+
+def _addresses_of(presence: Presence) -> list[Address]:
+    return [HALVES.unpack(packed_address(each)) for each in presence.addresses]
 
 
 def _add_presence(presences: dict[int, Presence], attribution: Attribution) -> None:

@@ -48,6 +48,8 @@ class Examined:
         """The reason, if finding nothing about this device means too little."""
         if self._unreadable > MOSTLY:
             return f"{self._unreadable:.0%} of the input could not be read"
+        if presence.lost_findings:
+            return "there were too many findings to keep, and some may have been about it"
         if not presence.has_sent:
             return "none of its own packets were seen"
         if presence.one_way_flows > MOSTLY * presence.flows:

@@ -9,6 +9,7 @@ from tests.traffic.analyzers.home import (
     HOUR,
     MINUTE,
     PEER,
+    Frame,
     arp,
     calls,
     dialogue,
@@ -20,7 +21,7 @@ from tests.traffic.analyzers.home import (
     request,
     routine,
 )
-from tests.traffic.packets import ip, talk, tcp, udp
+from tests.traffic.packets import ethernet, ip, talk, tcp, udp
 from tests.traffic.protocols.messages import packed
 from tests.traffic.scenes import DEVICE, NEIGHBOUR, ROUTER, exchange, joined, outside, own_port, syn
 
@@ -68,6 +69,12 @@ def _fragments(_):
         return ip(DEVICE, NEIGHBOUR, 17, bytes(16), fragment=place, identity=n // 100)
 
     return [(n / 500, fragment(n)) for n in range(3000)]
+
+
+def forged_flood(chance, sender=DEVICE, victim=PEER, count=400):
+    own = mac(int(sender.rpartition(".")[2]))
+    packets = scenes.spoofed_flood(chance, count, victim=victim)
+    return [(time + 5, Frame(ethernet(packet, source=own))) for time, packet in packets]
 
 
 def unfinished_requests(_, count=120, snap=None):
@@ -155,6 +162,7 @@ FIXTURES = {
     ),
     "slow-requests": unfinished_requests,
     "fragment-flood": _fragments,
+    "forged-sources": lambda chance: routine(0) + forged_flood(chance),
     "generated-domains": lambda chance: lookups(
         [f"{letters(chance, 12)}.net" for _ in range(30)], rcode=3
     ),

@@ -9,6 +9,7 @@ from tests.traffic.analyzers import fixtures, home
 from tests.traffic.analyzers.home import (
     ATTACKER,
     PEER,
+    Frame,
     arp,
     calls,
     dialogue,
@@ -20,7 +21,7 @@ from tests.traffic.analyzers.home import (
     request,
     routine,
 )
-from tests.traffic.packets import ip, tcp, udp
+from tests.traffic.packets import ethernet, ip, talk, tcp, udp
 from tests.traffic.protocols.messages import address_record, datagram, dns_message
 from tests.traffic.scenes import DEVICE, NEIGHBOUR, ROUTER, exchange, joined, syn
 
@@ -198,6 +199,28 @@ def test_a_check_in_with_the_system_s_name_cut_short(scan, system):
     sent = b">hello|KITCHEN|owner|" + system + b"|US|v2|"
     verdict = scan(home.dialogue(0, sent, b"<ok", port=5050))[DEVICE]
     assert "check-in" in {each.rule for each in verdict.evidence}
+
+
+@pytest.mark.parametrize("victim", [PEER, NEIGHBOUR])
+def test_a_flood_under_forged_sources_is_traced_to_its_sender(scan, chance, victim):
+    flood = fixtures.forged_flood(chance, victim=victim, count=4000)
+    verdicts = scan(routine(0) + routine(0, NEIGHBOUR) + flood)
+    found = {name: each.verdict for name, each in verdicts.items() if each.verdict.is_finding}
+    assert found == {DEVICE: "malicious", victim: "attacked"}
+    assert (verdicts[DEVICE].label, peers(verdicts[DEVICE])) == ("flood", {victim})
+    assert verdicts[DEVICE].mac == mac(int(DEVICE.rpartition(".")[2])).hex(":")
+
+
+@pytest.mark.parametrize("answered_at", [0, 60])
+def test_a_second_router_is_not_blamed_for_a_flood_that_it_forwards(scan, chance, answered_at):
+    its_own = mac(int(DEVICE.rpartition(".")[2]))
+    visit = [
+        (time, Frame(ethernet(packet, source=its_own if packet[12] != 192 else None)))
+        for time, packet in talk(home.SHORT_CALL, answered_at, ATTACKER, NEIGHBOUR)
+    ]
+    flood = fixtures.forged_flood(chance, victim=NEIGHBOUR, count=4000)
+    verdicts = scan(routine(0) + visit + flood)
+    assert (verdicts[DEVICE].verdict, verdicts[NEIGHBOUR].verdict) == ("clean", "attacked")
 
 
 def test_a_command_that_names_its_host_by_domain(scan):

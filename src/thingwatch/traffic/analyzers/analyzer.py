@@ -28,6 +28,7 @@ class Context:
     most_flows: int  # an upper bound, by which a small input gets small tables
     is_live: bool  # interim flow records come too, and findings are asked for all along
     doubts: dict[Address, float] = field(default_factory=dict)
+    unheard: set[Address] = field(default_factory=set)  # hosts whose findings did not fit
     lists: "Callable[[], Indicators | None]" = lambda: None
 
     def capacity(self, limit: int) -> int:
@@ -41,6 +42,14 @@ class Context:
         """Raise the score of a host for something that falls short of a finding."""
         if host in self.doubts or len(self.doubts) < MAX_HOSTS:
             self.doubts[host] = max(score, self.doubts.get(host, 0))
+
+    def lose(self, *hosts: Address) -> None:
+        """A finding about these hosts had to be dropped, so none of them is known to be clean."""
+        if len(self.unheard) < MAX_HOSTS:
+            self.unheard.update(hosts)
+
+    def has_lost(self, host: Address) -> bool:
+        return host in self.unheard or len(self.unheard) >= MAX_HOSTS
 
 
 class Analyzer:

@@ -7,6 +7,7 @@ from typing import Any
 from thingwatch.core.jit import Record
 from thingwatch.core.text import counted
 from thingwatch.traffic.analyzers.analyzer import Analyzer, Context
+from thingwatch.traffic.casebook import parties
 from thingwatch.traffic.findings import Confidence, Endpoint, Finding, Rule
 
 MAX_KEPT = 4096
@@ -57,6 +58,7 @@ class EventAnalyzer(Analyzer):
             self._changed[key] = found
         else:
             self._dropped += 1
+            self.context.lose(*parties(found) if confidence else ())
 
     def report_event(
         self, rule: Rule, confidence: Confidence, event: Record, **fields: Any

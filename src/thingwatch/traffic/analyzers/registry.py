@@ -10,6 +10,7 @@ from thingwatch.traffic.analyzers.dns_tunnels import DnsTunnels
 from thingwatch.traffic.analyzers.downloads import Downloads
 from thingwatch.traffic.analyzers.exhaustion import Exhaustion
 from thingwatch.traffic.analyzers.exploits import Exploits
+from thingwatch.traffic.analyzers.forged_sources import ForgedSources
 from thingwatch.traffic.analyzers.generated_domains import GeneratedDomains
 from thingwatch.traffic.analyzers.icmp_tunnels import IcmpTunnels
 from thingwatch.traffic.analyzers.ids_alerts import IdsAlerts
@@ -31,6 +32,7 @@ ANALYZERS: tuple[type[Analyzer], ...] = (
     Sweeps,
     Logins,
     Exhaustion,
+    ForgedSources,
     GeneratedDomains,
     DnsTunnels,
     OversizedDns,

@@ -30,6 +30,7 @@ class Presence:
     has_sent: bool = False
     flows: int = 0
     one_way_flows: int = 0
+    lost_findings: bool = False
 
     def add(self, host: Record) -> None:
         self.first_seen = min(self.first_seen, int(host["first_seen"]))
@@ -113,7 +114,7 @@ class Census:
         rows = self.roster.devices.get(endpoint.address, [])
         macs = {int(row["first_seen"]): int(row["at"]["mac"]) for row in rows if row["at"]["mac"]}
         is_unshared = endpoint.mac not in self.roster.shared
-        if endpoint.mac and (endpoint.mac in macs.values() or (is_unshared and (sent or not macs))):
+        if endpoint.mac and (endpoint.mac in macs.values() or (is_unshared and sent)):
             return endpoint.mac
         earlier = [seen for seen in macs if seen <= time]
         return macs[max(earlier) if earlier else min(macs)] if macs else 0

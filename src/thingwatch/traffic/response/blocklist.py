@@ -9,16 +9,19 @@ from thingwatch.core.addresses import (
     PRIVATE,
     in_networks,
     is_customary_for_routers,
+    networks,
     packed_address,
 )
+from thingwatch.core.jit import Records
 from thingwatch.core.verdict import DeviceVerdict, Evidence, Role, Status
-from thingwatch.intel.harmless import PUBLIC_RESOLVERS
+from thingwatch.intel.resolvers import PUBLIC_RESOLVERS
 from thingwatch.traffic.analyzers.indicators import LISTED_URL
 from thingwatch.traffic.analyzers.registry import RULES
 from thingwatch.traffic.labels import FLOOD, INDICATOR, SCAN, SPOOFING
 from thingwatch.traffic.response.story import has_victim_as_peer
 
 _FORGEABLE = {FLOOD.name, SCAN.name, SPOOFING.name}  # these need no reply to reach their source
+_PUBLIC_RESOLVERS = networks(PUBLIC_RESOLVERS.split())
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,9 +52,9 @@ class Infrastructure:
         host = ip_address(address)
         if address in self.routers:
             return "it is a router"
-        if address in self.resolvers or address in PUBLIC_RESOLVERS:
+        if address in self.resolvers or _is_in(_PUBLIC_RESOLVERS, address):
             return "it answers DNS for this network"
-        if host.version == 4 and _is_private(address) and is_customary_for_routers(int(host)):
+        if host.version == 4 and _is_in(PRIVATE, address) and is_customary_for_routers(int(host)):
             return "it may be the router"
         is_special = host.is_multicast or host.is_loopback or host.is_unspecified
         if is_special or host.is_link_local or address == "255.255.255.255":
@@ -83,7 +86,7 @@ def _peers(device: DeviceVerdict) -> Iterator[tuple[str, str, str | None]]:
             way = "against" if evidence.role == Role.TARGET else "of"
             reason = f"{evidence.label} {way} {device.subject}"
             is_by_url = evidence.rule == LISTED_URL.id and evidence.peer_name
-            is_proxy = evidence.label == INDICATOR.name and _is_private(evidence.peer)
+            is_proxy = evidence.label == INDICATOR.name and _is_in(PRIVATE, evidence.peer)
             yield evidence.peer, reason, "it serves others too" if is_by_url or is_proxy else None
 
 
@@ -106,8 +109,8 @@ def _own(
         yield address, f"malicious device: {device.label}", doubt
 
 
-def _is_private(address: str) -> bool:
-    return bool(in_networks(PRIVATE, *HALVES.unpack(packed_address(address))))
+def _is_in(listed: Records, address: str) -> bool:
+    return bool(in_networks(listed, *HALVES.unpack(packed_address(address))))
 
 
 def _in_order(reasons: dict[str, str]) -> tuple[BlockEntry, ...]:

@@ -81,7 +81,7 @@ CONTROLLER_LIST = Rule(
 _SIGN_WORDS = {
     Sign.UNNAMED: "DNS never named the peer",
     Sign.DYNAMIC_NAME: "its name is from a dynamic-DNS service",
-    Sign.NAMELESS: "it is asked for by no name",
+    Sign.NAMELESS: "TLS or HTTP names no host",
     Sign.UNUSUAL_PORT: "the port is of no common service",
     Sign.CONTROL_PORT: "the port is a default of remote-control tools",
     Sign.ALIKE: "the sessions are alike in size",

@@ -34,7 +34,7 @@ class Windows(Analyzer):
         super().__init__(context)
         self._tracker = _Tracker(context.most_flows)
         self._early = _Tracker(INTERIM_FLOWS, interim=True) if context.is_live else None
-        self._settled, self._provisional = Cases(), Cases()
+        self._settled, self._provisional = Cases(context.lose), Cases()
         self._now = self._tidied = 0
 
     def add_flows(self, flows: Records, contacts: Records) -> None:

@@ -1,12 +1,13 @@
 """Gathers flagged windows into cases: one for each rule and pair of hosts, however long."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import reduce
 
 import numpy as np
 
+from thingwatch.core.addresses import address_of
 from thingwatch.core.jit import Record
 from thingwatch.traffic.analyzers.windows.features import Values
 from thingwatch.traffic.analyzers.windows.signals import (
@@ -100,7 +101,8 @@ _WEIGHTY = (Count.UNWANTED_PACKETS, Count.BRIEF)
 class Cases:
     """When there are too many, hosts with the most cases lose their lowest-scoring ones."""
 
-    def __init__(self) -> None:
+    def __init__(self, lose: Callable[..., None] = lambda *hosts: None) -> None:
+        self._lose = lose
         self.by_key: dict[Hashable, Case] = {}
         self.dropped = 0
         self._changed: dict[Hashable, Case] = {}
@@ -140,7 +142,9 @@ class Cases:
             )
         ranked = [(rank, item) for each in by_host.values() for rank, item in enumerate(each)]
         ranked.sort(key=lambda pair: (pair[0], -pair[1][1].score))
-        self.dropped += len(ranked) - MAX_CASES * 3 // 4
+        for _, (_, case) in ranked[MAX_CASES * 3 // 4 :]:
+            self.dropped += 1
+            self._lose(address_of(case.example["source"]), address_of(case.example["target"]))
         self.by_key = dict(item for _, item in ranked[: MAX_CASES * 3 // 4])
         self._changed = {key: case for key, case in self._changed.items() if key in self.by_key}
 

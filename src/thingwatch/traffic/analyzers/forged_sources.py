@@ -1,0 +1,130 @@
+"""Bots that flood under made-up source addresses. Their frames still carry their own MAC."""
+
+from collections.abc import Iterator
+
+from thingwatch.core.addresses import is_group, is_ipv4, is_unspecified
+from thingwatch.core.jit import Record, Records, kernel, rare_step, step
+from thingwatch.core.slots import digest
+from thingwatch.traffic.analyzers.analyzer import Analyzer, Context
+from thingwatch.traffic.distinct import count_distinct
+from thingwatch.traffic.findings import ISOLATE, Confidence, Finding, Rule, graded
+from thingwatch.traffic.labels import FLOOD
+from thingwatch.traffic.records import MINUTE
+from thingwatch.traffic.tallies import (
+    MOST_CREDIT,
+    Tallies,
+    common_fields,
+    new_tallies,
+    reach_level,
+    tally_for,
+    tally_row,
+)
+
+MAX_MACS = 1 << 15
+SOURCES, CERTAIN_SOURCES, WITHIN = 300, 3000, MINUTE
+
+FORGED_SOURCES = Rule(
+    id="forged-sources",
+    label=FLOOD,
+    title="Floods under forged source addresses",
+    wording="its MAC sent packets from {count:,} addresses that are not its own, {place} {over}",
+    advice=f"If it is a router, look for the source behind it. Otherwise: {ISOLATE}",
+    technique="T1498.001",
+    has_port=False,
+    needs_times=True,
+    needs_every_packet=True,
+)
+_ROW = tally_row(  # of a MAC; `source` is its own address, and `count` counts the others
+    is_behind_router="?",  # it has sent to the internet through another MAC
+    is_router="?",  # the internet has conversed through it
+)
+
+
+class ForgedSources(Analyzer):
+    """A router's MAC sends from any address too, so only a host behind one can be blamed."""
+
+    rules = (FORGED_SOURCES,)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._macs = new_tallies(_ROW, context.capacity(MAX_MACS))
+
+    def add_flows(self, flows: Records, contacts: Records) -> None:
+        _add(self._macs, contacts)
+
+    def findings(self, final: bool) -> Iterator[Finding]:
+        for row in self._macs.to_report(final):
+            count = int(row["count"])
+            confidence = Confidence.HINT if row["is_router"] else Confidence(row["level"])
+            is_certain = confidence == Confidence.CERTAIN
+            yield Finding(
+                rule=FORGED_SOURCES,
+                confidence=confidence,
+                score=graded(count, SOURCES, CERTAIN_SOURCES, is_certain) if confidence else 0,
+                **common_fields(row),
+                case=(FORGED_SOURCES.id, int(row["number"])),
+            )
+
+
+@kernel
+def _add(macs: Tallies, contacts: Records) -> None:
+    for contact in contacts:
+        source, target = contact.source, contact.target
+        # IPv6 hosts at home have public addresses, so only in IPv4 is an outside one plain.
+        if not (source.mac and is_ipv4(source.high, source.low)):
+            continue
+        if is_group(target.high, target.low) or is_unspecified(source.high, source.low):
+            continue
+        if not contact.source_is_home:
+            _add_from_outside(macs, contact)
+        elif not contact.target_is_home:
+            _add_to_outside(macs, contact)
+
+
+@step
+def _row_of(macs: Tallies, end: Record, contact: Record) -> Record:
+    return tally_for(macs, digest(macs.slots, end.mac, 0, 0), end, contact.target, contact.start)
+
+
+@rare_step
+def _note_router(macs: Tallies, end: Record, contact: Record) -> None:
+    row = _row_of(macs, end, contact)
+    row.is_router, row.credit = True, MOST_CREDIT
+    reach_level(macs, row, 0, contact.end)
+
+
+@step
+def _add_to_outside(macs: Tallies, contact: Record) -> None:
+    if contact.target.mac and contact.received_packets and not contact.is_unwanted:
+        _note_router(macs, contact.target, contact)
+    if contact.target.mac != contact.source.mac:
+        row = _row_of(macs, contact.source, contact)
+        if not row.level:
+            row.source = contact.source
+        row.is_behind_router, row.credit = True, MOST_CREDIT
+        _weigh(macs, row, contact.end)
+
+
+@step
+def _add_from_outside(macs: Tallies, contact: Record) -> None:
+    if not contact.is_unwanted:
+        if contact.received_packets:
+            _note_router(macs, contact.source, contact)
+        return
+    row = _row_of(macs, contact.source, contact)
+    if row.is_router:
+        return
+    if not row.distinct or (row.distinct < SOURCES and abs(contact.start - row.start) > WITHIN):
+        macs.state[0].opened += 1
+        row.number, row.distinct, row.start = macs.state[0].opened, 0, contact.start
+    count_distinct(macs.seen, row, 0, contact.source.low)
+    row.count = row.distinct
+    row.start, row.end = min(row.start, contact.start), max(row.end, contact.end)
+    row.target, row.protocol = contact.target, contact.protocol
+    _weigh(macs, row, contact.end)
+
+
+@step
+def _weigh(macs: Tallies, row: Record, time: int) -> None:
+    if row.is_behind_router and not row.is_router and row.distinct >= SOURCES:
+        reach_level(macs, row, 1 + (row.distinct >= CERTAIN_SOURCES), time)
