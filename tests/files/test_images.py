@@ -208,7 +208,7 @@ def test_oversized_images_are_refused_by_their_headers():
     jpeg = bytearray(cv2.imencode(".jpg", np.zeros((8, 8), np.uint8))[1])
     struct.pack_into(">HH", jpeg, jpeg.index(b"\xff\xc0") + 5, 30_000, 30_000)
     for stored in (oversized_png(), bytes(jpeg)):
-        with pytest.raises(InputError, match="30,000 × 30,000 pixels"):
+        with pytest.raises(InputError, match="pixels; the limit is 32,000,000"):
             read_image(Sample.of(stored))
 
 

@@ -15,6 +15,7 @@ MAX_SIDE = 1 << 16
 MAX_IMAGE_BYTES = 128 << 20
 MAX_READS = 200_000
 
+_LIMIT = f"the limit is {MAX_PIXELS:,}, and {MAX_SIDE:,} a side"
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 _JPEG_END = b"\xff\xd9"
 
@@ -38,6 +39,7 @@ BYTE_IMAGE = OutputKind("an image that thingwatch drew", rb"\A\x89PNG.{0,64}Soft
 
 def read_image(sample: Sample) -> NDArray[np.uint8]:
     """Rows × columns × (red, green, blue)."""
+    from PIL.Image import DecompressionBombError
     from PIL.JpegImagePlugin import JpegImageFile
     from PIL.PngImagePlugin import PngImageFile
 
@@ -48,10 +50,7 @@ def read_image(sample: Sample) -> NDArray[np.uint8]:
     try:
         image = (PngImageFile if is_png else JpegImageFile)(stream)
         if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:
-            raise InputError(
-                f"the image has {image.width:,} × {image.height:,} pixels; "
-                f"the limit is {MAX_PIXELS:,}, and {MAX_SIDE:,} a side"
-            )
+            raise InputError(f"the image has {image.width:,} × {image.height:,} pixels; {_LIMIT}")
         last = _PNG_END if is_png else _JPEG_END
         end = stored.index(last, stream.tell()) + len(last)
         # Converting would clip 16-bit shades, not scale them.
@@ -59,6 +58,8 @@ def read_image(sample: Sample) -> NDArray[np.uint8]:
         pixels = np.asarray(shallow.convert("RGB"))
     except InputError:
         raise
+    except DecompressionBombError as error:
+        raise InputError(f"the image has too many pixels; {_LIMIT}") from error
     except Exception as error:  # Pillow's plug-ins share no error class
         raise InputError("the image is damaged") from error
     if stored[end:].strip(b"\0\r\n"):
