@@ -315,3 +315,12 @@ def test_a_victim_that_never_sends_is_one_device_whatever_macs_it_is_sent_to(pat
     list(thingwatch.watch(path, state=tmp_path / "state"))
     with Database(tmp_path / "state") as database:
         assert database.value("SELECT count(*) FROM devices") == 1
+
+
+def test_many_flows_come_in_few_frames_and_none_is_lost(path):
+    path.write_bytes(capture_of([syn(n / 100, PEER, 80, n) for n in range(40_000)]))
+    frames = list(thingwatch.flows(path))
+    assert len(frames) <= 3
+    assert sorted(port for frame in frames for port in frame["id.orig_p"]) == [
+        own_port(n) for n in range(40_000)
+    ]

@@ -17,6 +17,8 @@ from thingwatch.core.summary import Summary
 from thingwatch.core.verdict import Status
 from thingwatch.outputs.flow_logs import FLOW_LOG, writer_for
 from thingwatch.scanning.spread import spread
+from thingwatch.traffic.meter.meter import BATCH_FLOWS
+from thingwatch.traffic.readers.batch_parts import joined_rows
 from thingwatch.traffic.readers.flow_frames import flow_frame
 from thingwatch.traffic.readers.networks import MergedInputs
 from thingwatch.traffic.readers.sources import read_flows
@@ -41,11 +43,24 @@ def _frames(names: list[str], summary: Summary) -> Iterator[pl.DataFrame]:
 def _of_one(name: str, summary: Summary) -> Iterator[Records]:
     try:
         with open_source(name) as source, Progress(name, source.size) as progress:
-            for batch in ahead(read_flows(source, summary)):
+            batches = read_flows(source, summary)
+            for batch in ahead(_in_bulk(batches) if source.path else batches):
                 yield batch
                 progress.update(source.position)
     except InputError as error:
         raise InputError(f"{name}: {error}") from error
+
+
+def _in_bulk(batches: Iterable[Records]) -> Iterator[Records]:
+    """Each frame costs milliseconds, however few its rows. A pipe's flows must not wait, though."""
+    waiting: list[Records] = []
+    for batch in batches:
+        waiting.append(batch)
+        if sum(map(len, waiting)) >= BATCH_FLOWS:
+            yield joined_rows(waiting)
+            waiting = []
+    if waiting:
+        yield joined_rows(waiting)
 
 
 def _of_many(names: list[str], summary: Summary) -> Iterator[Records]:
