@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from thingwatch.core.addresses import is_ipv4
 from thingwatch.core.jit import Bytes, Records, kernel, rare_step, record, step
+from thingwatch.core.mixing import MIXER
 from thingwatch.intel.indicator import ANY_PORT
 
 Numbers = NDArray[np.int64]
@@ -18,7 +19,6 @@ RUN = record(high="i8", low="i8", hit="i8")
 SIGN = -(1 << 63)  # with it flipped, the signed halves of addresses sort as the addresses do
 # One bit for each IPv4 /24 says whether anything in it is listed, which spares most rows a search.
 BLOCK_SHIFT, BLOCKS = 8, 1 << 24
-_MULTIPLIER = 0x2545F4914F6CDD1D
 _TEXT_SEED, _ADDRESS_SEED = 1, 2
 _DOT, _SLASH, _COLON, _QUERY, _ZERO, _NINE, _UPPER_A, _UPPER_Z = b"./:?09AZ"
 _TO_LOWER = 32
@@ -26,7 +26,7 @@ _TO_LOWER = 32
 
 @step
 def _mixed(key: Any, value: Any) -> Any:
-    key = (key ^ value) * _MULTIPLIER
+    key = (key ^ value) * MIXER
     return key ^ ((key >> 32) & 0xFFFFFFFF)
 
 

@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thingwatch.core.jit import Record, step
-from thingwatch.core.machine import folded_product
 from thingwatch.core.memory_pages import lazy_zeros
+from thingwatch.core.mixing import mix, stir
 
 MAX_BUCKETS, BUCKET = 1 << 17, 8
-_MIXER = 0x2545F4914F6CDD1D  # fixed, so that a scan repeats exactly
 
 Fingerprints = NDArray[np.int32]
 
@@ -23,14 +22,9 @@ def new_fingerprints(values: int) -> Fingerprints:
 
 
 @step
-def mix(high: int, low: int) -> int:
-    return folded_product(folded_product(high ^ _MIXER, _MIXER) ^ low, _MIXER)
-
-
-@step
 def count_distinct(seen: Fingerprints, row: Record, high: int, low: int) -> bool:
     """Whether the value is new to the row, which has `number`, `distinct` and `first_value`."""
-    mixed = folded_product(mix(high, low) ^ row.number, _MIXER)
+    mixed = stir(mix(high, low), row.number)
     fingerprint = np.int32(mixed >> 32 | 1)
     if row.distinct == 0:  # most rows never get a second, and stay out of the array
         row.first_value = fingerprint
@@ -43,7 +37,7 @@ def count_distinct(seen: Fingerprints, row: Record, high: int, low: int) -> bool
 @step
 def is_new(seen: Fingerprints, number: int, high: int, low: int) -> bool:
     """For a second kind of value that the row with this number counts."""
-    mixed = folded_product(mix(high, low) ^ number, _MIXER)
+    mixed = stir(mix(high, low), number)
     return _add(seen[mixed & (len(seen) - 1)], np.int32(mixed >> 32 | 1))
 
 

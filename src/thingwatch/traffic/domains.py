@@ -9,7 +9,7 @@ import numpy as np
 from publicsuffixlist import PSLFILE
 
 from thingwatch.core.jit import Bytes, Records, kernel, rare_step, record, step
-from thingwatch.core.machine import folded_product
+from thingwatch.core.mixing import stir
 from thingwatch.traffic.keywords import read_only
 
 SUFFIX, WILDCARD, EXCEPTION, DYNAMIC_DNS, UPDATE_SERVER, REPUTATION = (1 << bit for bit in range(6))
@@ -33,7 +33,7 @@ _REPUTATION_SERVICES = """
 _CELLS = 1 << 15
 _CELL = record(hash="i8", flags="i8")
 _DOT, _NEWLINE = b".\n"
-_MIXER, _SEED = 0x2545F4914F6CDD1D, 0x4BF29CE484222325
+_SEED = 0x4BF29CE484222325
 _DEEPEST_RULE = 5  # labels
 _RULE = re.compile(
     rb"(?m)^(!|\*\.|)([a-z\d.-]+)$"
@@ -66,11 +66,6 @@ def registered_domain(name: str) -> str:
 
 
 @step
-def hash_byte(value: int, byte: int) -> int:
-    return folded_product(value ^ byte, _MIXER)
-
-
-@step
 def _cell_of(table: Records, value: int) -> int:
     at = value >> 32 & _CELLS - 1
     while table[at].flags and table[at].hash != value:
@@ -86,7 +81,7 @@ def _fill(table: Records, lines: Bytes, flags: int) -> None:
             cell = table[_cell_of(table, value)]
             cell.hash, cell.flags, value = value, cell.flags | flags, _SEED
         else:
-            value = hash_byte(value, lines[at] + 0)
+            value = stir(value, lines[at] + 0)
 
 
 @rare_step
@@ -99,7 +94,7 @@ def registered(table: Records, name: Bytes) -> tuple[int, int, int]:
     start, domain = 0, 0
     wants_label = is_under_wildcard = False
     for at in range(len(name) - 1, -1, -1):
-        value = hash_byte(value, name[at] + 0)
+        value = stir(value, name[at] + 0)
         if at and name[at - 1] != _DOT:
             continue
         labels += 1

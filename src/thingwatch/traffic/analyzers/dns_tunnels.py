@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from thingwatch.core.jit import Bytes, Record, Records, kernel, rare_step, step
+from thingwatch.core.mixing import mix, stir
 from thingwatch.core.slots import ABSENT, digest, find
 from thingwatch.core.text import size_text
 from thingwatch.traffic.analyzers.analyzer import Analyzer, Context
 from thingwatch.traffic.batch import Batch
-from thingwatch.traffic.distinct import count_distinct, is_new, mix
-from thingwatch.traffic.domains import REPUTATION, SUFFIX, hash_byte, registered, suffixes
+from thingwatch.traffic.distinct import count_distinct, is_new
+from thingwatch.traffic.domains import REPUTATION, SUFFIX, registered, suffixes
 from thingwatch.traffic.events import NXDOMAIN
 from thingwatch.traffic.findings import ISOLATE, Confidence, Finding, Rule, graded
 from thingwatch.traffic.keywords import read_only
@@ -133,7 +134,7 @@ def _add_name(domains: Tallies, message: Record, name: Bytes, start: int, domain
     for byte in name[:start]:
         is_service |= byte == _UNDERSCORE and previous == _DOT  # as in DKIM and DNS-SD
         previous = byte + 0
-        value = hash_byte(value, byte + 0)
+        value = stir(value, byte + 0)
         is_address &= dots >= _ADDRESS_DOTS or byte == _DOT or _ZERO <= byte <= _NINE
         dots += byte == _DOT
     if (is_address and dots >= _ADDRESS_DOTS) or (is_service and start < LONG_NAME):

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from thingwatch.core.jit import Record, Records, kernel, rare_step
+from thingwatch.core.mixing import mix
 from thingwatch.core.slots import digest
 from thingwatch.traffic.analyzers.analyzer import Analyzer, Context
-from thingwatch.traffic.distinct import count_distinct, mix
+from thingwatch.traffic.distinct import count_distinct
 from thingwatch.traffic.findings import UNLESS_YOURS, Confidence, Finding, Rule, graded
 from thingwatch.traffic.labels import FLOOD
 from thingwatch.traffic.records import MINUTE, SECOND, TCP

@@ -6,11 +6,12 @@ import numpy as np
 
 from thingwatch.core.addresses import is_group
 from thingwatch.core.jit import Record, Records, kernel, rare_step
+from thingwatch.core.mixing import mix
 from thingwatch.core.slots import digest
 from thingwatch.core.text import size_text
 from thingwatch.traffic.analyzers.analyzer import Analyzer, Context
 from thingwatch.traffic.batch import Batch
-from thingwatch.traffic.distinct import count_distinct, mix
+from thingwatch.traffic.distinct import count_distinct
 from thingwatch.traffic.findings import ISOLATE, Confidence, Finding, Rule, graded
 from thingwatch.traffic.labels import TUNNEL
 from thingwatch.traffic.records import HOUR, ICMP, ICMP6

@@ -6,12 +6,13 @@ import numpy as np
 
 from thingwatch.core.addresses import in_networks
 from thingwatch.core.jit import Record, Records, kernel, rare_step, step
+from thingwatch.core.mixing import mix
 from thingwatch.core.slots import ABSENT, digest, find
 from thingwatch.traffic import events
 from thingwatch.traffic.analyzers.analyzer import Analyzer, Context
 from thingwatch.traffic.batch import Batch
 from thingwatch.traffic.contact import Count
-from thingwatch.traffic.distinct import count_distinct, mix
+from thingwatch.traffic.distinct import count_distinct
 from thingwatch.traffic.events import LoginOutcome
 from thingwatch.traffic.findings import ISOLATE, Confidence, Finding, Rule, graded
 from thingwatch.traffic.labels import BRUTE_FORCE

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from thingwatch.core.jit import Records, kernel
+from thingwatch.core.mixing import mix
 from thingwatch.core.slots import digest
 from thingwatch.core.text import size_text
 from thingwatch.traffic.analyzers.analyzer import Analyzer, Context
 from thingwatch.traffic.batch import Batch
-from thingwatch.traffic.distinct import mix
 from thingwatch.traffic.findings import ISOLATE, Confidence, Finding, Rule, graded
 from thingwatch.traffic.labels import TUNNEL
 from thingwatch.traffic.records import HOUR, UDP

@@ -14,6 +14,7 @@ from thingwatch.core.addresses import (
 )
 from thingwatch.core.jit import Record, Records, kernel, rare_step, record, step
 from thingwatch.core.memory_pages import recycled
+from thingwatch.core.mixing import mix
 from thingwatch.core.slots import (
     ABSENT,
     PINNED,
@@ -31,7 +32,6 @@ from thingwatch.core.slots import (
     used_rows,
 )
 from thingwatch.traffic.contact import CONTACT, describe
-from thingwatch.traffic.distinct import mix
 from thingwatch.traffic.records import ENDPOINT, MINUTE, SECOND
 
 MAX_HOSTS = 1 << 17

@@ -2,7 +2,8 @@
 
 from thingwatch.core.addresses import PRIVATE, in_networks
 from thingwatch.core.jit import Bytes, Record, rare_step, record, step
-from thingwatch.core.machine import be16, be32, folded_product, u8
+from thingwatch.core.machine import be16, be32, u8
+from thingwatch.core.mixing import stir
 from thingwatch.traffic.meter.link import ETHER_IPV4, ETHER_IPV6, LINK_ETHERNET, LINK_RAW
 from thingwatch.traffic.records import GRE, UDP
 
@@ -16,7 +17,7 @@ GRE_CHECKSUM, GRE_KEY, GRE_SEQUENCE, GRE_OTHER_BITS = 0x8000, 0x2000, 0x1000, 0x
 ETHER_BRIDGED, ETHER_ERSPAN, ETHER_ERSPAN3 = 0x6558, 0x88BE, 0x22EB
 ERSPAN2_HEADER, ERSPAN3_HEADER, ERSPAN3_HAS_SUBHEADER, ERSPAN3_SUBHEADER = 8, 12, 1, 8
 
-MIRRORS, _MIXER = 256, 0x2545F4914F6CDD1D
+MIRRORS = 256
 # What is known of the packets from one host to another that seemed to wrap others.
 MIRROR = record(key="i8", last_source="i8", fragment_id="i8", is_proven="?", is_plain_gre="?")
 
@@ -32,8 +33,7 @@ def may_be_wrapped(packet: Record, payload: Bytes) -> bool:
 @rare_step
 def mirror_key(packet: Record) -> int:
     source, target = packet.source, packet.target
-    key = folded_product(source.high ^ source.low, _MIXER) ^ target.high ^ target.low
-    return folded_product(key, _MIXER)
+    return stir(stir(source.high, source.low), target.high ^ target.low)
 
 
 @rare_step

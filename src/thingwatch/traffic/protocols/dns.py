@@ -3,6 +3,7 @@
 from thingwatch.core.addresses import IPV4_MAPPED
 from thingwatch.core.jit import Bytes, Record, rare_step, step
 from thingwatch.core.machine import be16, be32, be64, copy_bytes, u8
+from thingwatch.core.mixing import stir
 from thingwatch.traffic.protocols.state import (
     MOST_HELD,
     UNASKED,
@@ -12,7 +13,6 @@ from thingwatch.traffic.protocols.state import (
     hold,
     in_text,
     is_cut,
-    mix,
     set_ends,
 )
 from thingwatch.traffic.protocols.words import DOT, make_lower
@@ -50,7 +50,7 @@ def read_dns(parser: Record, packet: Record, message: Bytes) -> bool:
     make_lower(name)
     row.is_query, row.is_reply = not is_reply, is_reply
     row.qtype = be16(message, end) if end + QUESTION_FIELDS <= len(message) else 0
-    key = mix(checksum(name), be16(message, 0))
+    key = stir(checksum(name), be16(message, 0))
     asked = exchange(parser, row.orig, row.resp, key, packet.time, UNASKED if is_reply else 0)
     if is_reply:
         row.rcode, row.is_matched = flags & RCODE, asked != UNASKED

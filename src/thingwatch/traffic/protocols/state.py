@@ -1,7 +1,8 @@
 """What the parsers write to and remember. It is one record, so a kernel passes one pointer."""
 
 from thingwatch.core.jit import Bytes, Record, rare_step, record, step
-from thingwatch.core.machine import copy_bytes, folded_product, prefetch
+from thingwatch.core.machine import copy_bytes, prefetch
+from thingwatch.core.mixing import stir
 from thingwatch.traffic import events
 from thingwatch.traffic.meter.tcp import distance
 from thingwatch.traffic.protocols.words import EIGHT, eight_bytes
@@ -29,7 +30,6 @@ HELD = record(position="i8", length="i8")  # bytes in the ring, which newer ones
 REQUEST_SETS, REQUEST_WAYS, REPLY_SECONDS, UNASKED = 1 << 12, 4, 60, -1
 _REQUEST = record(key="i8", tick="u4", value="i4")
 _TICKS_A_SECOND, _TICK_BITS = 1000, 0xFFFFFFFF
-_MIXER = 0x2545F4914F6CDD1D
 
 TARGETS, ROWS_A_SECOND = 1 << 12, 256
 _TARGET = record(second="i8", rows="i8")
@@ -157,24 +157,19 @@ def hold(parser: Record, held: Record, data: Bytes) -> slice:
     return slice(start, start + held.length)
 
 
-@step
-def mix(key: int, value: int) -> int:
-    return folded_product(key ^ value, _MIXER)
-
-
 @rare_step
 def checksum(data: Bytes) -> int:
     total = len(data)
     for at in range(0, len(data), EIGHT):
-        total = mix(total, eight_bytes(data, at))
+        total = stir(total, eight_bytes(data, at))
     return total
 
 
 @rare_step
 def exchange(parser: Record, client: Record, server: Record, key: int, time: int, put: int) -> int:
     """Remember a request under the value `put`; or, given UNASKED, find a reply's request's."""
-    client_key = mix(mix(client.high, client.port), client.low)
-    key = mix(mix(key, client_key), mix(mix(server.high, server.port), server.low))
+    client_key = stir(stir(client.high, client.port), client.low)
+    key = stir(stir(key, client_key), stir(stir(server.high, server.port), server.low))
     tick = time // (SECOND // _TICKS_A_SECOND)
     latest = parser.latest
     if put != UNASKED:
@@ -203,7 +198,7 @@ def within_budget(parser: Record, packet: Record) -> bool:
     """Whether a packet that anyone could forge may give a row. A flood's would all be alike."""
     if packet.time == 0:  # with no time stamps, a flood cannot be told
         return True
-    target = parser.targets[mix(packet.target.high, packet.target.low) & (TARGETS - 1)]
+    target = parser.targets[stir(packet.target.high, packet.target.low) & (TARGETS - 1)]
     if target.second != packet.time // SECOND:
         target.second, target.rows = packet.time // SECOND, 0
     target.rows += 1

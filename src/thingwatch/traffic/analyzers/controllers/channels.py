@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from thingwatch.core.addresses import IPV4_MAPPED, in_networks, is_group, is_ipv4, is_unspecified
 from thingwatch.core.jit import Record, Records, kernel, rare_step, step
+from thingwatch.core.mixing import mix
 from thingwatch.core.slots import ABSENT, Slots, digest, expect, expect_row, find
 from thingwatch.traffic.analyzers.controllers import points
 from thingwatch.traffic.analyzers.controllers.points import has
@@ -12,7 +13,7 @@ from thingwatch.traffic.analyzers.controllers.rows import BINS, PORT_WORDS, Sign
 from thingwatch.traffic.contact import Count
 from thingwatch.traffic.devices import passive_dns
 from thingwatch.traffic.devices.names import find_name
-from thingwatch.traffic.distinct import count_distinct, mix
+from thingwatch.traffic.distinct import count_distinct
 from thingwatch.traffic.meter.interim import AGAIN_AFTER
 from thingwatch.traffic.ports import PortClass
 from thingwatch.traffic.records import DAY, MINUTE, SECOND, SERVICES, TCP, UDP

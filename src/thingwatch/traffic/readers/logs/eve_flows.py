@@ -4,6 +4,7 @@ import numpy as np
 
 from thingwatch.core.addresses import is_broadcast, is_ipv4
 from thingwatch.core.jit import Records, record
+from thingwatch.core.mixing import MIXER
 from thingwatch.traffic import records
 from thingwatch.traffic.meter.decode import ICMP6_PAIRS, ICMP_PAIRS
 from thingwatch.traffic.meter.roles import IS_SERVER
@@ -20,7 +21,7 @@ TIMESTAMPS, SYN_OPTIONS, MOST_OPTIONS = 12, 8, 24
 MANY_PORTS = 30
 HALVES_APART = 10 * SECOND  # between the packets of one half of a connection and the other's
 HALVES_WAIT, MOST_WAITING = 120 * SECOND, 1 << 15  # between their records
-_MIXERS = (0x2545F4914F6CDD1D, 0x1B03738712FAD5C9, 0x5851F42D4C957F2D)
+_MIXERS = (MIXER, 0x1B03738712FAD5C9, 0x5851F42D4C957F2D)
 
 _RECORD = record(
     flow=FLOW,
