@@ -22,6 +22,41 @@ def double(number):
 
 print(double(21), "numba" in sys.modules)
 """
+FAILING = """
+from unittest.mock import Mock
+
+import numpy as np
+
+from thingwatch.core.jit import kernel, rare_step
+from thingwatch.core.machine import copy_bytes, le32, which_are
+
+
+@rare_step
+def _read(data, way, at):
+    if way == 0:
+        return data[at] + 0
+    if way == 1:
+        return le32(data, at)
+    if way == 2:
+        return which_are(data, at, 0)
+    copy_bytes(data[at:], data)
+    return 0
+
+
+@kernel
+def read(data, way, at):
+    return _read(data, way, at)
+
+
+data = np.zeros(32, np.uint8)
+fake = Mock(np.ndarray, dtype=data.dtype, ndim=1, flags=data.flags)
+places = (0, 1 << 64), (0, 32), (1, 29), (2, 1), (2, -1), (3, 1)
+for arguments in (fake, 0, 0), *((data, *place) for place in places):
+    try:
+        read(*arguments)
+    except Exception as error:
+        print(type(error).__name__)
+"""
 COMPILING = "thingwatch: compiling; this happens "
 
 
@@ -59,6 +94,54 @@ def test_a_damaged_cache_is_compiled_again_and_then_used_without_numba(doubled, 
 def test_numbas_settings_have_code_of_their_own(doubled):
     doubled()
     assert COMPILING in doubled(NUMBA_BOUNDSCHECK="1")
+
+
+def run_twice(tmp_path, source, **environment):
+    """The output of a run that loads what the run before compiled."""
+    (tmp_path / "example.py").write_text(source)
+    environment |= {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    for _ in range(2):
+        done = subprocess.run(
+            [sys.executable, tmp_path / "example.py"],
+            env=os.environ | environment,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout.split()
+
+
+def test_errors_reach_python_from_code_that_was_loaded_without_numba(tmp_path):
+    assert run_twice(tmp_path, FAILING, NUMBA_BOUNDSCHECK="1") == [
+        *("TypeError", "OverflowError"),
+        *["IndexError"] * 5,
+    ]
+
+
+def test_code_that_another_user_could_have_written_is_not_loaded(monkeypatch, tmp_path):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    machine_code.keep("example", b"code")
+    (file,) = tmp_path.iterdir()
+    file.chmod(0o666)
+    assert machine_code.cached("example") is None
+    machine_code.keep("example", b"code")
+    assert machine_code.cached("example") == b"code"
+    file.rename(tmp_path / "other.kernel")
+    assert machine_code.cached("other") is None
+    machine_code.keep("example", b"code")
+    own = tuple(file.stat())
+    monkeypatch.setattr(os, "fstat", lambda _: os.stat_result((*own[:4], 54321, *own[5:])))
+    assert machine_code.cached("example") is None
+
+
+def test_only_the_latest_variants_of_a_kernel_are_kept(monkeypatch, tmp_path):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    names = ["other-0", *(f"example-{number}" for number in range(machine_code.MOST_VARIANTS + 2))]
+    for time, name in enumerate(names):
+        machine_code.keep(name, b"code")
+        os.utime(tmp_path / f"{name}.kernel", (time, time))
+    assert {file.stem for file in tmp_path.iterdir()} == {*names} - {"example-0", "example-1"}
 
 
 def test_it_runs_with_no_writable_folder_and_says_what_that_costs(doubled, tmp_path):

@@ -27,7 +27,7 @@ def described(value: object) -> object:
     if isinstance(value, FunctionType):
         return fingerprint(value)
     if isinstance(value, CodeType):
-        return value.co_code, value.co_names, described(value.co_consts)
+        return value.co_code, value.co_names, value.co_varnames, described(value.co_consts)
     if isinstance(value, EnumType):
         return [*value.__members__.values()]
     if isinstance(value, type):

@@ -92,8 +92,8 @@ def _which_are(_: Any, data: Any, at: Any, byte: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         array = context.make_array(signature.args[0])(context, builder, arguments[0])
         if context.enable_boundscheck:
-            last = builder.add(arguments[1], _WORD(VECTOR - 1))
-            cgutils.do_boundscheck(context, builder, last, array.nitems)
+            for end in (arguments[1], builder.add(arguments[1], _WORD(VECTOR - 1))):
+                cgutils.do_boundscheck(context, builder, end, array.nitems)
         vector, place = ir.VectorType(ir.IntType(8), VECTOR), ir.IntType(32)
         pointer = builder.bitcast(builder.gep(array.data, [arguments[1]]), vector.as_pointer())
         one = builder.insert_element(vector(None), arguments[2], place(0))

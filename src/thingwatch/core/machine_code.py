@@ -1,8 +1,10 @@
 """Keeps compiled kernels on disk, and loads them without Numba, which is slow to import."""
 
+import builtins
 import ctypes
 import hashlib
 import os
+import stat
 import sys
 import zlib
 from collections.abc import Callable
@@ -25,6 +27,7 @@ _COMPILER = ("compiler.py", "compiler_shortcuts.py", "machine.py")
 _NUMBA = Path(cast(Any, find_spec("numba")).origin).parent
 _Entry = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)
 _CHECKSUM_BYTES = 4
+MOST_VARIANTS = 32  # files of one kernel; each upgrade leaves some that are never read again
 
 
 def name_of(kernel: FunctionType, types: tuple[Any, ...]) -> str:
@@ -37,19 +40,24 @@ def name_of(kernel: FunctionType, types: tuple[Any, ...]) -> str:
 def cached(name: str) -> bytes | None:
     """A damaged file, as a power cut leaves, counts as missing."""
     for folder in _folders():
-        with suppress(OSError):
-            content = (folder / f"{name}.kernel").read_bytes()
+        with suppress(OSError), (folder / f"{name}.kernel").open("rb") as file:
+            content = file.read() if _is_trusted(os.fstat(file.fileno())) else b""
             code = content[:-_CHECKSUM_BYTES]
-            if code and content.endswith(_checksum(code)):
+            if code and content.endswith(_checksum(name, code)):
                 return code
     return None
 
 
 def keep(name: str, code: bytes) -> None:
     if folder := writable_folder():
-        # A full disk only costs the next run its time.
-        with suppress(OSError), atomic_file(folder / f"{name}.kernel") as draft:
-            draft.write_bytes(code + _checksum(code))
+        with suppress(OSError):  # a full disk only costs the next run its time
+            (path := folder / f"{name}.kernel").unlink(missing_ok=True)  # with its mode
+            with atomic_file(path) as draft:
+                draft.touch(0o644)
+                draft.write_bytes(code + _checksum(name, code))
+            variants = folder.glob(f"{name.rpartition('-')[0]}-*.kernel")
+            for old in sorted(variants, key=os.path.getmtime)[:-MOST_VARIANTS]:
+                old.unlink()
 
 
 def writable_folder() -> Path | None:
@@ -76,8 +84,15 @@ def _folders() -> list[Path]:
     return [Path(__file__).with_name("__pycache__"), Path(home, "thingwatch", "kernels")]
 
 
-def _checksum(code: bytes) -> bytes:
-    return zlib.crc32(code).to_bytes(_CHECKSUM_BYTES)
+def _is_trusted(file: os.stat_result) -> bool:
+    """The folder may be shared, and whoever can write a kernel could run any code as this user."""
+    installed = _NUMBA.stat()  # who can change that needs no kernel
+    is_open = file.st_mode & ~installed.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    return file.st_uid in (0, os.geteuid(), installed.st_uid) and not is_open
+
+
+def _checksum(name: str, code: bytes) -> bytes:
+    return zlib.crc32(name.encode() + code).to_bytes(_CHECKSUM_BYTES)
 
 
 @cache
@@ -99,6 +114,10 @@ def _engine() -> Any:
     helpers = module_from_spec(cast(Any, PathFinder.find_spec("_helperlib", [str(_NUMBA)])))
     for name, address in helpers.c_helpers.items():
         llvm.add_symbol(f"numba_{name}", address)
+    # It takes these for the classes themselves, where Python's own symbols only point to them.
+    for name, value in vars(builtins).items():
+        if isinstance(value, type) and issubclass(value, BaseException):
+            llvm.add_symbol(f"PyExc_{name}", id(value))
     llvm.check_jit_execution()
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
