@@ -28,6 +28,18 @@ def test_an_irc_password_is_left_out():
     assert m.services_of(packets) == ["irc"]
 
 
+@pytest.mark.parametrize("tag", [b"1", b"a1", b"a01", b"a001", b"A0001", b"A00001"])
+def test_an_imap_password_is_left_out(tag):
+    packets = dialogue(b">" + tag + b" LOGIN cam hunter2\r\nb NOOP\r\n", port=143)
+    assert [row.data for row in rows_of(packets, "payloads")] == [b"b NOOP\r\n"]
+
+
+def test_a_password_in_a_stream_s_url_is_masked():
+    sent = b"DESCRIBE rtsp://admin:hunter2@10.0.0.5:554/live RTSP/1.0\r\n"
+    (row,) = rows_of(dialogue(b">" + sent, port=554), "payloads")
+    assert row.data == sent.replace(b"hunter2", b"*******")
+
+
 @pytest.mark.parametrize(
     "data", [b"orf;wget x", b"M-SEARCH * HTTP/1.1\r\nST:uuid:`wget x`\r\n\r\n"]
 )
@@ -43,8 +55,22 @@ def test_a_flood_gives_few_rows_and_says_so():
     batches = m.batches_of(
         [*flood, (0.5, datagram(b"x", target="10.0.0.1", ports=(1, 9)))], summary
     )
-    assert sum(len(batch.payloads) for batch in batches) == 256 + 1
-    assert "2,744 packets in floods" in summary.notes[0]
+    assert sum(len(batch.payloads) for batch in batches) == 256 + 4 + 1
+    assert "2,740 packets in floods" in summary.notes[0]
+
+
+@pytest.mark.parametrize("is_forged", [False, True], ids=["of any size", "from any address"])
+def test_a_flood_does_not_hide_what_another_host_sends(is_forged):
+    chance, exploit = random.Random(0), b"orf;wget x"
+
+    def noise(port):
+        if is_forged:
+            return datagram(NOISE, chance.randbytes(4), ports=(port, 9))
+        return datagram(NOISE[: chance.randint(1, 30)], ports=(port, 9))
+
+    flood = [(n / 90_000, noise(n + 6000)) for n in range(30_000)]
+    rows = rows_of([*flood, (0.5, datagram(exploit, "10.0.0.9", ports=(1, 9034)))], "payloads")
+    assert (len(rows), rows[-1].data) == (256 + 4 + 1, exploit)
 
 
 def test_packets_with_no_time_stamps_are_no_flood():

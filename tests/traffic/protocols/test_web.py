@@ -108,7 +108,15 @@ def test_unfinished_requests(turns, is_unfinished):
         b"GET / HTTP/1.1\r\nAuthorization: Basic hunter2\r\n\r\n",
         b"GET / HTTP/1.1\r\nProxy-Authorization: Basic hunter2\r\n\r\n",
         b"GET / HTTP/1.1\r\nCookie: a=b; c=hunter2\r\nX-Auth-Token: hunter2\r\n\r\n",
+        b"GET http://admin:a@hunter2@cam/ HTTP/1.1\r\n\r\n",
+        b"GET / HTTP/1.1\r\nReferer: http://admin:hunter2@cam\r\n\r\n",
+        b"GET /get_status.cgi?loginuse=admin&loginpas=hunter2 HTTP/1.1\r\n\r\n",
         POST + b"pwd=hunter2",
+        POST + b"password1=hunter2&password2=hunter2",
+        POST + b"user[password]=hunter2&user%5Bpassword%5D=hunter2",
+        POST + b'{"password" : "a\\"hunter2"}',
+        POST + b"{'password': 'hunter2'}",
+        POST + b'{"data": "{\\"password\\":\\"hunter2\\"}"}',
         POST + b"pwd=curly;hunter2",
         POST + b'{"user": "a", "Password": "hunter2"}',
         POST + b"<NewPassword>hunter2</NewPassword>",
@@ -126,6 +134,11 @@ def test_a_secret_is_masked_wherever_it_lies_in_a_long_text():
         uri = b"/?" + b"a" * before + b"&psk=hunter2&b=" + b"c" * (before % 5 * 10)
         (row,) = rows_of(dialogue(b">GET " + uri + b" HTTP/1.1\r\n\r\n"), "http")
         assert row.uri == uri.replace(b"hunter2", b"*******")
+
+
+def test_a_url_with_no_password_is_kept():
+    uri = b"/?a=http://cam:80/@b&c=ftp://anonymous@cam/d:e@f"
+    assert rows_of(dialogue(b">GET " + uri + b" HTTP/1.1\r\n\r\n"), "http")[0].uri == uri
 
 
 def test_a_command_in_a_secret_s_place_is_kept():

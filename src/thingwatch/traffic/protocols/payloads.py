@@ -9,8 +9,8 @@ from thingwatch.traffic.protocols.words import NEWLINE, NO_WORD, word_at, words
 PAYLOAD_BYTES = 512
 # IRC, FTP, POP3, SMTP, Redis and, after its tag, IMAP.
 _SECRET_LINES = words(
-    b"pass ", b"auth ", b"authenticate ", b"oper ", b"privmsg nickserv ", b"? login ", b"?? login ",
-    b"???? login \"",
+    b"pass ", b"auth ", b"authenticate ", b"oper ", b"privmsg nickserv ",
+    *(b"?" * tag + b" login " for tag in range(1, 7)),
 )  # fmt: skip
 
 NOT_NEGATIVE = (1 << 31) - 1

@@ -1,6 +1,6 @@
 """What the parsers write to and remember. It is one record, so a kernel passes one pointer."""
 
-from thingwatch.core.jit import Bytes, Record, rare_step, record, step
+from thingwatch.core.jit import Bytes, Record, Records, rare_step, record, step
 from thingwatch.core.machine import copy_bytes, prefetch
 from thingwatch.core.mixing import stir
 from thingwatch.traffic import events
@@ -31,8 +31,9 @@ REQUEST_SETS, REQUEST_WAYS, REPLY_SECONDS, UNASKED = 1 << 12, 4, 60, -1
 _REQUEST = record(key="i8", tick="u4", value="i4")
 _TICKS_A_SECOND, _TICK_BITS = 1000, 0xFFFFFFFF
 
-TARGETS, ROWS_A_SECOND = 1 << 12, 256
-_TARGET = record(second="i8", rows="i8")
+BUDGETS, ROWS_A_SECOND = 1 << 12, 256  # for one target
+SPARE_ROWS = 4  # beyond those, for each sender and for each size
+_BUDGET = record(period="i8", rows="i8")
 
 SPEAKER = record(
     held=HELD,  # the start of a message whose rest is to come
@@ -75,7 +76,9 @@ PARSER = record(
     packet=PACKET,  # stands in for one when a flow ends
     blank=CONVERSATION,
     lone=CONVERSATION,  # for a packet that has no flow yet
-    targets=(_TARGET, TARGETS),
+    targets=(_BUDGET, BUDGETS),
+    senders=(_BUDGET, BUDGETS),
+    sizes=(_BUDGET, BUDGETS),
     requests=(record(ways=(_REQUEST, REQUEST_WAYS)), REQUEST_SETS),
     latest=_REQUEST,  # it waits here while its set is fetched into the cache
     **{
@@ -198,9 +201,23 @@ def within_budget(parser: Record, packet: Record) -> bool:
     """Whether a packet that anyone could forge may give a row. A flood's would all be alike."""
     if packet.time == 0:  # with no time stamps, a flood cannot be told
         return True
-    target = parser.targets[stir(packet.target.high, packet.target.low) & (TARGETS - 1)]
-    if target.second != packet.time // SECOND:
-        target.second, target.rows = packet.time // SECOND, 0
-    target.rows += 1
-    parser.over_budget += target.rows > ROWS_A_SECOND
-    return bool(target.rows <= ROWS_A_SECOND)
+    second, target = packet.time // SECOND, stir(packet.target.high, packet.target.low)
+    if _spend(parser.targets, target, second) <= ROWS_A_SECOND:
+        return True
+    # A flood has few senders or few sizes, and must not hide what another host sends meanwhile.
+    sender = stir(stir(target, packet.source.high), packet.source.low)
+    is_unlike_flood = (
+        _spend(parser.senders, sender, sender ^ second) <= SPARE_ROWS  # forged ones do not add up
+        and _spend(parser.sizes, stir(target, packet.payload_bytes), second) <= SPARE_ROWS
+    )
+    parser.over_budget += not is_unlike_flood
+    return is_unlike_flood
+
+
+@step
+def _spend(budgets: Records, key: int, period: int) -> int:
+    """Count a row, and return how many there were in this period."""
+    budget = budgets[key & (BUDGETS - 1)]
+    budget.rows = budget.rows + 1 if budget.period == period else 1
+    budget.period = period
+    return int(budget.rows)
