@@ -40,9 +40,34 @@ def test_a_mirror_gives_what_it_carries_and_nothing_of_its_own(name):
     assert [row.sender for row in rows_of(content, "arp")] == [CLIENT]
 
 
-def test_ip_in_gre():
-    packets = [ip(SWITCH, SENSOR, 47, b"\0\0\x08\0" + frame[14:]) for frame in FRAMES]
-    flow = only_flow(pcap(in_turn(*map(ethernet, packets))))
+# An IP protocol, and the header.
+TUNNELS = {
+    "ip in gre": (47, b"\0\0\x08\0"),
+    "ip in ip": (4, b""),
+    "gtp": (17, b"\x30\xff" + bytes(6)),
+    "gtp with a sequence number": (17, b"\x32\xff" + bytes(9) + b"\x85"),
+    "gtp with an extension": (17, b"\x34\xff" + bytes(9) + b"\x85\1\x10\1\0"),
+}
+
+
+def tunnelled(name, packet, uncaptured=0):
+    protocol, header = TUNNELS[name]
+    if protocol == 17:
+        return ethernet(datagram(header + packet, SWITCH, SENSOR, (2152, 2152)))
+    return ethernet(ip(SWITCH, SENSOR, protocol, header + packet, uncaptured))
+
+
+def test_ipv6_in_ipv4():
+    inner = ip("2001:db8::1", "2001:db8::2", 58, b"\x80" + bytes(7))
+    assert only_flow(pcap([(0, ethernet(ip(SWITCH, SENSOR, 41, inner)))]))["id.orig_h"] == (
+        "2001:db8::1"
+    )
+
+
+@pytest.mark.parametrize("name", TUNNELS)
+def test_a_tunnel_gives_what_it_carries(name):
+    cut = zip(FRAMES, (0, 0, 0, 10, 20), strict=True)
+    flow = only_flow(pcap(in_turn(*(tunnelled(name, frame[14:], rest) for frame, rest in cut))))
     assert (flow["id.orig_h"], flow["history"], flow["orig_l2_addr"]) == (CLIENT, "ShADd", None)
 
 
@@ -62,12 +87,23 @@ def test_a_mirrored_frame_in_two_fragments_is_one_packet():
     assert (flow["id.orig_h"], flow["orig_pkts"], flow["orig_ip_bytes"]) == (CLIENT, 1, 1500)
 
 
-def test_a_gre_flood_with_forged_contents_is_its_sender_s():
+@pytest.mark.parametrize("name", TUNNELS)
+def test_a_flood_with_forged_contents_is_its_sender_s(name):
     chance = random.Random(0)
     forged = [udp(chance.randbytes(4), chance.randbytes(4), (1, 2)) for _ in range(2000)]
-    packets = [ethernet(ip(CLIENT, SERVER, 47, b"\0\0\x08\0" + packet)) for packet in forged]
+    flow = only_flow(pcap(in_turn(*(tunnelled(name, packet) for packet in forged))))
+    assert (flow["id.orig_h"], flow["ip_proto"], flow["orig_pkts"]) == (
+        SWITCH,
+        TUNNELS[name][0],
+        2000,
+    )
+
+
+def test_noise_sent_as_ip_in_ip_is_its_sender_s():
+    chance = random.Random(0)
+    packets = [tunnelled("ip in ip", chance.randbytes(100)) for _ in range(500)]
     flow = only_flow(pcap(in_turn(*packets)))
-    assert (flow["id.orig_h"], flow["ip_proto"], flow["orig_pkts"]) == (CLIENT, 47, 2000)
+    assert (flow["id.orig_h"], flow["orig_pkts"]) == (SWITCH, 500)
 
 
 def test_a_flood_cannot_hide_behind_a_mirror_s_header():
@@ -91,9 +127,10 @@ def test_ppi_and_pktap(link):
     ("link", "frame"),
     [
         *((1, mirrored(name, FRAMES[0])) for name in MIRRORS),
+        *((1, tunnelled(name, FRAMES[0][14:])) for name in TUNNELS),
         *((link, prefix + FRAMES[0]) for link, prefix in PREFIXES.items()),
     ],
-    ids=[*MIRRORS, *PREFIXES],
+    ids=[*MIRRORS, *TUNNELS, *PREFIXES],
 )
 def test_a_wrapped_frame_cut_anywhere_is_accounted_for(link, frame):
     summary = Summary()

@@ -108,14 +108,14 @@ def _decode_innermost(chunk: Bytes, cursor: Record, link: int, packet: Record) -
             or not may_be_wrapped(packet, chunk[payload:])
         ):
             return payload
-        inner, inner_link, is_plain_gre = unwrap(packet, chunk[payload:])
+        inner, inner_link, is_tunnel = unwrap(packet, chunk[payload:])
         if inner == UNWRAPPED:
             return payload
         key = mirror_key(packet)
         mirror = cursor.mirrors[key & (MIRRORS - 1)]
         if mirror.key != key:
             mirror.key, mirror.is_proven = key, False
-        mirror.is_plain_gre = is_plain_gre
+        mirror.is_tunnel = is_tunnel
         mirror.fragment_id = packet.fragment_id if packet.part == FRAGMENT else NO_FRAGMENT
         outer_start, outer_link, start, link = start, link, payload + inner, inner_link
         depth, is_inner = depth + 1, True
