@@ -154,3 +154,14 @@ def test_it_is_still_a_table_to_table_models(tmp_path):
     (path := tmp_path / "a.csv").write_text(text(row("S_", 1, 74, 74)))
     with open_source(path) as source, open_table(source, Summary()) as table:
         assert table.find.has("Label")
+
+
+@pytest.mark.parametrize("days", [("39816.806", "39816.807"), ("44259.5", "44259.500012")])
+def test_a_spreadsheet_s_day_numbers_are_not_taken_for_seconds(tmp_path, days):
+    with pytest.raises(InputError, match="spreadsheet's day numbers"):
+        flows_in(tmp_path / "a", text(*(row("S_", 1, 74, 74, at=day) for day in days)))
+
+
+def test_a_capture_may_begin_in_1970(tmp_path):
+    (flow,) = flows_in(tmp_path / "a", text(row("S_", 1, 74, 74, at="39816.806000")))
+    assert flow["start"] == 39816_806000

@@ -53,7 +53,7 @@ class Argus:
         self._last_time_of_day = 0  # and the days that have passed
 
     def parse(self, block: bytes) -> Parsed:
-        cells = self._splitter.cells(block, _COLUMNS)
+        cells = self._splitter.cells(block, _COLUMNS, "starttime")
         kind = pl.col("proto").str.to_lowercase().fill_null("")
         rows = cells.filter(kind != "man")
         ports = (_without_service_names(rows[name]) for name in ("sport", "dport"))

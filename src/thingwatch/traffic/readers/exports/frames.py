@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from thingwatch.core.errors import InputError
 from thingwatch.core.jit import Bytes, Records, kernel
 from thingwatch.traffic import events
 from thingwatch.traffic.meter.framing import LAST_SECOND
@@ -18,6 +19,7 @@ from thingwatch.traffic.records import ACK, ENDPOINT, FIN, RST, SECOND, SYN, TCP
 
 MAX_PORT = 65535
 _FILLED = r'[^\s,;|"\ufeff]'
+_SERIAL_DAYS = 36526, 51136  # a spreadsheet's numbers for the years 2000 to 2039
 _FLAG_LETTERS = {"F": FIN, "S": SYN, "R": RST, "P": PSH, "A": ACK}
 _PROTOCOLS = {
     "icmp": 1, "igmp": 2, "tcp": 6, "udp": 17, "rtp": 17, "rtcp": 17, "udt": 17, "ipv6": 41,
@@ -41,9 +43,9 @@ class CsvSplitter:
         self._separator = max(",\t;|", key=self._header.count)
         self.names = [name.strip(' "').lower() for name in self._header.split(self._separator)]
 
-    def cells(self, block: bytes, wanted: Iterable[str]) -> pl.DataFrame:
+    def cells(self, block: bytes, wanted: Iterable[str], time: str) -> pl.DataFrame:
         """As text: null where a cell is empty or has no column, and in a row of the wrong width."""
-        text = block.decode(errors="replace")
+        text, is_first = block.decode(errors="replace"), self._is_above
         if self._is_above:
             _, header, text = text.partition(self._header)
             self._is_above = not header
@@ -61,7 +63,20 @@ class CsvSplitter:
             text = pl.nth(self.names.index(name)).str.strip_chars(' "\r')
             return pl.when(is_whole & (text != "")).then(text)
 
-        return row.select(**{name: cell(name) for name in wanted})
+        found = row.select(**{name: cell(name) for name in wanted})
+        if is_first and _are_serial_days(found[time].drop_nulls()):
+            raise InputError(
+                "its times are a spreadsheet's day numbers; scan the file that was exported, "
+                "or save them as dates, such as 2024-01-31 12:00:00.000"
+            )
+        return found
+
+
+def _are_serial_days(times: pl.Series) -> bool:
+    """As seconds they would fall in 1970, where a capture may begin; but `ra` prints six places."""
+    days = pl.select(number(pl.lit(times))).to_series().drop_nulls()
+    is_printed = times.str.contains(r"\.\d{6}$").all()
+    return bool(len(days) and days.is_between(*_SERIAL_DAYS).all() and not is_printed)
 
 
 def number(text: pl.Expr) -> pl.Expr:

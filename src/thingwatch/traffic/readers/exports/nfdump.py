@@ -16,7 +16,7 @@ from thingwatch.traffic.readers.logs.splitting import JsonSplitter
 from thingwatch.traffic.readers.logs.table import Escapes, LogTable, Tally
 from thingwatch.traffic.records import TCP, UDP
 
-ADVICE = "print it with: nfdump -R FOLDER -o json"
+ADVICE = "print it with: TZ=UTC nfdump -R FOLDER -o json"
 _WHY_BROKEN = f"counts must be plain numbers, and dates must start with the year; {ADVICE}"
 # Each column's names: in the CSV up to version 1.7.4, in the later CSV, and in JSON.
 _NAMES = {
@@ -72,7 +72,7 @@ class NfdumpCsv:
     def parse(self, block: bytes) -> Parsed:
         if b"Summary" in block or b"No matching" in block:
             block = _TRAILER.sub(b"", block)
-        cells = self._splitter.cells(block, self._columns.values())
+        cells = self._splitter.cells(block, self._columns.values(), self._columns["first"])
         return _parsed(cells.rename({own: name for name, own in self._columns.items()}), Counter())
 
 
