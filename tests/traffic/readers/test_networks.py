@@ -81,6 +81,18 @@ def test_a_glob_is_one_network_but_other_sensors_are_not(tmp_path):
     assert networks_in(names, str(tmp_path)) == groups
 
 
+def test_leases_tell_which_device_held_an_address(tmp_path):
+    macs = "02:00:00:00:00:05", "02:00:00:00:00:06"
+    leases = [
+        {"ts": START + at, "mac": mac, "msg_types": ["ACK"], "assigned_addr": DEVICE}
+        for at, mac in zip((0, 3600), macs, strict=True)
+    ]
+    flows = [conn(at) for at in (100, 200, 3700, 3800, 3900)]
+    write(tmp_path, {"dhcp.log": as_text(leases), "conn.log": as_text(flows)})
+    held = {each.mac: each.flows for each in thingwatch.scan(tmp_path) if each.subject == DEVICE}
+    assert held == dict(zip(macs, (2, 3), strict=True))
+
+
 def test_a_folder_of_empty_logs_is_an_error_and_so_is_a_damaged_log(tmp_path):
     write(tmp_path, {"conn.log": b"", "dns.log": b""})
     assert {verdict.verdict for verdict in thingwatch.scan(tmp_path)} == {"error"}
