@@ -1,12 +1,13 @@
 """Damages flow exports at random, and fails on anything but flows or a plain refusal.
 
-    NUMBA_BOUNDSCHECK=1 python benchmarks/fuzz_exports.py FOLDER [--messages N] [--texts N]
+    python benchmarks/fuzz_exports.py FOLDER [--messages N] [--texts N]
 
 FOLDER holds what `export_agreement.py --keep` saved.
 """
 
 import argparse
 import io
+import os
 import random
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +19,8 @@ from thingwatch.traffic.readers.capture import CaptureReader
 from thingwatch.traffic.readers.exports.joiner import Joiner
 from thingwatch.traffic.readers.exports.netflow import NetflowDecoder
 from thingwatch.traffic.readers.sources import read_batches
+
+os.environ["NUMBA_BOUNDSCHECK"] = "1"
 
 EXTREMES = (b"\0\0", b"\xff\xff", b"\x80\0", b"\0\4", b"\0\x10", b"\1\0", b"\xff" * 8)
 WORDS = (b"", b",", b"\n", b'"', b"{", b"}", b"-1", b"1e308", b"nan", b"9" * 19, b"0x", b"\xff")

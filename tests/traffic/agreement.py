@@ -12,7 +12,7 @@ REQUIRED = (
     "resp_pkts", "orig_ip_bytes", "resp_ip_bytes",
 )  # fmt: skip
 FURTHER = ("duration", "orig_bytes", "resp_bytes", "history", "missed_bytes")
-# Zeek also logs VXLAN's outer flows, which we leave out on purpose.
+# Zeek also logs a tunnel's outer flows, which we leave out on purpose.
 LEFT_OUT = ("tunnels_gtp", "tunnels_vxlan", "radiotap")
 
 

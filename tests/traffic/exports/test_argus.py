@@ -165,3 +165,9 @@ def test_a_spreadsheet_s_day_numbers_are_not_taken_for_seconds(tmp_path, days):
 def test_a_capture_may_begin_in_1970(tmp_path):
     (flow,) = flows_in(tmp_path / "a", text(row("S_", 1, 74, 74, at="39816.806000")))
     assert flow["start"] == 39816_806000
+
+
+@pytest.mark.parametrize(("time", "is_said"), [(NOON, True), (f"{NOON}+01:00", False), (9, False)])
+def test_a_zone_that_had_to_be_assumed_is_said(tmp_path, time, is_said):
+    _, summary = batches_in(tmp_path / "a", text(row("S_", 1, 74, 74, at=time)))
+    assert any("taken as UTC" in note for note in summary.notes) == is_said

@@ -20,7 +20,7 @@ EQUALS, AMPERSAND, QUOTE, TAG_START, TAG_END, MASK, SLASH, BACKSLASH, AT = b'=&"
 KEY_ENDING = 6
 _KEYS = (
     b"password passwd pass pwd psk passphrase token secret apikey api_key api-key auth session "
-    b"sessionid cookie authorization loginpas password%5d"
+    b"sessionid cookie authorization loginpas password%5d passwordtext"
 ).split()
 _SECRET_KEYS = words(*(key[-KEY_ENDING:].rjust(KEY_ENDING, b"?") for key in _KEYS))
 _SHORTEST_KEY = min(map(len, _KEYS))
@@ -33,6 +33,7 @@ _MAY_FOLLOW_KEY = np.isin(np.arange(256), list(b"0123456789\"'\\] "))
 _ENDS_AUTHORITY = np.isin(np.arange(256), [*range(SPACE + 1), *b'/?"<>'])
 _COMMANDS = words(b"wget", b"curl", b"tftp", b"ftpget", b"chmod", b"busybox", b"/bin/", b"/tmp")
 _BLANKS = words(b" ", b"\t", b"+", b"%20", b"%09", b"%2520", b"ifs")
+_LOOKUPS, _LOOKUP_START = words(b"jndi:", b"jndi%3a"), ord("j")
 
 
 @rare_step
@@ -41,11 +42,20 @@ def has_command(data: Bytes) -> bool:
     return word_in(data, _COMMANDS) != NO_WORD and word_in(data, _BLANKS) != NO_WORD
 
 
+@step
+def _has_lookup(data: Bytes) -> bool:
+    """As an exploit of Log4j has."""
+    at = find_byte(data, 0, _LOOKUP_START)
+    while at < len(data) and word_at(data, at, _LOOKUPS) == NO_WORD:
+        at = find_byte(data, at + 1, _LOOKUP_START)
+    return at < len(data)
+
+
 @rare_step
 def add_masked(parser: Record, span: Record, data: Bytes) -> None:
     """As `add_text`, with stars for the secret values of URLs, forms, headers, JSON and XML.
 
-    A value that holds a shell command is no secret, and stays: exploits are sent in such fields.
+    A shell command or a Log4j look-up is no secret, and stays: exploits are sent in such fields.
     """
     add_text(parser, span, data)
     mask(parser.text[in_text(span)][span.length - len(data) :])
@@ -92,7 +102,7 @@ def _mask_user_info(authority: Bytes) -> None:
 
 @rare_step
 def _hide(value: Bytes) -> None:
-    if not has_command(value):
+    if not has_command(value) and not _has_lookup(value):
         for at in range(len(value)):
             value[at] = MASK
 

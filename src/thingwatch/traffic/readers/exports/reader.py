@@ -1,5 +1,6 @@
 """Reads the flows that Argus or nfdump printed into batches."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
@@ -15,6 +16,8 @@ from thingwatch.traffic.readers.exports.joiner import Joiner
 from thingwatch.traffic.readers.exports.nfdump import NfdumpCsv, NfdumpJson
 from thingwatch.traffic.readers.logs.columns import BROKEN
 from thingwatch.traffic.readers.logs.lines import line_blocks
+
+_DATE_WITHOUT_ZONE = re.compile(rb'\d{4}.\d\d.\d\d.\d\d:\d\d:\d\d[.\d]* *[",;|\t]')
 
 
 def first_time(source: Source) -> int:
@@ -40,6 +43,8 @@ def read_export(source: Source, summary: Summary) -> Iterator[Batch]:
     if not flows:
         broken = f"no line could be read: {dialect.advice}"
         raise InputError(source.damage or (broken if left_out[BROKEN] else "it has no flows"))
+    if _DATE_WITHOUT_ZONE.search(source.head):
+        notes.append("its times name no zone and were taken as UTC, so print them with TZ=UTC")
     if left_out[BROKEN]:
         notes.append(f"{counted(left_out[BROKEN], BROKEN)} left out")
     if source.damage:
