@@ -52,9 +52,11 @@ class LabelRule(BaseModel):
     why: str = ""
 
     @model_validator(mode="after")
-    def _gives_something(self) -> Self:
+    def _can_apply(self) -> Self:
         if not (self.label or self.group):
             raise ValueError("it gives neither a label nor a group")
+        if self.state not in (None, *CONN_STATES):
+            raise ValueError(f"{self.state!r} is none of Zeek's states: {', '.join(CONN_STATES)}")
         return self
 
     def covers(self, path: Path) -> bool:
