@@ -7,7 +7,6 @@ from typing import BinaryIO
 
 import polars as pl
 
-from thingwatch.core.ahead import ahead
 from thingwatch.core.atomic import atomic_file, refuse_overwrite
 from thingwatch.core.errors import InputError, UsageError, input_fault
 from thingwatch.core.jit import Records
@@ -44,7 +43,7 @@ def _of_one(name: str, summary: Summary) -> Iterator[Records]:
     try:
         with open_source(name) as source, Progress(name, source.size) as progress:
             batches = read_flows(source, summary)
-            for batch in ahead(_in_bulk(batches) if source.path else batches):
+            for batch in _in_bulk(batches) if source.path else batches:
                 yield batch
                 progress.update(source.position)
     except InputError as error:

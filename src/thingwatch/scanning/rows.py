@@ -6,7 +6,7 @@ from functools import partial
 
 import polars as pl
 
-from thingwatch.core.ahead import ahead
+from thingwatch.core.ahead import ahead, cores
 from thingwatch.core.errors import InputError
 from thingwatch.core.file_types import FileType
 from thingwatch.core.names import ROW
@@ -16,7 +16,7 @@ from thingwatch.core.summary import Summary
 from thingwatch.core.verdict import RowVerdicts
 from thingwatch.models.card import InputKind
 from thingwatch.models.folder import ModelFolder
-from thingwatch.scanning.spread import cores, spread
+from thingwatch.scanning.spread import spread
 from thingwatch.tables.model import ROWS_AT_ONCE, load_table_model
 from thingwatch.tables.reader.datasets import row_name
 from thingwatch.tables.reader.table import open_table

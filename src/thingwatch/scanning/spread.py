@@ -1,11 +1,11 @@
 """The one place where independent jobs are spread over cores or over a cluster."""
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from thingwatch.core.ahead import cores
 from thingwatch.core.errors import UsageError
 from thingwatch.core.extras import needs_extra
 
@@ -16,10 +16,6 @@ CONNECT_SECONDS = 10
 JOBS_AHEAD = 4  # for each of a cluster's threads; it bounds the outcomes that wait their turn
 TURNS, MOST_AT_ONCE = 64, 16  # each hand-over wakes three threads, so many jobs go in lots
 _ONE_AT_A_TIME = threading.Lock()
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def spread(

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from thingwatch.core.addresses import networks
-from thingwatch.core.ahead import ahead
 from thingwatch.core.jit import Records
 from thingwatch.core.progress import Progress
 from thingwatch.core.source import Source
@@ -22,8 +21,6 @@ if TYPE_CHECKING:
     from thingwatch.intel.allow import AllowRule
     from thingwatch.intel.indicators import Indicators
     from thingwatch.store.memory import Memory
-
-SMALL_INPUT = 1 << 20  # bytes; a larger one is metered beside the analyzers, on another thread
 
 
 class TrafficJudge:
@@ -57,9 +54,7 @@ class TrafficJudge:
     def judge(self, source: Source, summary: Summary) -> Iterator[DeviceVerdict]:
         engine = self.engine(most_flows(source))
         with Progress(source.name, source.size) as progress:
-            batches = read_batches(source, summary)
-            is_small = source.size is not None and source.size < SMALL_INPUT
-            for batch in batches if is_small else ahead(batches, 3):
+            for batch in read_batches(source, summary):
                 engine.add(batch)
                 progress.update(source.position)
         yield from engine.verdicts(source.name, summary)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thingwatch.core.jit import Record, step
+from thingwatch.core.machine import prefetch
 from thingwatch.core.memory_pages import lazy_zeros
 from thingwatch.core.mixing import mix, stir
 
@@ -32,6 +33,12 @@ def count_distinct(seen: Fingerprints, row: Record, high: int, low: int) -> bool
         return False
     row.distinct += 1
     return True
+
+
+@step
+def expect_value(seen: Fingerprints, row: Record, high: int, low: int) -> None:
+    """Say that the value will soon be counted."""
+    prefetch(seen[stir(mix(high, low), row.number) & (len(seen) - 1)], 0)
 
 
 @step

@@ -303,6 +303,9 @@ def test_labels_come_from_rules_then_the_log_then_the_folder(tmp_path):
     rules.write_text("[[rule]]\nport = 443")
     with pytest.raises(InputError, match="neither a label nor a group"):
         read_rules(rules)
+    rules.write_text('[[rule]]\nlabel = "scan"\nstate = "s0"')
+    with pytest.raises(InputError, match="'s0' is none of Zeek's states"):
+        read_rules(rules)
     rules.write_text('[[rule]]\nlabel = "scan"\nhost = "camera"')
     with pytest.raises(InputError, match="rule 1 host"):
         read_rules(rules)

@@ -27,14 +27,15 @@ FORGED_SOURCES = Rule(
     id="forged-sources",
     label=FLOOD,
     title="Floods under forged source addresses",
-    wording="its MAC sent packets from {count:,} addresses that are not its own, {place} {over}",
+    wording="its MAC sent {count:,} packets {place} {over}, from at least {sources:,} addresses "
+    "that are not its own",
     advice=f"If it is a router, look for the source behind it. Otherwise: {ISOLATE}",
     technique="T1498.001",
     has_port=False,
     needs_times=True,
     needs_every_packet=True,
 )
-_ROW = tally_row(  # of a MAC; `source` is its own address, and `count` counts the others
+_ROW = tally_row(  # of a MAC; `source` is its own address, and `distinct` counts the others
     is_behind_router="?",  # it has sent to the internet through another MAC
     is_router="?",  # the internet has conversed through it
 )
@@ -54,14 +55,16 @@ class ForgedSources(Analyzer):
 
     def findings(self, final: bool) -> Iterator[Finding]:
         for row in self._macs.to_report(final):
-            count = int(row["count"])
+            fields, sources = common_fields(row), int(row["distinct"])
+            fields["count"] = max(fields["count"], sources)  # open flows are not yet counted
             confidence = Confidence.HINT if row["is_router"] else Confidence(row["level"])
             is_certain = confidence == Confidence.CERTAIN
             yield Finding(
                 rule=FORGED_SOURCES,
                 confidence=confidence,
-                score=graded(count, SOURCES, CERTAIN_SOURCES, is_certain) if confidence else 0,
-                **common_fields(row),
+                score=graded(sources, SOURCES, CERTAIN_SOURCES, is_certain) if confidence else 0,
+                **fields,
+                facts={"sources": sources},
                 case=(FORGED_SOURCES.id, int(row["number"])),
             )
 
@@ -116,9 +119,11 @@ def _add_from_outside(macs: Tallies, contact: Record) -> None:
         return
     if not row.distinct or (row.distinct < SOURCES and abs(contact.start - row.start) > WITHIN):
         macs.state[0].opened += 1
-        row.number, row.distinct, row.start = macs.state[0].opened, 0, contact.start
-    count_distinct(macs.seen, row, 0, contact.source.low)
-    row.count = row.distinct
+        row.number, row.start = macs.state[0].opened, contact.start
+        row.count = row.distinct = 0
+    if row.distinct < CERTAIN_SOURCES:  # more would say nothing new, and each costs a cache miss
+        count_distinct(macs.seen, row, 0, contact.source.low)
+    row.count += contact.sent_packets * (not contact.is_interim)
     row.start, row.end = min(row.start, contact.start), max(row.end, contact.end)
     row.target, row.protocol = contact.target, contact.protocol
     _weigh(macs, row, contact.end)

@@ -9,6 +9,8 @@ from thingwatch.core.slots import (
     Slots,
     claim,
     digest,
+    expect,
+    expect_row,
     find,
     is_full,
     least_used,
@@ -20,6 +22,7 @@ from thingwatch.traffic.keywords import Mask, read_only, spans_of
 from thingwatch.traffic.protocols.words import EIGHT, eight_bytes
 
 NAME_BYTES = 118  # of a longer name, the end is kept
+LOOK_AHEAD = 6
 USED_CREDIT = 8  # a name that was looked up outlasts a flood of names that were not
 _ROW = record(key="i8", credit="u1", length="u1", name=("u1", NAME_BYTES))
 BLANK_NAME = np.zeros(1, _ROW)
@@ -78,6 +81,10 @@ def _add(
     blank: Records,
 ) -> None:
     for at in range(len(spans)):
+        if at + 2 * LOOK_AHEAD < len(spans):
+            far, near = at + 2 * LOOK_AHEAD, at + LOOK_AHEAD
+            expect(slots, name_key(slots, kind, highs[far], lows[far]))
+            expect_row(slots, name_key(slots, kind, highs[near], lows[near]))
         name = text[spans[at].start : spans[at].start + spans[at].length]
         set_name(slots, kind, highs[at], lows[at], name, blank)
 

@@ -6,7 +6,7 @@ from thingwatch.core.addresses import Address
 from thingwatch.core.jit import Bytes, Records, kernel
 from thingwatch.core.slots import Slots, expect, expect_row
 from thingwatch.traffic.batch import Batch
-from thingwatch.traffic.devices.names import BLANK_NAME, NameTable, name_key, set_name
+from thingwatch.traffic.devices.names import BLANK_NAME, LOOK_AHEAD, NameTable, name_key, set_name
 from thingwatch.traffic.domains import is_dynamic, suffixes
 from thingwatch.traffic.keywords import Mask, read_only, spans_of
 
@@ -16,7 +16,6 @@ OVERHEARD = 1  # in a reply to no query that was seen, which anybody could have 
 CLAIMED = 2  # as TLS's server name or HTTP's Host
 NAMELESS = 3  # TLS had no server name, or HTTP's Host was an address
 DYNAMIC = 4  # answered, under a dynamic-DNS service
-LOOK_AHEAD = 6
 _DOT, _COLON, _ZERO, _NINE = b".:09"
 
 

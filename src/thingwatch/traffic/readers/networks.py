@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from thingwatch.core.ahead import ahead
+from thingwatch.core.ahead import ahead, cores
 from thingwatch.core.errors import InputError, cause_of, input_fault
 from thingwatch.core.file_types import FileType
 from thingwatch.core.progress import Progress
@@ -88,11 +88,11 @@ class MergedInputs:
                 batches = metered(packets, self.name, self._summary, capacity, interim)
                 others.append(Stream(captures[0].start, batches))
             if len(others) == 1:
-                yield from metered(others[0].readings, self.name, self._summary)
+                batches = metered(others[0].readings, self.name, self._summary)
             else:
                 batches = interleaved_batches(others, coverage)
-                # `on_open` is called in the caller's thread, and no sooner than it must be.
-                yield from batches if on_open else ahead(batches, depth=1)
+            # `on_open` is called in the caller's thread, and no sooner than it must be.
+            yield from batches if on_open else ahead(batches, depth=3)
         self.errors += [] if self.read else self._empty
         self._note_other_logs()
 
@@ -158,7 +158,8 @@ class MergedInputs:
             with each.source or open_source(each.name, self._folder) as source:
                 if source.file_type == FileType.EMPTY and not source.damage:
                     raise EmptyLogError("the file is empty")
-                for reading in readings_of(source, own):
+                readings = readings_of(source, own)
+                for reading in ahead(readings) if on_open or cores() > 2 else readings:
                     if on_open and (openings := openings_of(reading)):
                         on_open(source, openings)
                         on_open = None

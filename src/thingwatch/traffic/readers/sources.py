@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from thingwatch.core.ahead import ahead
+from thingwatch.core.ahead import SharedStage, ahead, cores
 from thingwatch.core.errors import InputError
 from thingwatch.core.file_types import FileType, why_not_traffic
 from thingwatch.core.jit import Records
@@ -12,13 +12,14 @@ from thingwatch.traffic.batch import Batch, Coverage
 from thingwatch.traffic.meter.link import NOT_IP, REASONS
 from thingwatch.traffic.meter.meter import MAX_OPEN_FLOWS
 from thingwatch.traffic.readers.batch_parts import tables_of, times_of
-from thingwatch.traffic.readers.capture import CHUNK_BYTES, CaptureReader
+from thingwatch.traffic.readers.capture import CaptureReader
 from thingwatch.traffic.readers.exports.captured import with_exports_read
 from thingwatch.traffic.readers.exports.reasons import BROKEN_EXPORT, NO_TEMPLATE
 from thingwatch.traffic.readers.logs.columns import BROKEN
 from thingwatch.traffic.readers.logs.reader import preview, read_log
 from thingwatch.traffic.readers.metering import Reading, metered
 
+SMALL_INPUT = 1 << 20  # bytes
 SMALLEST_RECORD = 20  # bytes that a packet or a log line takes at the least
 _UNREADABLE = (
     BROKEN,
@@ -65,17 +66,26 @@ def readings_of(source: Source, summary: Summary) -> Iterable[Reading]:
     if source.file_type.is_export:
         from thingwatch.traffic.readers.exports import reader
 
-        return ahead(reader.read_export(source, summary))
+        return reader.read_export(source, summary)
     if source.file_type != FileType.CAPTURE:
         _require_traffic(source)
-        return (batch for batch, _ in ahead(read_log(source, summary)))
-    packets = with_exports_read(CaptureReader(source, summary), source, summary)
-    return ahead(packets) if source.size is None or source.size > CHUNK_BYTES else packets
+        return (batch for batch, _ in read_log(source, summary))
+    return with_exports_read(CaptureReader(source, summary), source, summary)
 
 
 def read_batches(source: Source, summary: Summary, interim: bool = False) -> Iterator[Batch]:
+    """A large input is read and metered beside the caller's own work."""
+    readings, when_idle = readings_of(source, summary), None
+    is_small = source.size is not None and source.size < SMALL_INPUT
+    if source.file_type == FileType.CAPTURE and not is_small:
+        if source.path is None or cores() > 2:  # a pipe may keep its reader waiting
+            readings = ahead(readings)
+        else:
+            readings = SharedStage(readings)
+            when_idle = readings.make_one
     capacity = min(MAX_OPEN_FLOWS, most_flows(source))
-    return metered(readings_of(source, summary), source.name, summary, capacity, interim)
+    batches = metered(readings, source.name, summary, capacity, interim)
+    return batches if is_small else ahead(batches, 3, when_idle)
 
 
 def read_flows(source: Source, summary: Summary) -> Iterator[Records]:

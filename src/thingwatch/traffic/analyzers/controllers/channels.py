@@ -61,7 +61,7 @@ def add_flows(table: Channels, flows: Records, contacts: Records, first_answer: 
     """Weigh the channels that the flows change or, given no flows, all of them."""
     slots = table.channels.slots
     for at in range(len(flows) or slots.state[0].used):
-        if at + 2 * LOOK_AHEAD < len(flows):
+        if at + 2 * LOOK_AHEAD < len(flows) and not contacts[at + LOOK_AHEAD].target_is_home:
             far, near = contacts[at + 2 * LOOK_AHEAD], contacts[at + LOOK_AHEAD]
             expect(slots, _key(slots, far.source_lineage, far.target, far.protocol))
             expect_row(slots, _key(slots, near.source_lineage, near.target, near.protocol))

@@ -32,7 +32,7 @@ from thingwatch.traffic.analyzers.windows.views import (
     View,
 )
 from thingwatch.traffic.contact import Count
-from thingwatch.traffic.distinct import Fingerprints, count_distinct
+from thingwatch.traffic.distinct import Fingerprints, count_distinct, expect_value
 from thingwatch.traffic.records import TCP
 
 VIEWS = len(View)
@@ -147,6 +147,19 @@ def _place(windows: WindowTable, contact: Record, place: Record) -> None:
         place.keys[view] = _key(windows, keys, view, place.periods[view])
     for view in range(place.expected):
         expect(windows.slots, place.keys[view])
+    if not place.expected:
+        _expect_newcomer(windows, contact, place)
+
+
+@step
+def _expect_newcomer(windows: WindowTable, contact: Record, place: Record) -> None:
+    """A flood's windows stay cached, but the fingerprints of its sources do not."""
+    for view in range(FIRST_SERVICE.value):
+        slot = find(windows.slots, place.keys[view])
+        if slot == ABSENT:
+            return
+        source = contact.source
+        expect_value(windows.seen_sources, windows.slots.rows[slot], source.high, source.low)
 
 
 @step
