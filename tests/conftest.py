@@ -52,10 +52,12 @@ def cluster(tmp_path_factory):
     shared = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     shared += ["--scheduler-file", folder / "scheduler.json"]
 
+    # As for local runs in the tests: a network's sums depend on the number of threads.
+    env = os.environ | {"OMP_NUM_THREADS": "1"}
+
     def start(*arguments):
-        processes.append(
-            subprocess.Popen([DASK, *arguments, *shared], cwd=folder, stderr=subprocess.DEVNULL)
-        )
+        command = [DASK, *arguments, *shared]
+        processes.append(subprocess.Popen(command, cwd=folder, env=env, stderr=subprocess.DEVNULL))
         return processes[-1]
 
     def worker():

@@ -11,6 +11,7 @@ from sklearn.ensemble import ExtraTreesClassifier, RandomForestRegressor
 from torch.utils.flop_counter import FlopCounterMode
 
 from tests.learning.files.test_corpus import task_for
+from tests.tables.conftest import _one_thread  # noqa: F401
 from thingwatch.core.errors import UsageError
 from thingwatch.files.model import Prediction
 from thingwatch.files.verdicts import file_verdict
