@@ -2,16 +2,18 @@
 
 import hashlib
 from dataclasses import dataclass
+from itertools import compress
 from typing import TYPE_CHECKING
 
 from thingwatch.core.verdict import Evidence
 from thingwatch.files.checks.check import Specimen
 from thingwatch.files.checks.registry import CHECKS, specimen_of
 from thingwatch.files.detector import DigestDetector, DigestOpinion
+from thingwatch.files.digests import Digests
 from thingwatch.files.elf import ElfHeader
 from thingwatch.files.examination import Examination
 from thingwatch.files.kinds import KERNEL, is_traffic, kind_of
-from thingwatch.files.tlsh import tlsh_of
+from thingwatch.files.tlsh import length_code, tlsh_of
 from thingwatch.files.upx import UpxHeader
 
 if TYPE_CHECKING:
@@ -19,9 +21,8 @@ if TYPE_CHECKING:
     from thingwatch.files.yara_rules import YaraRules
 
 DIGEST, RULES, LISTED = "digest", "rules", "listed"  # bases of signs
-# The detector learned from few harmless files past this size, all static, and flags any other.
+# The detector learned from few harmless files past this size, and would flag any of them.
 MAX_JUDGED_BYTES = 5_000_000
-MAX_STATIC_BYTES = 32 << 20  # it has seen next to no malware that is larger
 PADDING_SHARE = 0.1  # a signature at the end of a file is less
 TRAFFIC = "a capture or a flow log; unpack it, and scan it by itself"
 
@@ -48,6 +49,12 @@ class Examiner:
                 )
         if self.rules and not (is_whole or found.members):
             self._run_rules(found, content)
+
+    def opinions(self, digests: list[str]) -> dict[str, DigestOpinion]:
+        """The detector's, on those digests whose files are small enough for it."""
+        is_small = Digests.of(digests).lengths <= length_code(MAX_JUDGED_BYTES)
+        judged = list(compress(digests, is_small))
+        return dict(zip(judged, self.detector.opinions(judged), strict=True))
 
     def weigh_digest(self, found: Examination, digest: str, opinion: DigestOpinion | None) -> None:
         if opinion:
@@ -77,7 +84,7 @@ class Examiner:
     def _weigh_program(self, found: Examination, content: memoryview, elf: ElfHeader) -> str | None:
         """Returns why the detector could not judge it, if so."""
         forms = _without_padding(content, elf)
-        if len(forms[0]) > (MAX_STATIC_BYTES if elf.is_static else MAX_JUDGED_BYTES):
+        if len(forms[0]) > MAX_JUDGED_BYTES:
             if self.hashes and (digest := tlsh_of(content)):
                 self.weigh_digest(found, digest, None)
             return "an ELF file too large for the detector; only the checks examined it"

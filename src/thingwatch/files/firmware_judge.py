@@ -98,16 +98,18 @@ class FirmwareJudge:
     def _of_rows(self, source: str, rows: list[ListedFile]) -> Iterator[FileVerdict]:
         examiner = self._examiner
         digests = [row.tlsh for row in rows if row.tlsh and row.may_be_elf]
-        opinions = dict(zip(digests, examiner.detector.opinions(digests), strict=True))
+        opinions = examiner.opinions(digests)
         for row in rows:
             subject = row.sha256 or row.tlsh or f"{source} line {row.line}"
             found = Examination(subject, "", "a TLSH digest", row.sha256)
             if not (row.tlsh and row.may_be_elf):
                 stated = f"its type is {row.file_type}; the detector knows only ELF files"
                 found.problems.append(stated if row.tlsh else "its row has no TLSH digest")
+            elif row.tlsh not in opinions:
+                found.problems.append("its file is too large for the detector")
             if row.tlsh:
                 examiner.weigh_digest(
-                    found, row.tlsh, opinions[row.tlsh] if row.may_be_elf else None
+                    found, row.tlsh, opinions.get(row.tlsh) if row.may_be_elf else None
                 )
             if examiner.hashes and row.sha256 and (listed := examiner.hashes.exact(row.sha256)):
                 found.add(LISTED, listed)

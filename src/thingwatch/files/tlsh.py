@@ -75,12 +75,12 @@ def tlsh_of(content: bytes | memoryview) -> str | None:
     if not q2:
         return None
     body = quartiles.searchsorted(buckets).astype(np.uint8).reshape(-1, 4) @ _PLACES
-    head = "".join(f"{byte:02X}"[::-1] for byte in (checksum, _length_code(len(data))))
+    head = "".join(f"{byte:02X}"[::-1] for byte in (checksum, length_code(len(data))))
     ratios = f"{q1 * 100 // q3 % 16:X}{q2 * 100 // q3 % 16:X}"
     return f"T1{head}{ratios}{body[::-1].tobytes().hex().upper()}"
 
 
-def _length_code(length: int) -> int:
+def length_code(length: int) -> int:
     """A logarithm of the length, in steps of 50%, then 30%, then 10%."""
     log = float(np.float32(math.log(np.float32(length))))  # the format rounds as C does
     if length <= 656:
