@@ -24,8 +24,10 @@ DNS = record(
     qtype="u2",  # zero where the source does not say
     query=TEXT,  # in lower case, with dots between labels and none at the end
 )
-# One address in a reply, under the name that was asked for.
-DNS_ANSWER = record(**_CONNECTION, is_matched="?", high="i8", low="i8", query=TEXT)
+# One address in a reply, under the name that `orig` asked for.
+DNS_ANSWER = record(
+    time="i8", orig=ENDPOINT, vlan="u2", is_matched="?", high="i8", low="i8", query=TEXT
+)
 
 
 class DhcpType(IntEnum):

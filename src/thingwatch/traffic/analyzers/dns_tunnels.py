@@ -112,8 +112,12 @@ def _add(domains: Tallies, messages: Records, text: Bytes, table: Records) -> No
         if not (message.is_query or is_missing) or message.query.length <= SHORTEST_DATA:
             continue
         name = text[message.query.start : message.query.start + message.query.length]
+        last = _last_label(name)
+        before = len(name) - last - 1 - _last_label(name[: max(0, len(name) - last - 1)])
+        if before <= SHORTEST_DATA and last < DATA_LABEL:
+            continue  # as most are: a registered domain has at least two labels
         start, domain, flags = registered(table, name)
-        if not flags & SUFFIX and _last_label(name) >= DATA_LABEL:
+        if not flags & SUFFIX and last >= DATA_LABEL:
             start, domain = len(name), 0
         if start > SHORTEST_DATA and not flags & REPUTATION:
             _add_name(domains, message, name, start, domain)

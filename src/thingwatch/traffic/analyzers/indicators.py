@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from thingwatch.core.addresses import PRIVATE, Address, in_networks, is_unspecified
+from thingwatch.core.addresses import PRIVATE, Address, address_of, in_networks, is_unspecified
 from thingwatch.core.jit import Record, Records
 from thingwatch.core.recent import Recent
 from thingwatch.core.text import counted, printable
@@ -85,7 +85,7 @@ class ListedIndicators(EventAnalyzer):
             address = int(answer["high"]), int(answer["low"])
             is_sinkhole = in_networks(PRIVATE, *address) or is_unspecified(*address)
             if answer["is_matched"] and not is_sinkhole:
-                self._answers[ends_of(answer)[0].address, address] = name, hit
+                self._answers[address_of(answer["orig"]), address] = name, hit
         requests = batch.http[batch.http["is_request"]]
         for events, field in ((batch.tls, "server_name"), (requests, "host")):
             for event, name, hit in _named(batch, events, field, lists):

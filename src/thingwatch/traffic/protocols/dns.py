@@ -80,8 +80,8 @@ def _read_answers(parser: Record, packet: Record, reply: Record, message: Bytes,
         is_address, high, low = address_in(message[start:at], kind)
         if is_address:
             row = add_row(parser, parser.dns_answers, packet)
-            set_ends(row, packet, False)
-            row.is_matched, row.query, row.high, row.low = reply.is_matched, reply.query, high, low
+            row.orig, row.is_matched, row.query = reply.orig, reply.is_matched, reply.query
+            row.high, row.low = high, low
 
 
 @step

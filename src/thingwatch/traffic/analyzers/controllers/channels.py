@@ -147,6 +147,8 @@ def _add(table: Channels, flow: Record, contact: Record, first_answer: int) -> i
     if is_vouched_for and not has(channel, Sign.DYNAMIC_NAME | Sign.IRC):
         channel.credit = min(channel.credit, 2)
         return ABSENT
+    if contact.protocol == UDP and port_class == PortClass.INFRASTRUCTURE and not is_irc:
+        return ABSENT  # DNS, NTP and the like are most flows, and never odd enough
     is_due = channel.count <= WEIGHED_EACH_TIME and (is_odd or first_answer > 0)
     return slot if is_due or channel.count % 16 == 0 or flow.duration >= LASTING else ABSENT
 
