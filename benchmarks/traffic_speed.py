@@ -100,7 +100,8 @@ def peer(name, path):
             "Argus": ["argus", "-X", "-P", "0", "-r", path, "-w", f"{folder}/flows"],
             "nfpcapd": ["nfpcapd", "-r", path, "-w", folder],
         }[name]
-        return timed(command, runs=1, reads=[path], exit_codes=[0])
+        is_close = name in ("ndpiReader", "nfpcapd") and not path.name.startswith("flood")
+        return timed(command, runs=3 if is_close else 1, reads=[path], exit_codes=[0])
 
 
 def whole():
