@@ -30,6 +30,10 @@ def packed_address(text: str) -> bytes:
     return _MAPPED_PREFIX + socket.inet_pton(socket.AF_INET, text)
 
 
+def parse_address(text: str) -> Address:
+    return HALVES.unpack(packed_address(text))
+
+
 def address_text(address: Address) -> str:
     packed = HALVES.pack(*address)
     if packed.startswith(_MAPPED_PREFIX):
@@ -56,7 +60,7 @@ def networks(cidrs: Iterable[str]) -> Records:
             network: IPv4Network | IPv6Network = ip_network(cidr.strip(), strict=False)
         except ValueError as error:
             raise UsageError(f"{cidr!r} is not a network such as 192.168.1.0/24") from error
-        first = HALVES.unpack(packed_address(str(network.network_address).partition("%")[0]))
+        first = parse_address(str(network.network_address).partition("%")[0])
         rows.append(first + HALVES.unpack(network.netmask.packed.rjust(16, b"\xff")))
     return np.array(rows, NETWORK)
 

@@ -62,7 +62,7 @@ def digest(slots: Slots, first: int, second: int, third: int) -> int:
     secret = slots.state[0].secret
     mixed = folded_product(secret ^ first, secret)
     mixed = folded_product(mixed ^ second, secret)
-    return folded_product(mixed ^ third, secret) | _NEVER_ZERO
+    return extended(slots, mixed, third)
 
 
 @step

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from thingwatch.core.addresses import HALVES, mac_number, packed_address
+from thingwatch.core.addresses import mac_number, parse_address
 from thingwatch.core.atomic import atomic_file
 from thingwatch.core.errors import InputError, UsageError
 from thingwatch.core.file_types import FileType
@@ -21,7 +21,7 @@ from thingwatch.traffic.records import SECOND
 
 def write_packets(device: DeviceVerdict, names: Sequence[str], output: Path) -> list[str]:
     """Those with its MAC, or with an address of its while it was there. Returns notes."""
-    addresses = [HALVES.unpack(packed_address(address)) for address in device.addresses]
+    addresses = [parse_address(address) for address in device.addresses]
     first, last = (time.timestamp() * SECOND for time in (device.first_seen, device.last_seen))
 
     def is_own(packets: Records) -> Records:

@@ -25,11 +25,10 @@ def new_fingerprints(values: int) -> Fingerprints:
 @step
 def count_distinct(seen: Fingerprints, row: Record, high: int, low: int) -> bool:
     """Whether the value is new to the row, which has `number`, `distinct` and `first_value`."""
-    mixed = stir(mix(high, low), row.number)
-    fingerprint = np.int32(mixed >> 32 | 1)
+    bucket, fingerprint = _place(seen, row.number, high, low)
     if row.distinct == 0:  # most rows never get a second, and stay out of the array
         row.first_value = fingerprint
-    elif fingerprint == row.first_value or not _add(seen[mixed & (len(seen) - 1)], fingerprint):
+    elif fingerprint == row.first_value or not _add(seen[bucket], fingerprint):
         return False
     row.distinct += 1
     return True
@@ -38,14 +37,21 @@ def count_distinct(seen: Fingerprints, row: Record, high: int, low: int) -> bool
 @step
 def expect_value(seen: Fingerprints, row: Record, high: int, low: int) -> None:
     """Say that the value will soon be counted."""
-    prefetch(seen[stir(mix(high, low), row.number) & (len(seen) - 1)], 0)
+    bucket, _ = _place(seen, row.number, high, low)
+    prefetch(seen[bucket], 0)
 
 
 @step
 def is_new(seen: Fingerprints, number: int, high: int, low: int) -> bool:
     """For a second kind of value that the row with this number counts."""
+    bucket, fingerprint = _place(seen, number, high, low)
+    return _add(seen[bucket], fingerprint)
+
+
+@step
+def _place(seen: Fingerprints, number: int, high: int, low: int) -> tuple[int, np.int32]:
     mixed = stir(mix(high, low), number)
-    return _add(seen[mixed & (len(seen) - 1)], np.int32(mixed >> 32 | 1))
+    return mixed & (len(seen) - 1), np.int32(mixed >> 32 | 1)
 
 
 @step

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 
-from thingwatch.core.addresses import HALVES, Address, packed_address
+from thingwatch.core.addresses import parse_address
 from thingwatch.core.jit import Records
 from thingwatch.core.summary import Summary
 from thingwatch.core.text import counted
@@ -89,7 +89,7 @@ class Engine:
         }
         addresses = {address for finding in changed.values() for address in parties(finding)}
         for device in devices.values():
-            addresses |= {HALVES.unpack(packed_address(each)) for each in device.ip_addresses}
+            addresses |= {parse_address(each) for each in device.ip_addresses}
         by_device = self._attribute(unsuppressed(self._casebook.about(addresses)))
         return [
             each
@@ -129,9 +129,10 @@ class Engine:
         verdicts = []
         for presence in presences.values():
             self.census.descriptions.describe(presence.device)
-            presence.lost_findings = any(map(self.context.has_lost, _addresses_of(presence)))
+            addresses = list(map(parse_address, presence.addresses))
+            presence.lost_findings = any(map(self.context.has_lost, addresses))
             attributions = by_device.get(presence.device.id, [])
-            doubt = self._doubt_about(presence)
+            doubt = max((self.context.doubts.get(each, 0) for each in addresses), default=0)
             verdicts.append(
                 device_verdict(name, presence, attributions, doubt, self.examined, self.evidence)
             )
@@ -247,10 +248,6 @@ class Engine:
             for key, device in devices.items()
         }
 
-    def _doubt_about(self, presence: Presence) -> float:
-        doubts = self.context.doubts
-        return max((doubts.get(address, 0) for address in _addresses_of(presence)), default=0)
-
     def _notes(self, has_devices: bool) -> Iterable[str]:
         roster = self.census.roster
         if not has_devices:
@@ -267,10 +264,6 @@ class Engine:
             yield f"{counted(self._casebook.dropped, 'lesser finding')} did not fit: not shown"
         for analyzer in self.analyzers:
             yield from analyzer.notes()
-
-
-def _addresses_of(presence: Presence) -> list[Address]:
-    return [HALVES.unpack(packed_address(each)) for each in presence.addresses]
 
 
 def _add_presence(presences: dict[int, Presence], attribution: Attribution) -> None:

@@ -7,7 +7,7 @@ from types import ModuleType
 
 import numpy as np
 
-from thingwatch.core.addresses import HALVES, mac_number, packed_address
+from thingwatch.core.addresses import mac_number, parse_address
 from thingwatch.core.jit import Bytes, Records
 from thingwatch.traffic.batch import Batch
 from thingwatch.traffic.devices.inventory import Device
@@ -55,7 +55,7 @@ class Descriptions:
         if not self._table.slots.state["used"][0]:
             return
         mac = mac_number(device.own_mac)
-        addresses = [HALVES.unpack(packed_address(each)) for each in device.ip_addresses]
+        addresses = [parse_address(each) for each in device.ip_addresses]
         keys = [(0, mac)] if mac else []
 
         def latest(kind: int, places: list[tuple[int, int]]) -> str | None:

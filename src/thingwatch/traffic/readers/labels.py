@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from pydantic import BaseModel, ConfigDict, IPvAnyAddress, ValidationError, model_validator
 
-from thingwatch.core.addresses import HALVES, packed_address
+from thingwatch.core.addresses import parse_address
 from thingwatch.core.errors import InputError
 from thingwatch.core.file_types import FileType
 from thingwatch.core.jit import Records
@@ -65,7 +65,7 @@ class LabelRule(BaseModel):
     def matches(self, flows: Records) -> Records:
         found = np.ones(len(flows), np.bool_)
         for address in filter(None, (self.host, self.peer)):
-            high, low = HALVES.unpack(packed_address(str(address)))
+            high, low = parse_address(str(address))
             ends = flows["orig"]["at"], flows["resp"]["at"]
             found &= np.logical_or(*((end["high"] == high) & (end["low"] == low) for end in ends))
         if self.port is not None:

@@ -73,7 +73,7 @@ def readings_of(source: Source, summary: Summary) -> Iterable[Reading]:
     return with_exports_read(CaptureReader(source, summary), source, summary)
 
 
-def read_batches(source: Source, summary: Summary, interim: bool = False) -> Iterator[Batch]:
+def read_batches(source: Source, summary: Summary) -> Iterator[Batch]:
     """A large input is read and metered beside the caller's own work."""
     readings, when_idle = readings_of(source, summary), None
     is_small = source.size is not None and source.size < SMALL_INPUT
@@ -84,7 +84,7 @@ def read_batches(source: Source, summary: Summary, interim: bool = False) -> Ite
             readings = SharedStage(readings)
             when_idle = readings.make_one
     capacity = min(MAX_OPEN_FLOWS, most_flows(source))
-    batches = metered(readings, source.name, summary, capacity, interim)
+    batches = metered(readings, source.name, summary, capacity)
     return batches if is_small else ahead(batches, 3, when_idle)
 
 

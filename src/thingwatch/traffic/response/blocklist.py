@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from ipaddress import ip_address
 
 from thingwatch.core.addresses import (
-    HALVES,
     PRIVATE,
     in_networks,
     is_customary_for_routers,
     networks,
     packed_address,
+    parse_address,
 )
 from thingwatch.core.jit import Records
 from thingwatch.core.verdict import DeviceVerdict, Evidence, Role, Status
@@ -110,7 +110,7 @@ def _own(
 
 
 def _is_in(listed: Records, address: str) -> bool:
-    return bool(in_networks(listed, *HALVES.unpack(packed_address(address))))
+    return bool(in_networks(listed, *parse_address(address)))
 
 
 def _in_order(reasons: dict[str, str]) -> tuple[BlockEntry, ...]:

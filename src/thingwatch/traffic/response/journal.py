@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thingwatch.core.addresses import HALVES, address_text, is_group, packed_address
+from thingwatch.core.addresses import address_text, is_group, parse_address
 from thingwatch.core.jit import Record, Records, kernel, step
 from thingwatch.core.recent import Recent
 from thingwatch.core.slots import digest, used_rows
@@ -80,7 +80,7 @@ class Journal(Analyzer):
 
     def about(self, addresses: Collection[str]) -> list[tuple[int, Contact]]:
         """The contacts in which these hosts take part, each with the id of its device."""
-        lows = [HALVES.unpack(packed_address(address))[1] for address in addresses]
+        lows = [parse_address(address)[1] for address in addresses]
         rows = np.concatenate(
             [
                 rows[np.isin(rows["source"]["low"], lows) | np.isin(rows["target"]["low"], lows)]

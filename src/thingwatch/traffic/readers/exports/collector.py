@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import lru_cache
 from urllib.parse import urlsplit
 
-from thingwatch.core.addresses import HALVES, in_networks, networks, packed_address
+from thingwatch.core.addresses import in_networks, networks, parse_address
 from thingwatch.core.errors import InputError, UsageError, cause_of
 from thingwatch.core.summary import Summary
 from thingwatch.traffic.batch import Batch
@@ -40,9 +40,7 @@ class Collector:
         self._name = address
         allowed = networks(part for each in exporters or LOOPBACK for part in each.split(","))
         self._is_allowed = lru_cache(1024)(
-            lambda host: in_networks(
-                allowed, *HALVES.unpack(packed_address(host.partition("%")[0]))
-            )
+            lambda host: in_networks(allowed, *parse_address(host.partition("%")[0]))
         )
         self._socket = _bound(address)
         self._decoder = NetflowDecoder()
